@@ -1,0 +1,23 @@
+//! The `rprofd.v1` API, and the profile file that stores its records.
+
+pub mod file;
+
+/// The generated messages, client and server.
+pub mod v1 {
+    tonic::include_proto!("rprofd.v1");
+
+    impl From<record::Kind> for Record {
+        fn from(kind: record::Kind) -> Self {
+            Self { kind: Some(kind) }
+        }
+    }
+
+    impl Warning {
+        pub fn new(kind: &str, message: impl Into<String>) -> Self {
+            Self { kind: kind.to_owned(), message: message.into() }
+        }
+    }
+}
+
+/// Where the service listens unless it is told otherwise.
+pub const DEFAULT_SOCKET: &str = "/run/rprofd.sock";

@@ -1,0 +1,43 @@
+//! What a probe does when it is hit. A uprobe carries this as its cookie.
+
+/// Tells apart the marks that share one probed function: a name, cut to 63 bytes and padded with zeros.
+pub type Key = [u8; 64];
+
+/// A role in the high byte and a point's index in the low one. Zero does nothing.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Action(pub u16);
+
+impl Action {
+    pub const PROGRESS: u8 = 1;
+    pub const BEGIN: u8 = 2;
+    pub const END: u8 = 3;
+    pub const OPEN_GATE: u8 = 4;
+    pub const CLOSE_GATE: u8 = 5;
+    /// The real action is looked up by the string that the first argument points to.
+    pub const BY_NAME: u8 = 6;
+    /// The real action is looked up by [`object_key`] of the first argument.
+    pub const BY_OBJECT: u8 = 7;
+
+    pub fn new(role: u8, point: u8) -> Self {
+        Self(u16::from_be_bytes([role, point]))
+    }
+
+    #[inline(always)]
+    pub fn role(self) -> u8 {
+        (self.0 >> 8) as u8
+    }
+
+    #[inline(always)]
+    pub fn point(self) -> u8 {
+        self.0 as u8
+    }
+}
+
+/// The key of a static object. Its distance from the probe is the same wherever the module is loaded.
+#[inline(always)]
+pub fn object_key(object: u64, probe: u64) -> Key {
+    let mut key: Key = [0; 64];
+    // No name has anything after a leading zero.
+    key[8..16].copy_from_slice(&object.wrapping_sub(probe).to_ne_bytes());
+    key
+}

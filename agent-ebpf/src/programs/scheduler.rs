@@ -1,0 +1,134 @@
+//! Follows threads on and off the CPU: credits the time we keep them waiting, and passes credit on at wake-ups.
+
+use aya_ebpf::{Global, bindings::BPF_NOEXIST, macros::btf_tracepoint, programs::BtfTracePointContext};
+use rprofd_shared::{
+    control::Control,
+    task::{BY_INTERRUPT, Thread},
+};
+
+use super::{
+    maps::{self, OUTSIDERS},
+    pause,
+    task::{Task, current_pid, current_tid},
+};
+
+const TASK_TRACED: u32 = 8;
+
+#[unsafe(no_mangle)]
+static DAEMON: Global<u32> = Global::new(0);
+
+#[btf_tracepoint(function = "sched_switch")]
+pub fn sched_switch(context: BtfTracePointContext) -> u32 {
+    let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)));
+    let (leaving, arriving) = (maps::thread(previous.tid()), maps::thread(next.tid()));
+    if leaving.is_none() && arriving.is_none() {
+        return 0;
+    }
+    let Some(control) = maps::control() else { return 0 };
+    let now = maps::now();
+    let mut predecessor = None;
+    if let Some(thread) = leaving {
+        let preempted = context.arg::<u64>(0) as u8 != 0;
+        leave(control, thread, if preempted { 0 } else { context.arg(3) }, next, now);
+        predecessor = Some(thread.clock.local);
+    }
+    if let Some(thread) = arriving {
+        arrive(control, thread, previous, predecessor, now);
+    }
+    0
+}
+
+#[inline(always)]
+fn leave(control: &Control, thread: &mut Thread, state: u32, next: Task, now: u64) {
+    pause::wind(control, thread, now);
+    let signalled = thread.asked != 0 && thread.asked != BY_INTERRUPT;
+    if state == 0 {
+        thread.queued_at = now;
+        if next.pid() == DAEMON.load() {
+            thread.held_at = now;
+        }
+    } else if state & TASK_TRACED != 0 {
+        thread.state = Thread::STOPPED;
+        thread.held_at = now;
+    } else {
+        thread.state = Thread::ASLEEP;
+        thread.slept_at = now;
+    }
+    // It has done no work of its own since it was signalled.
+    if signalled && thread.held_at != 0 {
+        thread.held_at = thread.asked_at;
+    }
+}
+
+#[inline(always)]
+fn arrive(control: &Control, thread: &mut Thread, previous: Task, predecessor: Option<u64>, now: u64) {
+    thread.clock.enter(control.round.get());
+    let queued_at = if thread.queued_at == 0 { now } else { thread.queued_at };
+    let queued = now.saturating_sub(queued_at);
+    let behind_us = previous.tid() == 0 || previous.pid() == DAEMON.load();
+
+    if thread.held_at != 0 {
+        // A wait for a CPU that the program or a stranger was using would have happened without us.
+        let until = if behind_us { now } else { queued_at };
+        let held = until.saturating_sub(thread.held_at.max(control.round_at.get()));
+        thread.clock.local += held;
+        if thread.state == Thread::STOPPED && thread.asked != 0 {
+            control.counters.pause_time.add(held);
+            thread.asked = 0;
+        }
+        thread.asked_at = now;
+    }
+    if let Some(local) = predecessor {
+        control.counters.queued_behind_own.add(queued);
+        // A CPU is handed over like a lock, but waiting for one never puts a clock back.
+        thread.clock.follow(local.max(thread.clock.local), queued);
+    } else if !behind_us {
+        control.counters.queued_behind_others.add(queued);
+    }
+    thread.clock.spread_at = now;
+    (thread.state, thread.queued_at, thread.held_at) = (Thread::RUNNABLE, 0, 0);
+}
+
+#[btf_tracepoint(function = "sched_waking")]
+pub fn sched_waking(context: BtfTracePointContext) -> u32 {
+    let _ = wake(Task(context.arg(0)));
+    0
+}
+
+#[inline(always)]
+fn wake(task: Task) -> Option<()> {
+    let sleeper = maps::thread(task.tid())?;
+    let control = maps::control()?;
+    // A thread can be woken before it has left the CPU.
+    if sleeper.state == Thread::RUNNABLE {
+        return None;
+    }
+    let now = maps::now();
+    sleeper.queued_at = now;
+    if sleeper.state == Thread::STOPPED {
+        return None;
+    }
+    sleeper.state = Thread::RUNNABLE;
+    sleeper.clock.enter(control.round.get());
+    let slept = now.saturating_sub(sleeper.slept_at);
+
+    if let Some(waker) = maps::thread(current_tid()) {
+        if waker.interrupts == 0 {
+            pause::wind(control, waker, now);
+            sleeper.clock.follow(waker.clock.local, slept);
+            waker.syncs += 1;
+            sleeper.syncs += 1;
+        }
+    } else if u64::from(current_tid()) == control.tracer.get() {
+        // The parent of a traced process hears of its exit through the tracer.
+        sleeper.clock.follow(control.exit_local.get().max(sleeper.clock.local), slept);
+    } else if current_tid() != 0 && Task::current().user_registers().in_syscall() {
+        let pid = current_pid();
+        match OUTSIDERS.get_ptr_mut(pid) {
+            // SAFETY: the entry outlives the program; a lost race only loses one wait from an estimate.
+            Some(total) => unsafe { *total += slept },
+            None => OUTSIDERS.insert(pid, slept, BPF_NOEXIST.into()).ok()?,
+        }
+    }
+    Some(())
+}

@@ -1,0 +1,108 @@
+//! Reads the kernel's `task_struct`, at the offsets that the daemon found for this kernel.
+
+use aya_ebpf::{
+    Global,
+    bindings::pt_regs,
+    helpers::{bpf_get_current_pid_tgid, bpf_probe_read_kernel, generated},
+};
+use rprofd_shared::task::Offsets;
+
+#[unsafe(no_mangle)]
+static OFFSETS: Global<Offsets> =
+    Global::new(Offsets { tid: 0, pid: 0, ptrace: 0, blocked: 0, sighand: 0, actions: 0, action_size: 0, handler: 0 });
+
+/// Loads one field only. The verifier treats it as a constant.
+macro_rules! offset {
+    ($field:ident) => {{
+        let offsets: *const Offsets = (&raw const OFFSETS).cast();
+        // SAFETY: `Global` is a transparent wrapper, and the loader fills it before any program runs.
+        unsafe { (&raw const (*offsets).$field).read_volatile() as usize }
+    }};
+}
+
+#[derive(Clone, Copy)]
+pub struct Task(pub *const u8);
+
+#[inline(always)]
+pub fn current_tid() -> u32 {
+    bpf_get_current_pid_tgid() as u32
+}
+
+#[inline(always)]
+pub fn current_pid() -> u32 {
+    (bpf_get_current_pid_tgid() >> 32) as u32
+}
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper takes no arguments.
+        Self(unsafe { generated::bpf_get_current_task_btf() }.cast())
+    }
+
+    #[inline(always)]
+    fn field<T: Copy>(self, offset: usize) -> T {
+        // SAFETY: the verifier checks the access against the kernel's BTF.
+        unsafe { self.0.add(offset).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        self.field(offset!(tid))
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        self.field(offset!(pid))
+    }
+
+    #[inline(always)]
+    pub fn is_traced(self) -> bool {
+        self.field::<u32>(offset!(ptrace)) != 0
+    }
+
+    #[inline(always)]
+    pub fn blocks(self, signal: u32) -> bool {
+        self.field::<u64>(offset!(blocked)) >> (signal - 1) & 1 != 0
+    }
+
+    /// Whether `signal` has a handler, as opposed to its default action or being ignored.
+    #[inline(always)]
+    pub fn handles(self, signal: u32) -> Option<bool> {
+        let action = offset!(actions) + (signal as usize - 1) * offset!(action_size) + offset!(handler);
+        // SAFETY: the helper fails on a bad address.
+        let read = |address: usize| unsafe { bpf_probe_read_kernel(address as *const usize) }.ok();
+        Some(read(read(self.0 as usize + offset!(sighand))? + action)? > 1)
+    }
+
+    /// The registers with which it last entered the kernel.
+    #[inline(always)]
+    pub fn user_registers(self) -> UserRegisters {
+        // SAFETY: `self` points to a task.
+        UserRegisters(unsafe { generated::bpf_task_pt_regs(self.0.cast_mut().cast()) } as *const pt_regs)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct UserRegisters(pub *const pt_regs);
+
+macro_rules! registers {
+    ($($name:ident: $field:ident),*) => {
+        impl UserRegisters {$(
+            #[inline(always)]
+            pub fn $name(self) -> u64 {
+                // SAFETY: the verifier checks the access.
+                unsafe { (&raw const (*self.0).$field).read_volatile() }
+            }
+        )*}
+    };
+}
+
+registers!(ip: rip, sp: rsp, bp: rbp, syscall: orig_rax, first_argument: rdi, third_argument: rdx);
+
+impl UserRegisters {
+    #[inline(always)]
+    pub fn in_syscall(self) -> bool {
+        self.syscall() as i64 >= 0
+    }
+}
