@@ -22,7 +22,7 @@ pub const BY_INTERRUPT: u32 = 255;
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
 pub struct Thread {
     pub clock: Clock,
-    /// When it last went to sleep of its own accord. Stays set after it wakes.
+    /// When it last went to sleep of its own accord. Outlasts the syscall only if that was interrupted.
     pub slept_at: u64,
     /// Since when it has been waiting for a CPU.
     pub queued_at: u64,

@@ -45,7 +45,10 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
         // Under ptrace even an ignored signal wakes a thread, and another thread may have taken that signal by now.
         // The tracer must see this one all the same, to repeat the call.
         pause::signal(thread, maps::now());
-    } else if control.speedup.get() != 0 && syscall != RT_SIGRETURN {
+        return 0;
+    }
+    thread.slept_at = 0;
+    if control.speedup.get() != 0 && syscall != RT_SIGRETURN {
         let now = maps::now();
         pause::wind(control, thread, now);
         pause::settle(control, thread, now);

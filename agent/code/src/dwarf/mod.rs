@@ -1,0 +1,127 @@
+//! Debug info: from an address to its source, through inlined calls.
+
+mod search;
+mod split;
+
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::Arc,
+};
+
+use addr2line::{Context, LookupContinuation, LookupResult};
+use gimli::{AttributeValue, DebuggingInformationEntry, LittleEndian, Reader as _, SectionId, UnitOffset, UnitRef};
+
+use self::split::SplitUnits;
+use crate::{Error, debug_files::DebugFiles, elf::Elf, names};
+
+type Reader = gimli::EndianRcSlice<LittleEndian>;
+type Entry = DebuggingInformationEntry<Reader>;
+
+/// How many links lead at most from an inlined call to the declaration of its function.
+const MAX_LINKS: usize = 8;
+
+/// One function, inlined or not, that an instruction belongs to.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Frame {
+    /// As the linker knows it. Code without a symbol is named by module and address.
+    pub function: String,
+    /// The type arguments of a Rust function, which its linker name leaves out.
+    pub arguments: Option<String>,
+    pub file: Option<String>,
+    /// Zero if unknown.
+    pub line: u32,
+}
+
+pub struct DebugInfo {
+    pub path: PathBuf,
+    dwarf: Arc<gimli::Dwarf<Reader>>,
+    context: Context<Reader>,
+    split: SplitUnits,
+}
+
+/// Loads a section by the name that `name` gives it. Locations and macros are large, and not needed.
+fn load(elf: &Elf, id: SectionId, name: Option<&str>) -> Result<Reader, Error> {
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+    let wanted = name.filter(|_| !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes));
+    Ok(Reader::new(wanted.map_or(Ok(Vec::new()), |name| elf.data(name))?.into(), LittleEndian))
+}
+
+impl DebugInfo {
+    #[expect(clippy::arc_with_non_send_sync, reason = "addr2line takes an Arc")]
+    pub fn read(path: &Path, elf: &Elf, files: &Rc<DebugFiles>) -> Result<Self, Error> {
+        let mut dwarf = gimli::Dwarf::load(|id| load(elf, id, Some(id.name())))?;
+        if let Some(shared) = files.supplement(path, elf) {
+            files.check(&shared.path, dwarf.load_sup(|id| load(&shared.elf, id, Some(id.name()))));
+        }
+        let dwarf = Arc::new(dwarf);
+        let context = Context::from_arc_dwarf(Arc::clone(&dwarf))?;
+        Ok(Self { path: path.to_owned(), dwarf, context, split: SplitUnits::new(Rc::clone(files)) })
+    }
+
+    fn finish<L: LookupContinuation<Buf = Reader>>(&self, mut lookup: LookupResult<L>) -> L::Output {
+        loop {
+            match lookup {
+                LookupResult::Output(output) => return output,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split.load(&load.parent, load.dwo_id, load.comp_dir, load.path));
+                }
+            }
+        }
+    }
+
+    /// The addresses inside `range` at which the source position changes.
+    pub fn line_starts(&self, range: Range<u64>) -> Result<Vec<u64>, Error> {
+        let rows = self.context.find_location_range(range.start, range.end)?;
+        Ok(rows.map(|(start, ..)| start).filter(|start| range.contains(start)).collect())
+    }
+
+    /// Innermost first.
+    pub fn frames(&self, address: u64) -> Result<Vec<Frame>, Error> {
+        let mut found = self.finish(self.context.find_frames(address))?;
+        let mut frames = Vec::new();
+        while let Some(frame) = found.next()? {
+            let function = frame.function.as_ref().map(|name| name.raw_name()).transpose()?.unwrap_or_default().into_owned();
+            let generic = frame.dw_die_offset.filter(|_| function.starts_with("_ZN") && names::is_rust(&function));
+            frames.push(Frame {
+                function,
+                arguments: generic.and_then(|offset| self.type_arguments(address, offset)),
+                file: frame.location.as_ref().and_then(|location| location.file).map(str::to_owned),
+                line: frame.location.and_then(|location| location.line).unwrap_or(0),
+            });
+        }
+        Ok(frames)
+    }
+
+    fn type_arguments(&self, address: u64, offset: UnitOffset) -> Option<String> {
+        let unit = self.finish(self.context.find_dwarf_and_unit(address))?;
+        let name = inherited(unit, &unit.entry(offset).ok()?, gimli::DW_AT_name, MAX_LINKS)?;
+        name.find('<').filter(|_| !name.starts_with('{')).map(|start| name[start..].to_owned())
+    }
+}
+
+fn text(unit: UnitRef<Reader>, value: AttributeValue<Reader>) -> Option<String> {
+    Some(unit.attr_string(value).ok()?.to_string_lossy().ok()?.into_owned())
+}
+
+/// A text attribute of `entry`, or else of the declaration that it stands for.
+fn inherited(unit: UnitRef<Reader>, entry: &Entry, name: gimli::DwAt, links: usize) -> Option<String> {
+    if let Some(value) = entry.attr_value(name) {
+        return text(unit, value);
+    }
+    let links = links.checked_sub(1)?;
+    let (dwarf, offset) = match entry.attr_value(gimli::DW_AT_abstract_origin).or(entry.attr_value(gimli::DW_AT_specification))? {
+        AttributeValue::UnitRef(offset) => return inherited(unit, &unit.entry(offset).ok()?, name, links),
+        AttributeValue::DebugInfoRef(offset) => (unit.dwarf, offset),
+        AttributeValue::DebugInfoRefSup(offset) => (unit.dwarf.sup()?, offset),
+        _ => return None,
+    };
+    let mut headers = dwarf.units();
+    let (header, offset) = std::iter::from_fn(|| headers.next().ok()?).find_map(|header| {
+        let offset = offset.to_unit_offset(&header)?;
+        Some((header, offset))
+    })?;
+    let other = dwarf.unit(header).ok()?;
+    inherited(other.unit_ref(dwarf), &other.entry(offset).ok()?, name, links)
+}

@@ -1,0 +1,103 @@
+//! Debug info the other way round: from a source line or a function's name to addresses.
+
+use std::{collections::HashSet, path::PathBuf};
+
+use gimli::{AttributeValue, UnitRef};
+
+use super::{DebugInfo, Entry, MAX_LINKS, Reader, inherited, text};
+use crate::{Error, SourceLine, names::Pattern};
+
+/// An address at which the code of a source position begins.
+pub struct Statement {
+    pub address: u64,
+    pub line: u32,
+    pub column: u64,
+}
+
+impl DebugInfo {
+    fn each_unit(&self, mut visit: impl FnMut(UnitRef<Reader>) -> Result<(), Error>) -> Result<(), Error> {
+        let mut headers = self.dwarf.units();
+        while let Some(header) = headers.next()? {
+            visit(self.dwarf.unit(header)?.unit_ref(&self.dwarf))?;
+        }
+        Ok(())
+    }
+
+    /// Visits the inlined calls of a unit, wherever its entries are kept.
+    fn each_inlined(&self, unit: UnitRef<Reader>, mut visit: impl FnMut(UnitRef<Reader>, &Entry, u64)) -> Result<(), Error> {
+        let name = unit.dwo_name()?.and_then(|name| unit.attr_string(name).ok());
+        let split = unit.dwo_id.and_then(|id| self.split.load(&self.dwarf, id, unit.comp_dir.clone(), name));
+        let mut whole = None;
+        if let Some(dwarf) = &split
+            && let Some(header) = dwarf.units().next()?
+        {
+            whole.insert((dwarf, dwarf.unit(header)?)).1.copy_relocated_attributes(&unit);
+        }
+        let unit = whole.as_ref().map_or(unit, |(dwarf, whole)| whole.unit_ref(dwarf));
+
+        let mut entries = unit.entries();
+        while let Some(entry) = entries.next_dfs()? {
+            if entry.tag() == gimli::DW_TAG_inlined_subroutine {
+                let stated = entry.attr_value(gimli::DW_AT_entry_pc).and_then(|value| unit.attr_address(value).ok()?);
+                let start = stated.or(unit.die_ranges(entry)?.next()?.map(|range| range.begin));
+                start.into_iter().for_each(|start| visit(unit, entry, start));
+            }
+        }
+        Ok(())
+    }
+
+    /// Where each inlined copy of a function begins.
+    pub fn inlined_entries(&self, function: &Pattern) -> Result<Vec<u64>, Error> {
+        let mut starts = Vec::new();
+        self.each_unit(|unit| {
+            self.each_inlined(unit, |unit, entry, start| {
+                let name = |attribute| inherited(unit, entry, attribute, MAX_LINKS);
+                if name(gimli::DW_AT_linkage_name).or_else(|| name(gimli::DW_AT_name)).is_some_and(|name| function.matches(&name)) {
+                    starts.push(start);
+                }
+            })
+        })?;
+        Ok(starts)
+    }
+
+    /// The statements of every line of the file that `wanted` names. A line that only makes an inlined call may have
+    /// no row in the line table, so such calls count too.
+    pub fn statements(&self, wanted: &SourceLine) -> Result<Vec<Statement>, Error> {
+        let mut found = Vec::new();
+        self.each_unit(|unit| {
+            let Some(program) = unit.line_program.clone() else { return Ok(()) };
+            let header = program.header();
+            let is_wanted = |index: &u64| {
+                header.file(*index).is_some_and(|file| {
+                    let parts = [unit.comp_dir.clone().map(AttributeValue::String), file.directory(header), Some(file.path_name())];
+                    let path: PathBuf = parts.into_iter().flatten().filter_map(|part| text(unit, part)).collect();
+                    wanted.is_in(&path.to_string_lossy())
+                })
+            };
+            let files: HashSet<u64> = (0..=header.file_names().len() as u64).filter(is_wanted).collect();
+            if files.is_empty() {
+                return Ok(());
+            }
+
+            let before = found.len();
+            let mut rows = program.rows();
+            while let Some((_, row)) = rows.next_row()? {
+                if let Some(line) = row.line().filter(|_| row.is_stmt() && !row.end_sequence() && files.contains(&row.file_index())) {
+                    let column = if let gimli::ColumnType::Column(column) = row.column() { column.get() } else { 0 };
+                    found.push(Statement { address: row.address(), line: line.get() as u32, column });
+                }
+            }
+            if found[before..].iter().any(|statement| statement.line == wanted.line) {
+                return Ok(());
+            }
+            self.each_inlined(unit, |_, entry, address| {
+                let number = |name| entry.attr(name).and_then(gimli::Attribute::udata_value);
+                let in_file = number(gimli::DW_AT_call_file).is_some_and(|file| files.contains(&file));
+                if in_file && number(gimli::DW_AT_call_line) == Some(wanted.line.into()) {
+                    found.push(Statement { address, line: wanted.line, column: 0 });
+                }
+            })
+        })?;
+        Ok(found)
+    }
+}

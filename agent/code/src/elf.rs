@@ -1,0 +1,178 @@
+//! The layout of an ELF file, and its sections on demand.
+
+use std::{
+    fs::File,
+    io::{self, Cursor, Read, Seek},
+    ops::Range,
+    os::unix::fs::FileExt,
+};
+
+use object::{
+    CompressedData, CompressionFormat, LittleEndian as LE, ReadCache,
+    elf::{self, CompressionHeader64, FileHeader64},
+    read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader},
+};
+
+use crate::Error;
+
+const MAX_SECTION: u64 = 2 << 30;
+
+pub enum Source {
+    File(File),
+    /// A copy of an image that has no file, such as the vDSO.
+    Memory(Vec<u8>),
+}
+
+#[derive(Clone)]
+pub struct Segment {
+    pub addresses: Range<u64>,
+    pub offset: u64,
+    pub executable: bool,
+}
+
+pub struct Section {
+    pub name: String,
+    pub addresses: Range<u64>,
+    offset: u64,
+    compressed: bool,
+}
+
+pub struct Elf {
+    pub source: Source,
+    len: u64,
+    /// The parts that are loaded from the file.
+    pub segments: Vec<Segment>,
+    pub sections: Vec<Section>,
+    /// Why there are no sections, if their table is damaged. The segments are enough to tell addresses.
+    pub damage: Option<Error>,
+}
+
+impl Elf {
+    pub fn parse(source: Source) -> Result<Self, Error> {
+        let (len, (segments, sections)) = match &source {
+            Source::File(file) => (file.metadata()?.len(), layout(file)?),
+            Source::Memory(bytes) => (bytes.len() as u64, layout(Cursor::new(bytes))?),
+        };
+        let (sections, damage) = sections.map_or_else(|error| (Vec::new(), Some(error)), |sections| (sections, None));
+        Ok(Self { source, len, segments, sections, damage })
+    }
+
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().find(|section| section.name == name)
+    }
+
+    /// The contents of a section, decompressed. A missing section is empty.
+    pub fn data(&self, name: &str) -> Result<Vec<u8>, Error> {
+        let Some(section) = self.section(name) else { return Ok(Vec::new()) };
+        let within_limit = |size: u64| if size > MAX_SECTION { Err(Error::TooLarge(name.to_owned())) } else { Ok(size) };
+        let size = section.addresses.end - section.addresses.start;
+        if section.offset.saturating_add(size) > self.len {
+            return Err(Error::Truncated(name.to_owned()));
+        }
+        let bytes = self.read(section.offset, within_limit(size)?)?;
+        if !section.compressed {
+            return Ok(bytes);
+        }
+        let (header, data) = object::from_bytes::<CompressionHeader64<LE>>(&bytes).map_err(|()| Error::Truncated(name.to_owned()))?;
+        let format = match header.ch_type.get(LE) {
+            elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
+            elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
+            _ => CompressionFormat::Unknown,
+        };
+        let uncompressed_size = within_limit(header.ch_size.get(LE))?;
+        Ok(CompressedData { format, data, uncompressed_size }.decompress()?.into_owned())
+    }
+
+    /// The payloads of the notes in section `name` that `owner` wrote.
+    pub fn notes(&self, name: &str, owner: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
+        let data = self.data(name)?;
+        let mut notes = NoteIterator::<FileHeader64<LE>>::new(LE, 4, &data)?;
+        let mut payloads = Vec::new();
+        while let Some(note) = notes.next()? {
+            if note.name() == owner {
+                payloads.push(note.desc().to_vec());
+            }
+        }
+        Ok(payloads)
+    }
+
+    pub fn build_id(&self) -> Option<Vec<u8>> {
+        self.notes(".note.gnu.build-id", b"GNU").ok()?.pop()
+    }
+
+    pub fn crc32(&self) -> io::Result<u32> {
+        const STEP: u64 = 1 << 20;
+        let mut hasher = crc32fast::Hasher::new();
+        for offset in (0..self.len).step_by(STEP as usize) {
+            hasher.update(&self.read(offset, STEP)?);
+        }
+        Ok(hasher.finalize())
+    }
+
+    fn segment(&self, address: u64) -> Option<&Segment> {
+        self.segments.iter().find(|segment| segment.addresses.contains(&address))
+    }
+
+    pub fn file_offset(&self, address: u64) -> Option<u64> {
+        self.segment(address).and_then(|segment| segment.offset.checked_add(address - segment.addresses.start))
+    }
+
+    pub fn is_code(&self, address: u64) -> bool {
+        self.segment(address).is_some_and(|segment| segment.executable)
+    }
+
+    /// As much of `addresses` as one segment holds.
+    pub fn loaded(&self, addresses: Range<u64>) -> Option<Vec<u8>> {
+        let end = addresses.end.min(self.segment(addresses.start)?.addresses.end);
+        self.read(self.file_offset(addresses.start)?, end.checked_sub(addresses.start)?.min(MAX_SECTION)).ok()
+    }
+
+    fn read(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
+        let offset = offset.min(self.len);
+        let len = len.min(self.len - offset) as usize;
+        match &self.source {
+            Source::Memory(bytes) => Ok(bytes[offset as usize..][..len].to_vec()),
+            Source::File(file) => {
+                let mut bytes = vec![0; len];
+                file.read_exact_at(&mut bytes, offset).map(|()| bytes)
+            }
+        }
+    }
+}
+
+type Layout = (Vec<Segment>, Result<Vec<Section>, Error>);
+
+fn layout(input: impl Read + Seek) -> Result<Layout, Error> {
+    let data = &ReadCache::new(input);
+    let header = FileHeader64::<LE>::parse(data).ok().filter(|header| header.e_machine(LE) == elf::EM_X86_64);
+    let header = header.ok_or(Error::Foreign)?;
+    let span = |start: u64, size: u64| start..start.saturating_add(size);
+
+    let loads = header.program_headers(LE, data)?.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD);
+    let segments = loads.map(|segment| Segment {
+        addresses: span(segment.p_vaddr(LE), segment.p_filesz(LE)),
+        offset: segment.p_offset(LE),
+        executable: segment.p_flags(LE) & elf::PF_X != 0,
+    });
+    let sections = || {
+        let table = header.sections(LE, data)?;
+        let stored = table.iter().filter(|section| section.sh_type(LE) != elf::SHT_NOBITS);
+        stored
+            .map(|section| {
+                Ok(Section {
+                    name: String::from_utf8_lossy(table.section_name(LE, section)?).into_owned(),
+                    addresses: span(section.sh_addr(LE), section.sh_size(LE)),
+                    offset: section.sh_offset(LE),
+                    compressed: section.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) != 0,
+                })
+            })
+            .collect()
+    };
+    Ok((segments.collect(), sections()))
+}
+
+/// The text from the start of `bytes` up to the first zero, and what follows that zero.
+pub fn c_string(bytes: &[u8]) -> Option<(std::borrow::Cow<'_, str>, &[u8])> {
+    let len = memchr::memchr(0, bytes)?;
+    Some((String::from_utf8_lossy(&bytes[..len]), &bytes[len + 1..]))
+}

@@ -1,0 +1,156 @@
+//! Function names as compilers write them, as people read them, and as people type them.
+
+use cpp_demangle::DemangleOptions;
+
+/// What compilers append to the name of a copy of a whole function.
+const COPIES: [&str; 7] = [".isra.", ".constprop.", ".llvm.", ".lto_priv.", ".localalias", ".specialized.", ".__uniq."];
+/// What they append to a piece split off from one.
+const PIECES: [&str; 2] = [".cold", ".part."];
+/// What they append to the body of an OpenMP region. It runs on other threads, so it keeps a name of its own.
+const REGIONS: [&str; 2] = ["._omp_fn.", ".omp_outlined"];
+/// Longer names are shown as they are, since demangling can take far more room than the name.
+const MAX_MANGLED: usize = 4096;
+
+fn before<'a>(raw: &'a str, suffixes: &[&str]) -> &'a str {
+    &raw[..suffixes.iter().filter_map(|suffix| raw.find(suffix)).min().unwrap_or(raw.len())]
+}
+
+/// The same for all copies and pieces of one function.
+pub fn identity(raw: &str) -> &str {
+    before(before(raw, &COPIES), &PIECES)
+}
+
+/// Whether each call of the function starts at this symbol.
+pub fn is_entry(raw: &str) -> bool {
+    !PIECES.iter().chain(&REGIONS).any(|suffix| raw.contains(suffix))
+}
+
+pub fn is_mangled(raw: &str) -> bool {
+    raw.starts_with("_Z") || raw.starts_with("_R")
+}
+
+/// Whether it is a Rust name. The older scheme is that of C++ with a hash at the end.
+pub fn is_rust(raw: &str) -> bool {
+    let hashed = || identity(raw).rsplit_once("17h").is_some_and(|(_, hash)| hash.len() == 17 && hash.ends_with('E'));
+    raw.starts_with("_R") || (raw.starts_with("_ZN") && hashed())
+}
+
+fn demangle(raw: &str, in_full: bool) -> String {
+    let name = identity(raw);
+    let (function, region) = name.split_at(before(name, &REGIONS).len());
+    let demangled = if function.len() > MAX_MANGLED || !is_mangled(function) {
+        None
+    } else if is_rust(function) {
+        rustc_demangle::try_demangle(function).ok().map(|name| if in_full { format!("{name}") } else { format!("{name:#}") })
+    } else {
+        let options = DemangleOptions::new().no_return_type();
+        let options = if in_full { options } else { options.no_params() };
+        cpp_demangle::Symbol::new(function).ok().and_then(|symbol| symbol.demangle_with_options(&options).ok())
+    };
+    demangled.map_or_else(|| name.to_owned(), |function| function.replace("(anonymous namespace)::", "") + region)
+}
+
+/// Without parameters or hash.
+pub fn readable(raw: &str) -> String {
+    demangle(raw, false)
+}
+
+/// With whatever tells it from others of the same readable name.
+pub fn in_full(raw: &str) -> String {
+    demangle(raw, true)
+}
+
+/// Leaves out everything between angle brackets that follow a name.
+fn without_arguments(name: &str) -> String {
+    let mut depth = 0usize;
+    let mut kept = String::new();
+    for letter in name.chars() {
+        match letter {
+            '<' if depth > 0 || !kept.is_empty() => depth += 1,
+            '>' if depth > 0 => depth -= 1,
+            _ if depth == 0 => kept.push(letter),
+            _ => {}
+        }
+    }
+    kept.trim_end_matches("::").to_owned()
+}
+
+/// A function's name as the user gave it: mangled or not, with or without its scope, arguments and parameters.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    text: String,
+    /// The last plain word, which every matching name contains even while it is mangled.
+    word: String,
+}
+
+impl Pattern {
+    pub fn new(text: &str) -> Self {
+        let text = text.replace("(anonymous namespace)::", "");
+        let name = without_arguments(text.split_once('(').filter(|(name, _)| !name.ends_with('.')).map_or(&text, |(name, _)| name));
+        let name = name.split("operator").next().unwrap_or_default();
+        let mut words = name.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+        let word = words.rfind(|word| !word.is_empty() && text.contains(word)).unwrap_or_default().to_owned();
+        Self { text: text.replace(' ', ""), word }
+    }
+
+    pub fn word(&self) -> &str {
+        &self.word
+    }
+
+    /// Whether it names `raw` with nothing left out but parameters.
+    pub fn is_exactly(&self, raw: &str) -> bool {
+        raw == self.text || readable(raw).replace(' ', "") == self.text
+    }
+
+    pub fn matches(&self, raw: &str) -> bool {
+        if !raw.contains(&self.word) {
+            return false;
+        }
+        let ends_it = |name: &str| {
+            let name = name.replace(' ', "");
+            name.strip_suffix(&self.text).is_some_and(|scope| scope.is_empty() || scope.ends_with([':', '.', '/']))
+        };
+        let name = readable(raw);
+        let function = before(&name, &REGIONS);
+        [raw, identity(raw), &name, function, &without_arguments(function), &in_full(raw)].into_iter().any(ends_it)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    const TEMPLATE: &str = "_ZN3app4workILb1EEEvm.isra.0";
+
+    #[test]
+    fn names_read_as_in_the_source() {
+        assert_eq!(readable(TEMPLATE), "app::work<true>");
+        assert_eq!(in_full(TEMPLATE), "app::work<true>(unsigned long)");
+        assert_eq!(readable("_ZN4demo5parse17h0123456789abcdefE.llvm.77"), "demo::parse");
+        assert_eq!(readable("_Z5solvev._omp_fn.0"), "solve._omp_fn.0");
+        assert_eq!(readable("main.(*Pool).run"), "main.(*Pool).run");
+    }
+
+    #[test]
+    fn a_pattern_may_leave_out_scope_and_arguments_but_no_part_of_a_word() {
+        for text in ["work", "app::work", "work<true>", "app::work<true>(unsigned long)", "_ZN3app4workILb1EEEvm"] {
+            assert!(Pattern::new(text).matches(TEMPLATE), "{text}");
+        }
+        for text in ["ork", "work<false>", "app", "lib::work"] {
+            assert!(!Pattern::new(text).matches(TEMPLATE), "{text}");
+        }
+        assert!(Pattern::new("(*Pool).run").matches("main.(*Pool).run"));
+        assert!(Pattern::new("solve").matches("_Z5solvev._omp_fn.0"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..Default::default() })]
+
+        #[test]
+        fn any_name_matches_itself(raw in "(_Z|_R|_ZN)?[a-zA-Z0-9_.<>:é]{1,40}") {
+            prop_assert!(Pattern::new(&raw).matches(&raw));
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Everything known about a causal recording, built up one record at a time.
+
+use std::collections::BTreeMap;
+
+use rprofd_proto::v1::{Activity, Candidate, Point, Warning, point, record::Kind};
+use rprofd_shared::clock::SAMPLE_PERIOD;
+
+use crate::{
+    Curve, Estimate, Trial,
+    doubts::Conditions,
+    interval,
+    pairing::{Observation, Pairing},
+};
+
+/// The experiments of one trial at one point.
+#[derive(Default)]
+struct Arm {
+    observations: Vec<Observation>,
+    /// Renewed whenever there are a twentieth more observations, which keeps the total work linear.
+    recent: Option<Estimate>,
+}
+
+struct Measure {
+    point: Point,
+    pairing: Pairing,
+    visits: u64,
+    arms: BTreeMap<Trial, Arm>,
+}
+
+impl Measure {
+    fn file(&mut self, observations: Vec<(Trial, Observation)>) {
+        for (trial, observation) in observations {
+            let arm = self.arms.entry(trial).or_default();
+            arm.observations.push(observation);
+            if arm.recent.is_none_or(|recent| arm.observations.len() > recent.experiments + recent.experiments / 20) {
+                arm.recent = Some(interval::estimate(&arm.observations, self.pairing.noise(), 0.0));
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Analysis {
+    candidates: BTreeMap<u32, Candidate>,
+    samples: BTreeMap<u32, f64>,
+    measures: BTreeMap<u32, Measure>,
+    conditions: Conditions,
+    experiments: usize,
+}
+
+impl Analysis {
+    pub fn add(&mut self, record: &Kind) {
+        match record {
+            Kind::Candidate(candidate) => drop(self.candidates.insert(candidate.id, candidate.clone())),
+            Kind::Point(point) => {
+                let pairing = Pairing::new(point.kind() == point::Kind::Latency);
+                self.measures.insert(point.id, Measure { point: point.clone(), pairing, visits: 0, arms: BTreeMap::new() });
+            }
+            Kind::Experiment(experiment) => {
+                self.experiments += usize::from(experiment.speedup > 0);
+                for measurement in &experiment.measurements {
+                    if let Some(measure) = self.measures.get_mut(&measurement.point) {
+                        let observations = measure.pairing.add(experiment, measurement);
+                        measure.file(observations);
+                    }
+                }
+            }
+            Kind::Activity(activity) => self.add_activity(activity),
+            _ => {}
+        }
+    }
+
+    fn add_activity(&mut self, activity: &Activity) {
+        self.conditions.add(activity);
+        for (&candidate, &samples) in &activity.candidate_samples {
+            *self.samples.entry(candidate).or_default() += samples as f64;
+        }
+        for (point, &visits) in &activity.point_visits {
+            self.measures.entry(*point).and_modify(|measure| measure.visits = measure.visits.saturating_add(visits));
+        }
+    }
+
+    /// Call after the last record.
+    pub fn finish(&mut self) {
+        for measure in self.measures.values_mut() {
+            let observations = measure.pairing.finish();
+            measure.file(observations);
+        }
+    }
+
+    /// Not counting baselines.
+    pub fn experiments(&self) -> usize {
+        self.experiments
+    }
+
+    pub fn candidates(&self) -> impl Iterator<Item = &Candidate> {
+        self.candidates.values()
+    }
+
+    /// Each with its visits.
+    pub fn points(&self) -> impl Iterator<Item = (&Point, u64)> {
+        self.measures.values().map(|measure| (&measure.point, measure.visits))
+    }
+
+    pub fn samples(&self, candidate: u32) -> f64 {
+        self.samples.get(&candidate).copied().unwrap_or(0.0)
+    }
+
+    /// How many CPUs the candidate keeps busy. Making it take no time at all could gain no larger a fraction.
+    pub(crate) fn load(&self, candidate: u32) -> f64 {
+        self.samples(candidate) * SAMPLE_PERIOD as f64 / self.conditions.elapsed.max(1.0)
+    }
+
+    /// The running estimates of a trial, at the points that most experiments measure.
+    pub(crate) fn progress(&self, trial: Trial) -> impl Iterator<Item = Estimate> {
+        let most = self.measures.values().map(|measure| measure.pairing.baselines).max().unwrap_or(0);
+        let regular = self.measures.values().filter(move |measure| 2 * measure.pairing.baselines >= most);
+        regular.filter_map(move |measure| measure.arms.get(&trial)?.recent)
+    }
+
+    /// Best first.
+    pub fn curves(&self) -> Vec<Curve<'_>> {
+        let mut effort: BTreeMap<u32, usize> = BTreeMap::new();
+        let mut gains: BTreeMap<(u32, u32), Vec<(u32, Estimate)>> = BTreeMap::new();
+        for (&point, measure) in &self.measures {
+            let noise = measure.pairing.noise();
+            for (trial, arm) in &measure.arms {
+                *effort.entry(trial.speedup).or_default() += 1;
+                let estimate = interval::estimate(&arm.observations, noise, self.conditions.doubt());
+                gains.entry((point, trial.candidate)).or_default().push((trial.speedup, estimate));
+            }
+        }
+        // The speedup that most curves have; of several, the one that the planner screens at.
+        let common = effort.into_iter().max_by_key(|&(speedup, curves)| (curves, crate::planner::screening_merit(speedup)));
+        let common = common.map_or(0, |(speedup, _)| speedup);
+
+        let curve = |((point, candidate), gains): ((u32, u32), Vec<(u32, Estimate)>)| {
+            Some(Curve {
+                candidate: self.candidates.get(&candidate)?,
+                point: &self.measures[&point].point,
+                cpu_share: 100.0 * self.samples(candidate) / self.conditions.samples.max(1.0),
+                headline: *gains.iter().min_by_key(|(speedup, _)| speedup.abs_diff(common))?,
+                gains,
+            })
+        };
+        let mut curves: Vec<_> = gains.into_iter().filter_map(curve).collect();
+        curves.sort_by(|a, b| b.rank().0.cmp(&a.rank().0).then(b.rank().1.total_cmp(&a.rank().1)));
+        curves
+    }
+
+    /// Why results are missing, or not to be believed.
+    pub fn warnings(&self) -> Vec<Warning> {
+        let mut warnings = self.conditions.warnings();
+        let seconds = self.conditions.elapsed / 1e9;
+        for Measure { point, visits, arms, .. } in self.measures.values() {
+            let name = &point.name;
+            if *visits == 0 {
+                let message = format!("the point {name} was never reached in {seconds:.1} s; is the program under load?");
+                warnings.push(Warning::new("point_never_hit", message));
+            } else if arms.values().all(|arm| arm.observations.len() < crate::curve::LEAST_EXPERIMENTS) {
+                let message = format!(
+                    "too little data: the point {name} was reached {visits} times in {seconds:.1} s, which is too few experiments; \
+                     record for longer, or use a point that is reached more often"
+                );
+                warnings.push(Warning::new("too_little_data", message));
+            }
+        }
+        if self.conditions.samples == 0.0 {
+            warnings.push(Warning::new("no_samples", format!("the target used no CPU time to speak of in {seconds:.1} s")));
+            return warnings;
+        }
+        for candidate in self.candidates().filter(|candidate| candidate.selected && self.samples(candidate.id) == 0.0) {
+            warnings.push(Warning::new("never_sampled", format!("{} was never seen running", candidate.name)));
+        }
+        if self.candidates.is_empty() {
+            let message = "no sample fell in code that is in scope; widen the scope, for instance with --binary-scope '*'";
+            warnings.push(Warning::new("nothing_in_scope", message));
+        }
+        warnings
+    }
+}
