@@ -155,7 +155,7 @@ impl Module {
         Body::decode(start, &bytes.unwrap_or_default())
     }
 
-    fn frames(&self, function: &Symbol, address: u64) -> Vec<Frame> {
+    pub(crate) fn frames(&self, function: &Symbol, address: u64) -> Vec<Frame> {
         let mut frames = self.ask(|info| info.frames(address));
         if frames.is_empty() {
             frames.push(Frame { function: String::new(), arguments: None, file: None, line: 0 });

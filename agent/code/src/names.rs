@@ -97,22 +97,31 @@ impl Pattern {
         &self.word
     }
 
+    pub fn has_arguments(&self) -> bool {
+        self.text.ends_with('>')
+    }
+
     /// Whether it names `raw` with nothing left out but parameters.
     pub fn is_exactly(&self, raw: &str) -> bool {
         raw == self.text || readable(raw).replace(' ', "") == self.text
+    }
+
+    fn ends(&self, name: &str) -> bool {
+        name.replace(' ', "").strip_suffix(&self.text).is_some_and(|scope| scope.is_empty() || scope.ends_with([':', '.', '/']))
+    }
+
+    /// Whether it names the instance of a Rust function that has these type arguments.
+    pub fn matches_instance(&self, raw: &str, arguments: Option<&str>) -> bool {
+        raw.contains(&self.word) && arguments.is_some_and(|arguments| self.ends(&(readable(raw) + arguments)))
     }
 
     pub fn matches(&self, raw: &str) -> bool {
         if !raw.contains(&self.word) {
             return false;
         }
-        let ends_it = |name: &str| {
-            let name = name.replace(' ', "");
-            name.strip_suffix(&self.text).is_some_and(|scope| scope.is_empty() || scope.ends_with([':', '.', '/']))
-        };
         let name = readable(raw);
         let function = before(&name, &REGIONS);
-        [raw, identity(raw), &name, function, &without_arguments(function), &in_full(raw)].into_iter().any(ends_it)
+        [raw, identity(raw), &name, function, &without_arguments(function), &in_full(raw)].into_iter().any(|name| self.ends(name))
     }
 }
 

@@ -58,7 +58,14 @@ impl Module {
         if !self.symbols().mentions(pattern.word()) {
             return Vec::new();
         }
+        let is_instance = |symbol: &Symbol| {
+            let arguments = || self.frames(symbol, symbol.addresses.start).pop()?.arguments;
+            symbol.name.contains(pattern.word()) && names::is_rust(&symbol.name) && pattern.matches_instance(&symbol.name, arguments().as_deref())
+        };
         let mut found: Vec<_> = self.functions().filter(|symbol| pattern.matches(&symbol.name)).collect();
+        if found.is_empty() && pattern.has_arguments() {
+            found.extend(self.functions().filter(is_instance));
+        }
         if found.iter().any(|symbol| pattern.is_exactly(&symbol.name)) {
             found.retain(|symbol| pattern.is_exactly(&symbol.name));
         }

@@ -80,12 +80,17 @@ impl Analysis {
         }
     }
 
-    /// Call after the last record.
+    /// Call after the last record of each recording.
     pub fn finish(&mut self) {
         for measure in self.measures.values_mut() {
             let observations = measure.pairing.finish();
             measure.file(observations);
         }
+    }
+
+    /// For how long the targets were sampled.
+    pub fn seconds(&self) -> f64 {
+        self.conditions.elapsed / 1e9
     }
 
     /// Not counting baselines.
@@ -151,7 +156,7 @@ impl Analysis {
     /// Why results are missing, or not to be believed.
     pub fn warnings(&self) -> Vec<Warning> {
         let mut warnings = self.conditions.warnings();
-        let seconds = self.conditions.elapsed / 1e9;
+        let seconds = self.seconds();
         for Measure { point, visits, arms, .. } in self.measures.values() {
             let name = &point.name;
             if *visits == 0 {
@@ -171,6 +176,10 @@ impl Analysis {
         }
         for candidate in self.candidates().filter(|candidate| candidate.selected && self.samples(candidate.id) == 0.0) {
             warnings.push(Warning::new("never_sampled", format!("{} was never seen running", candidate.name)));
+        }
+        if self.measures.is_empty() {
+            let message = format!("no progress point was found in {seconds:.1} s; record for longer, name one with --progress, or use `run --end-to-end`");
+            warnings.push(Warning::new("too_little_data", message));
         }
         if self.candidates.is_empty() {
             let message = "no sample fell in code that is in scope; widen the scope, for instance with --binary-scope '*'";

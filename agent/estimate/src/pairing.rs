@@ -92,9 +92,11 @@ impl Pairing {
         self.pair(before)
     }
 
-    /// Settles the experiments that no baseline will follow.
+    /// Settles the experiments that no baseline will follow. Any later ones are from another recording.
     pub fn finish(&mut self) -> Vec<(Trial, Observation)> {
-        self.pair(None)
+        let observations = self.pair(None);
+        (self.previous, self.in_flight_before) = (None, 0);
+        observations
     }
 
     fn pair(&mut self, before: Option<Measurement>) -> Vec<(Trial, Observation)> {

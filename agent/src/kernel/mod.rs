@@ -1,0 +1,127 @@
+//! The daemon's side of one recording's eBPF programs. Dropping it, or dying, detaches them all.
+
+mod btf;
+mod load;
+
+use std::{
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::Arc,
+};
+
+use aya::{
+    Ebpf,
+    maps::{HashMap, MapData, RingBuf},
+};
+use rprofd_shared::{
+    Word,
+    control::Control,
+    event::{self, Edge, Header, NewKey},
+    place::{AddressSpace, MAX_BOUNDARIES, MAX_ROWS, Place},
+    probe::{Action, Key},
+    task::Thread,
+};
+use zerocopy::FromBytes;
+
+pub use self::load::{load, require_host_pid_namespace};
+use crate::{
+    error::{Attempt, Result},
+    sys::shared_memory::SharedMemory,
+};
+
+/// Events taken in one go, so that a flood cannot keep the recording from its other work.
+const BATCH: usize = 1 << 14;
+
+pub struct Sample {
+    pub in_syscall: bool,
+    /// Innermost first.
+    pub frames: Vec<Place>,
+}
+
+pub enum Message {
+    Sample(Sample),
+    Edge(Edge),
+    /// This process mapped code.
+    Mapped(u32),
+    NewKey(Key),
+}
+
+/// The parts that the tracer works with.
+pub struct TracerMaps {
+    pub control: Arc<SharedMemory<Control>>,
+    pub threads: HashMap<MapData, u32, Thread>,
+    pub interrupts: RingBuf<MapData>,
+    pub sampler: OwnedFd,
+}
+
+pub struct Kernel {
+    pub control: Arc<SharedMemory<Control>>,
+    pub probe_program: OwnedFd,
+    tables: SharedMemory<[Word; MAX_ROWS + MAX_BOUNDARIES]>,
+    rows_used: usize,
+    spaces: HashMap<MapData, u32, AddressSpace>,
+    keys: HashMap<MapData, Key, u64>,
+    outsiders: HashMap<MapData, u32, u64>,
+    events: RingBuf<MapData>,
+    flush_log: Box<dyn FnMut()>,
+    _programs: Ebpf,
+}
+
+impl Kernel {
+    /// Readable when [`Self::receive`] has something.
+    pub fn doorbell(&self) -> BorrowedFd<'_> {
+        self.events.as_fd()
+    }
+
+    pub fn receive(&mut self) -> Vec<Message> {
+        (self.flush_log)();
+        std::iter::from_fn(|| self.events.next().map(|bytes| decode(&bytes))).take(BATCH).flatten().collect()
+    }
+
+    /// Stores a module's unwind rows and returns the index of the first, unless the table is full.
+    pub fn store_rows(&mut self, rows: &[u64]) -> Option<u32> {
+        let first = self.rows_used;
+        let room = self.tables[..MAX_ROWS].get(first..first + rows.len())?;
+        room.iter().zip(rows).for_each(|(word, &row)| word.set(row));
+        self.rows_used += rows.len();
+        Some(first as u32)
+    }
+
+    /// Replaces the selection table. The speedup must be zero meanwhile.
+    pub fn store_selection(&self, boundaries: &[u64]) {
+        self.tables[MAX_ROWS..].iter().zip(boundaries).for_each(|(word, &boundary)| word.set(boundary));
+        self.control.boundaries.set(boundaries.len().min(MAX_BOUNDARIES) as u64);
+    }
+
+    pub fn store_space(&mut self, pid: u32, space: &AddressSpace) -> Result<()> {
+        self.spaces.insert(pid, space, 0).to("tell the sampler where a process's code is")
+    }
+
+    pub fn forget_space(&mut self, pid: u32) {
+        let _ = self.spaces.remove(&pid);
+    }
+
+    pub fn bind_key(&mut self, key: &Key, action: Action) -> Result<()> {
+        self.keys.insert(key, u64::from(action.0), 0).to("add a mark")
+    }
+
+    /// By process outside the recording, how long our threads have waited for it since the last call.
+    pub fn take_outsiders(&mut self) -> Vec<(u32, u64)> {
+        let waits: Vec<(u32, u64)> = self.outsiders.iter().flatten().collect();
+        waits.iter().for_each(|(pid, _)| drop(self.outsiders.remove(pid)));
+        waits
+    }
+}
+
+fn decode(bytes: &[u8]) -> Option<Message> {
+    let (header, rest) = Header::read_from_prefix(bytes).ok()?;
+    Some(match header.kind {
+        event::SAMPLE => {
+            let mut words = rest.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
+            Message::Sample(Sample { in_syscall: words.next()? != 0, frames: words.map(Place).collect() })
+        }
+        event::EDGE => Message::Edge(Edge::read_from_bytes(bytes).ok()?),
+        event::MAPPED => Message::Mapped(header.pid),
+        event::NEW_KEY => Message::NewKey(NewKey::read_from_bytes(bytes).ok()?.key),
+        _ => return None,
+    })
+}

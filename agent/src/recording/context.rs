@@ -1,0 +1,49 @@
+//! All that a collector has to work with: the targets, the kernel's programs, and the stream of records.
+
+use std::sync::Arc;
+
+use rprofd_proto::v1::Warning;
+
+use super::{Members, sink::Sink};
+use crate::{
+    kernel::Kernel,
+    probes::Probes,
+    target::Library,
+    tracer::Tracer,
+    trust::Caller,
+};
+
+/// The fields are dropped in this order: probes first, then the hold on the targets, then the programs.
+pub struct Context {
+    pub probes: Probes,
+    pub tracer: Tracer,
+    pub kernel: Kernel,
+    pub library: Library,
+    pub members: Members,
+    pub sink: Sink,
+    pub caller: Arc<Caller>,
+    /// When the recording began, by [`crate::sys::now`].
+    pub started_at: u64,
+    /// Whether code is still to come, so that a name which matches nothing yet is no error.
+    pub launching: bool,
+}
+
+impl Context {
+    pub fn warn(&mut self, kind: &str, message: impl Into<String>) {
+        self.sink.warn(Warning::new(kind, message));
+    }
+
+    /// Brings the probes in place up to date. The recording does this by itself before it next waits.
+    pub fn attach_probes(&mut self) {
+        for warning in self.probes.attach(&self.kernel, &self.library, &self.members) {
+            self.sink.warn(warning);
+        }
+    }
+
+    /// Sends what has gone wrong since the last call.
+    pub fn report_trouble(&mut self) {
+        self.library.take_warnings().into_iter().for_each(|warning| self.sink.warn(warning));
+        let counters = &self.kernel.control.counters;
+        self.sink.report_losses([("ring_full", counters.ring_full.get()), ("thread_table_full", counters.threads_full.get())]);
+    }
+}

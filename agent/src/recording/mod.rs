@@ -1,0 +1,186 @@
+//! A recording: a set of processes and the collectors that run on them, driven by one thread.
+
+mod context;
+mod members;
+mod membership;
+mod sink;
+
+use std::{
+    collections::BTreeSet,
+    os::fd::AsFd,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, SystemTime},
+};
+
+use nix::{
+    poll::{PollFd, PollFlags, ppoll},
+    sys::eventfd::{EfdFlags, EventFd},
+};
+use rprofd_proto::v1::{Finished, RecordRequest, Started, finished::Reason, record::Kind};
+use rprofd_shared::{probe::Action, task::MAX_PROCESSES};
+
+pub use self::{
+    context::Context,
+    members::Members,
+    sink::{BACKLOG, Sink},
+};
+use crate::{
+    collectors::{self, Collector, Event, Next},
+    error::{Attempt, Error, Result},
+    kernel::{self, Message},
+    probes::{Group, Probes, spec::Spec},
+    sys::now,
+    target::Library,
+    tracer::Tracer,
+    trust::Caller,
+};
+
+/// Samples do not wake the recording, so it looks for them this often.
+const COLLECT_NS: u64 = 50_000_000;
+const HOUSEKEEPING_NS: u64 = 1_000_000_000;
+
+/// Ends a recording from another thread.
+pub struct StopSwitch {
+    pressed: AtomicBool,
+    doorbell: Arc<EventFd>,
+}
+
+impl StopSwitch {
+    pub fn new() -> Result<Self> {
+        let doorbell = EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC).to("make an eventfd")?;
+        Ok(Self { pressed: AtomicBool::new(false), doorbell: Arc::new(doorbell) })
+    }
+
+    pub fn press(&self) {
+        self.pressed.store(true, Ordering::Release);
+        let _ = self.doorbell.write(1);
+    }
+}
+
+struct Recording {
+    context: Context,
+    collectors: Vec<Box<dyn Collector>>,
+    /// The probes of `--between`.
+    gate: Group,
+}
+
+/// Records until the end. The targets have been let go by the time this returns.
+pub fn record(id: u64, caller: Arc<Caller>, request: &RecordRequest, sink: Sink, stop: &StopSwitch) -> Result<Finished> {
+    if !(1..=MAX_PROCESSES).contains(&request.pids.len()) {
+        return Err(Error::Invalid(format!("name from 1 to {MAX_PROCESSES} processes")));
+    }
+    let named = request.pids.iter().map(|&pid| caller.reach(pid)).collect::<Result<_>>()?;
+    let library = Library::new(Arc::clone(&caller), &request.debug_dirs)?;
+    let (kernel, maps) = kernel::load()?;
+    let tracer = Tracer::start(maps, request.children, Arc::clone(&stop.doorbell))?;
+    let (probes, members) = (Probes::new(), Members::default());
+    let mut context = Context { probes, tracer, kernel, library, members, sink, caller, started_at: now(), launching: request.launching };
+
+    let gate = context.probes.new_group();
+    if let Some(between) = &request.between {
+        context.kernel.control.gate.closed_at.set(context.started_at);
+        for (text, role) in [(&between.begin, Action::OPEN_GATE), (&between.end, Action::CLOSE_GATE)] {
+            context.probes.request(&context.kernel, Spec::parse(text)?, gate, Action::new(role, 0))?;
+        }
+    }
+    let collectors = collectors::for_request(request, &mut context)?;
+    let mut recording = Recording { context, collectors, gate };
+    recording.gather(named, request.children)?;
+    recording.start(id)?;
+
+    let waiting = request.causal.as_ref().map_or(0, |causal| causal.wait_ns);
+    let length = if request.duration_ns == 0 { u64::MAX } else { request.duration_ns.saturating_add(waiting) };
+    let reason = recording.run(stop, recording.context.started_at.saturating_add(length))?;
+    recording.finish(reason)
+}
+
+impl Recording {
+    fn require_gate(&self) -> Result<()> {
+        self.context.probes.absence(self.gate, &self.context.library).map_or(Ok(()), |absence| Err(Error::NotFound(absence)))
+    }
+
+    fn start(&mut self, recording: u64) -> Result<()> {
+        if !self.context.launching {
+            self.require_gate()?;
+        }
+        self.context.attach_probes();
+        self.context.started_at = now();
+        self.collectors.iter_mut().try_for_each(|collector| collector.start(&mut self.context))?;
+        let unix_time_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        self.context.sink.open_with(Kind::Started(Started { recording, unix_time_ns, daemon_version: env!("CARGO_PKG_VERSION").to_owned() }));
+        Ok(())
+    }
+
+    fn run(&mut self, stop: &StopSwitch, deadline: u64) -> Result<Reason> {
+        let mut housekeeping_at = 0;
+        loop {
+            let _ = stop.doorbell.read();
+            self.take_messages()?;
+            while let Ok(notice) = self.context.tracer.notices.try_recv() {
+                self.take_notice(notice)?;
+            }
+            let time = now();
+            if stop.pressed.load(Ordering::Acquire) || self.context.sink.is_closed() {
+                return Ok(Reason::Stopped);
+            } else if self.context.members.processes().len() == 0 {
+                return Ok(Reason::TargetsExited);
+            } else if time >= deadline {
+                return Ok(Reason::Duration);
+            } else if time >= housekeeping_at {
+                housekeeping_at = time + HOUSEKEEPING_NS;
+                self.authorise_again()?;
+                self.context.report_trouble();
+            }
+
+            let mut wake_at = deadline.min(time + COLLECT_NS);
+            for collector in &mut self.collectors {
+                match collector.advance(&mut self.context)? {
+                    Next::At(time) => wake_at = wake_at.min(time),
+                    Next::Settled => return Ok(Reason::Settled),
+                }
+            }
+            self.context.attach_probes();
+            let mut waits = [self.context.kernel.doorbell(), stop.doorbell.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let _ = ppoll(&mut waits, Some(Duration::from_nanos(wake_at.saturating_sub(now())).into()), None);
+        }
+    }
+
+    fn take_messages(&mut self) -> Result<()> {
+        let (mut remapped, mut unfamiliar) = (BTreeSet::new(), BTreeSet::new());
+        for message in self.context.kernel.receive() {
+            match message {
+                Message::Mapped(pid) => drop(remapped.insert(pid)),
+                Message::Edge(edge) => self.dispatch(&Event::Edge(edge))?,
+                Message::NewKey(key) => self.dispatch(&Event::NewKey(key))?,
+                // A stack that ran into a module without rows is guesswork from there on.
+                Message::Sample(sample) => match sample.frames.iter().find(|place| !self.context.members.can_unwind(place.module())) {
+                    Some(place) => drop(unfamiliar.insert(place.module())),
+                    None => self.dispatch(&Event::Sample(&sample))?,
+                },
+            }
+        }
+        for module in unfamiliar {
+            let Context { members, kernel, library, sink, .. } = &mut self.context;
+            members.teach_unwinding(kernel, library, module)?.into_iter().for_each(|warning| sink.warn(warning));
+        }
+        remapped.into_iter().try_for_each(|pid| self.rescan(pid))
+    }
+
+    fn dispatch(&mut self, event: &Event) -> Result<()> {
+        self.collectors.iter_mut().try_for_each(|collector| collector.handle(&mut self.context, event))
+    }
+
+    fn finish(mut self, reason: Reason) -> Result<Finished> {
+        let elapsed_ns = now() - self.context.started_at;
+        let finished = self.collectors.iter_mut().try_for_each(|collector| collector.finish(&mut self.context));
+        if self.context.kernel.control.gate.closed_at.get() != 0 && self.context.kernel.control.gate.closed_for.get() == 0 {
+            self.context.warn("never_between", "the start of --between was never reached, so nothing was collected");
+        }
+        self.context.report_trouble();
+        finished.and_then(|()| self.require_gate())?;
+        Ok(Finished { reason: reason.into(), elapsed_ns })
+    }
+}

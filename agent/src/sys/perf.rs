@@ -1,0 +1,38 @@
+//! A timer on one thread's CPU time that runs an eBPF program. It needs no hardware counter.
+
+use std::{
+    io,
+    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
+};
+
+use perf_event_open_sys::{bindings, ioctls, perf_event_open};
+
+use super::{checked, descriptor};
+
+pub struct CpuTimer(OwnedFd);
+
+impl CpuTimer {
+    /// It starts switched off. Thread 0 is the calling thread.
+    pub fn open(tid: u32, period_ns: u64) -> io::Result<Self> {
+        let mut attributes = bindings::perf_event_attr::default();
+        attributes.size = size_of_val(&attributes) as u32;
+        attributes.type_ = bindings::PERF_TYPE_SOFTWARE;
+        attributes.config = bindings::PERF_COUNT_SW_TASK_CLOCK.into();
+        attributes.__bindgen_anon_1.sample_period = period_ns;
+        attributes.set_disabled(1);
+        let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: the attributes outlive the call, which returns a new descriptor.
+        unsafe { descriptor(perf_event_open(&raw mut attributes, tid as i32, -1, -1, flags).into()) }.map(Self)
+    }
+
+    pub fn run(&self, program: BorrowedFd) -> io::Result<()> {
+        // SAFETY: the request takes a descriptor by value.
+        checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) }.into()).map(drop)
+    }
+
+    pub fn switch(&self, on: bool) {
+        let request = if on { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: neither request takes a pointer. They fail only for a thread that is gone.
+        unsafe { request(self.0.as_raw_fd(), 0) };
+    }
+}

@@ -1,0 +1,64 @@
+//! The ptrace calls that nix lacks or, for real-time signals, cannot express.
+
+use std::{io, mem};
+
+use super::checked;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Report {
+    Exited,
+    /// About to be given this signal.
+    Signal(i32),
+    /// A `PTRACE_EVENT_*`, with the signal that comes with it.
+    Event(i32, i32),
+}
+
+fn waitid(kind: libc::idtype_t, id: u32, flags: i32) -> io::Result<Option<(u32, Report)>> {
+    let flags = flags | libc::WEXITED | libc::WSTOPPED | libc::__WALL | libc::__WNOTHREAD;
+    // SAFETY: all zeros is a valid `siginfo_t`, and `waitid` fills in the fields that are read.
+    let (tid, code, status) = unsafe {
+        let mut info: libc::siginfo_t = mem::zeroed();
+        checked(libc::waitid(kind, id, &raw mut info, flags).into())?;
+        (info.si_pid() as u32, info.si_code, info.si_status())
+    };
+    let report = match (code, status >> 8) {
+        (libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED, _) => Report::Exited,
+        (_, 0) => Report::Signal(status),
+        (_, event) => Report::Event(event, status & 0xff),
+    };
+    Ok((tid != 0).then_some((tid, report)))
+}
+
+/// The next report from this thread's tracees. It stays in place, so that if we die now its signal is still delivered.
+pub fn peek(block: bool) -> io::Result<Option<(u32, Report)>> {
+    waitid(libc::P_ALL, 0, libc::WNOWAIT | if block { 0 } else { libc::WNOHANG })
+}
+
+/// Removes the report of `tid`, and with it any signal. Tells whether what it removed was an exit.
+pub fn consume(tid: u32) -> bool {
+    matches!(waitid(libc::P_PID, tid, libc::WNOHANG), Ok(Some((_, Report::Exited))))
+}
+
+/// A request fails only if the thread has been killed, and then its exit is reported next.
+fn request(request: libc::c_uint, tid: u32, data: i32) {
+    // SAFETY: none of the requests below takes a pointer.
+    unsafe { libc::ptrace(request, tid, 0usize, data as usize) };
+}
+
+/// Lets a stopped thread go on, with `signal` unless that is zero.
+pub fn resume(tid: u32, signal: i32) {
+    request(libc::PTRACE_CONT, tid, signal);
+}
+
+/// Leaves a thread stopped for job control, so that SIGCONT wakes it as usual.
+pub fn listen(tid: u32) {
+    request(libc::PTRACE_LISTEN, tid, 0);
+}
+
+pub fn interrupt(tid: u32) {
+    request(libc::PTRACE_INTERRUPT, tid, 0);
+}
+
+pub fn detach(tid: u32) {
+    request(libc::PTRACE_DETACH, tid, 0);
+}

@@ -1,0 +1,72 @@
+//! Hides the interruptions that only a traced thread suffers.
+//!
+//! Some calls, `epoll_wait` among them, fail with EINTR whenever the thread is woken for a stop, and under ptrace
+//! even an ignored signal causes one. Changing the result to `ERESTARTNOHAND` has the kernel repeat the call unless a
+//! handler runs, which is just when the program would have seen EINTR without us.
+
+use libc::user_regs_struct;
+use nix::{sys::ptrace, unistd::Pid};
+use rprofd_shared::{task::Thread, x86_64::fails_when_stopped};
+
+const INTERRUPTED: u64 = -libc::EINTR as u64;
+const RESTART_UNLESS_HANDLED: u64 = -514i64 as u64;
+
+/// Calls are told apart by the thread's count of finished syscalls.
+#[derive(Default)]
+pub struct Restart {
+    /// The call whose result was changed.
+    changed: Option<u64>,
+    /// When that call would have timed out, had it not been repeated.
+    deadline: Option<u64>,
+    /// The call that job control interrupted. It fails with EINTR with or without us.
+    stopped_by_job_control: Option<u64>,
+}
+
+impl Restart {
+    /// Call at each stop for a signal or an interrupt. Returns when to interrupt the repeated call to time it out.
+    pub fn repair(&mut self, tid: u32, registers: user_regs_struct, thread: &Thread, now: u64) -> Option<u64> {
+        let call = thread.syscalls;
+        if registers.rax != INTERRUPTED || !fails_when_stopped(registers.orig_rax) || self.stopped_by_job_control == Some(call) {
+            return None;
+        }
+        if self.changed.is_none_or(|changed| changed + 1 != call) {
+            let began = if thread.slept_at == 0 { now } else { thread.slept_at };
+            self.deadline = timeout(tid, &registers).map(|timeout| began.saturating_add(timeout));
+        }
+        let timed_out = self.deadline.is_some_and(|deadline| deadline <= now);
+        self.changed = (!timed_out).then_some(call);
+        set_result(tid, registers, if timed_out { 0 } else { RESTART_UNLESS_HANDLED });
+        self.deadline.filter(|_| !timed_out)
+    }
+
+    /// Whether the thread is still in the repeated call, and that has run out of time.
+    pub fn is_due(&self, thread: &Thread, now: u64) -> bool {
+        self.changed == Some(thread.syscalls) && self.deadline.is_some_and(|deadline| deadline <= now)
+    }
+
+    /// Call when the thread stops for job control.
+    pub fn undo(&mut self, tid: u32, registers: user_regs_struct, thread: &Thread) {
+        if self.changed == Some(thread.syscalls) && registers.rax == RESTART_UNLESS_HANDLED {
+            set_result(tid, registers, INTERRUPTED);
+        }
+        *self = Self { stopped_by_job_control: Some(thread.syscalls), ..Self::default() };
+    }
+}
+
+pub fn registers(tid: u32) -> Option<user_regs_struct> {
+    ptrace::getregs(Pid::from_raw(tid as i32)).ok()
+}
+
+fn set_result(tid: u32, registers: user_regs_struct, rax: u64) {
+    let _ = ptrace::setregs(Pid::from_raw(tid as i32), user_regs_struct { rax, ..registers });
+}
+
+/// The timeout of an epoll call, in nanoseconds.
+fn timeout(tid: u32, registers: &user_regs_struct) -> Option<u64> {
+    let word = |offset: u64| u64::try_from(ptrace::read(Pid::from_raw(tid as i32), registers.r10.checked_add(offset)? as _).ok()?).ok();
+    match registers.orig_rax as i64 {
+        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => u64::try_from(registers.r10 as i32).ok().map(|ms| ms * 1_000_000),
+        libc::SYS_epoll_pwait2 => word(0)?.checked_mul(1_000_000_000)?.checked_add(word(8)?),
+        _ => None,
+    }
+}

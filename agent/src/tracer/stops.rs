@@ -1,0 +1,159 @@
+//! The tracer's loop: what to do at each kind of stop.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, mpsc::Receiver},
+    time::Duration,
+};
+
+use libc::{PTRACE_EVENT_EXEC, PTRACE_EVENT_STOP, SIGTRAP};
+use nix::unistd::{Pid, gettid};
+use rprofd_shared::{
+    control::Control,
+    task::{BY_INTERRUPT, LIBC_SIGNAL, Thread},
+};
+
+use super::{Command, pauses::Pauses, priority::Priority, restart, tracees::Tracees};
+use crate::sys::{
+    alarm::Alarm,
+    now,
+    ptrace::{self, Report},
+    shared_memory::SharedMemory,
+};
+
+/// Before the tracer ends, the stops that it has caused get this long to arrive.
+const LAST_CALL: Duration = Duration::from_millis(2);
+
+pub struct Worker {
+    control: Arc<SharedMemory<Control>>,
+    tracees: Tracees,
+    pauses: Pauses,
+    /// When repeated calls run out of time.
+    timeouts: BTreeSet<(u64, u32)>,
+}
+
+impl Worker {
+    pub fn new(control: Arc<SharedMemory<Control>>, tracees: Tracees) -> Self {
+        control.tracer.set(gettid().as_raw() as u64);
+        Self { control, tracees, pauses: Pauses::new(), timeouts: BTreeSet::new() }
+    }
+
+    pub fn run(mut self, inbox: &Receiver<Command>, alarm: &Alarm) {
+        let mut priority = Priority::default();
+        loop {
+            let time = now();
+            priority.review(time);
+            self.expire(time);
+            // The inbox is read after the alarm is set, so a command sent at any moment either is read or rings it.
+            alarm.set(self.pauses.next_end().into_iter().chain(self.timeouts.first().map(|&(end, _)| end)).min());
+            let command = match inbox.try_recv() {
+                Ok(command) => command,
+                Err(_) => match ptrace::peek(true) {
+                    Err(error) if error.raw_os_error() == Some(libc::ECHILD) => inbox.recv().unwrap_or(Command::Quit),
+                    result => {
+                        result.into_iter().flatten().for_each(|(tid, report)| self.handle(tid, report));
+                        continue;
+                    }
+                },
+            };
+            match command {
+                Command::Seize(process, reply) => drop(reply.send(self.tracees.seize(&process))),
+                Command::Admit(pid, keep) => self.tracees.admit(pid, keep),
+                Command::Interrupt(tid) => self.interrupt_if(tid, |thread| thread.asked == BY_INTERRUPT && thread.state == Thread::RUNNABLE),
+                Command::Forgive => self.resume_all(),
+                Command::Sample(on) => self.tracees.sample(on),
+                Command::LimitPauses(longest) => self.pauses.longest = longest,
+                Command::Quit => break,
+            }
+        }
+        alarm.set(None);
+        self.control.speedup.set(0);
+        self.pauses.longest = 0;
+        self.resume_all();
+        std::thread::sleep(LAST_CALL);
+        let limit = now() + 50 * LAST_CALL.as_nanos() as u64;
+        while let Some((tid, report)) = ptrace::peek(false).ok().flatten().filter(|_| now() < limit) {
+            self.handle(tid, report);
+        }
+    }
+
+    fn interrupt_if(&self, tid: u32, wanted: impl FnOnce(&Thread) -> bool) {
+        if self.tracees.state(tid).as_ref().is_some_and(wanted) {
+            ptrace::interrupt(tid);
+        }
+    }
+
+    fn resume_all(&mut self) {
+        std::iter::from_fn(|| self.pauses.pop(u64::MAX)).for_each(|tid| ptrace::resume(tid, 0));
+    }
+
+    fn expire(&mut self, time: u64) {
+        while let Some(tid) = self.pauses.pop(time) {
+            // The debt may have grown meanwhile.
+            match self.tracees.state(tid).and_then(|thread| self.pauses.end_for(&self.control, &thread, time)) {
+                Some(end) => self.pauses.hold(tid, end),
+                None => ptrace::resume(tid, 0),
+            }
+        }
+        while let Some(&(_, tid)) = self.timeouts.first().filter(|(end, _)| *end <= time) {
+            self.timeouts.pop_first();
+            if let Some((thread, tracee)) = self.tracees.state(tid).zip(self.tracees.get_mut(tid))
+                && tracee.restart.is_due(&thread, time)
+            {
+                ptrace::interrupt(tid);
+            }
+        }
+    }
+
+    fn handle(&mut self, tid: u32, report: Report) {
+        self.pauses.cancel(tid);
+        let related = || nix::sys::ptrace::getevent(Pid::from_raw(tid as i32)).map_or(tid, |other| other as u32);
+        match report {
+            Report::Exited => self.tracees.consume(tid),
+            Report::Signal(signal) => self.stopped(tid, signal),
+            _ if !self.tracees.adopt(tid) => self.tracees.release(tid),
+            Report::Event(PTRACE_EVENT_STOP, SIGTRAP) => {
+                if !self.tracees.detain(tid) {
+                    self.stopped(tid, 0);
+                }
+            }
+            Report::Event(PTRACE_EVENT_STOP, _) => {
+                if let Some(((registers, thread), tracee)) = restart::registers(tid).zip(self.tracees.state(tid)).zip(self.tracees.get_mut(tid)) {
+                    tracee.restart.undo(tid, registers, &thread);
+                }
+                ptrace::listen(tid);
+            }
+            Report::Event(PTRACE_EVENT_EXEC, _) => {
+                self.tracees.exec(tid, related());
+                self.tracees.detain(tid);
+            }
+            // A new thread or process. It is taken on now, in case its parent exits before it first stops.
+            Report::Event(..) => {
+                self.tracees.adopt(related());
+                ptrace::resume(tid, 0);
+            }
+        }
+    }
+
+    /// A thread is about to be given `signal`, or was interrupted if that is zero.
+    fn stopped(&mut self, tid: u32, signal: i32) {
+        // Reading the registers waits until the thread is off its CPU, and so until its state is up to date.
+        let Some((registers, thread)) = restart::registers(tid).zip(self.tracees.state(tid)) else {
+            return ptrace::resume(tid, signal);
+        };
+        let time = now();
+        let deadline = self.tracees.get_mut(tid).and_then(|tracee| tracee.restart.repair(tid, registers, &thread, time));
+        self.timeouts.extend(deadline.map(|deadline| (deadline, tid)));
+
+        let from_kernel = || nix::sys::ptrace::getsiginfo(Pid::from_raw(tid as i32)).is_ok_and(|info| info.si_code == libc::SI_KERNEL);
+        let ours = signal == 0 || ([thread.asked, LIBC_SIGNAL].contains(&(signal as u32)) && from_kernel());
+        match self.pauses.end_for(&self.control, &thread, time) {
+            _ if !ours => ptrace::resume(tid, signal),
+            Some(end) if thread.asked != 0 => {
+                self.pauses.hold(tid, end);
+                self.tracees.consume(tid);
+            }
+            _ => ptrace::resume(tid, 0),
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The threads that the tracer is attached to, as they come and go.
+
+use std::{
+    collections::{HashMap, HashSet},
+    os::fd::{AsFd, OwnedFd},
+};
+
+use aya::maps::MapData;
+use nix::{
+    errno::Errno,
+    sys::ptrace::{self, Options},
+    unistd::{Pid, gettid},
+};
+use rprofd_shared::{clock::SAMPLE_PERIOD, task::Thread};
+
+use super::{Notice, restart::Restart};
+use crate::{
+    error::{Attempt, Error, Result},
+    sys::{self, perf::CpuTimer},
+    target::{Process, describe},
+};
+
+pub struct Tracee {
+    pid: u32,
+    timer: Option<CpuTimer>,
+    pub restart: Restart,
+}
+
+/// Where a new or newly exec'd process stands with the recording.
+enum Admission {
+    /// Announced, but not yet stopped.
+    Expected,
+    Stopped,
+    /// Turned away before it had stopped.
+    Refused,
+}
+
+pub struct Tracees {
+    all: HashMap<u32, Tracee>,
+    admissions: HashMap<u32, Admission>,
+    threads: aya::maps::HashMap<MapData, u32, Thread>,
+    sampler: OwnedFd,
+    sampling: bool,
+    follow_children: bool,
+    notify: Box<dyn Fn(Notice)>,
+}
+
+impl Tracees {
+    pub fn new(threads: aya::maps::HashMap<MapData, u32, Thread>, sampler: OwnedFd, follow_children: bool, notify: Box<dyn Fn(Notice)>) -> Self {
+        Self { all: HashMap::new(), admissions: HashMap::new(), threads, sampler, sampling: false, follow_children, notify }
+    }
+
+    pub fn get_mut(&mut self, tid: u32) -> Option<&mut Tracee> {
+        self.all.get_mut(&tid)
+    }
+
+    /// What the eBPF programs know of a thread.
+    pub fn state(&self, tid: u32) -> Option<Thread> {
+        self.threads.get(&tid, 0).ok()
+    }
+
+    pub fn sample(&mut self, on: bool) {
+        self.sampling = on;
+        self.all.values().filter_map(|tracee| tracee.timer.as_ref()).for_each(|timer| timer.switch(on));
+    }
+
+    fn open_timer(&self, tid: u32) -> std::io::Result<CpuTimer> {
+        // A period of its own keeps a thread's samples from falling in step with the program.
+        let timer = CpuTimer::open(tid, rand::random_range(SAMPLE_PERIOD * 9 / 10..SAMPLE_PERIOD * 11 / 10))?;
+        timer.run(self.sampler.as_fd())?;
+        timer.switch(self.sampling);
+        Ok(timer)
+    }
+
+    fn add(&mut self, tid: u32, pid: u32) {
+        // The programs have added the thread already if they saw it start.
+        let _ = self.threads.insert(tid, Thread::default(), aya_obj::generated::BPF_NOEXIST.into());
+        let timer = match self.open_timer(tid) {
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => None,
+            result => result.map_err(|error| (self.notify)(Notice::Unsampled(error))).ok(),
+        };
+        self.all.insert(tid, Tracee { pid, timer, restart: Restart::default() });
+    }
+
+    pub fn seize(&mut self, process: &Process) -> Result<()> {
+        let pid = process.pid;
+        CpuTimer::open(0, SAMPLE_PERIOD).to("open a perf event for sampling")?;
+        let mut options = Options::PTRACE_O_TRACECLONE | Options::PTRACE_O_TRACEEXEC;
+        options.set(Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK, self.follow_children);
+
+        let mut tried = HashSet::new();
+        let mut pending = vec![pid];
+        // A thread that is not seized yet can start another. Those started by seized ones are ours already, and
+        // do not run before we say so.
+        while !pending.is_empty() {
+            for tid in pending {
+                tried.insert(tid);
+                match ptrace::seize(Pid::from_raw(tid as i32), options) {
+                    Ok(()) if process.proc.task_from_tid(tid as i32).is_ok() => self.add(tid, pid),
+                    // It has exited, or its number has passed to a stranger. The first stop settles which.
+                    Ok(()) => sys::ptrace::interrupt(tid),
+                    Err(errno) => refusal(pid, tid, errno).map_or(Ok(()), Err)?,
+                }
+            }
+            let tasks = process.proc.tasks().map_err(|_| Error::NoProcess(pid))?;
+            pending = tasks.flatten().map(|task| task.tid as u32).filter(|tid| !tried.contains(tid)).collect();
+        }
+        Ok(())
+    }
+
+    /// Takes on a task that the kernel attached for us. Tells whether it is one of ours.
+    pub fn adopt(&mut self, tid: u32) -> bool {
+        if self.all.contains_key(&tid) {
+            return true;
+        }
+        let Some(status) = Process::status_of(tid).filter(|status| status.tracerpid == gettid().as_raw()) else { return false };
+        let pid = status.tgid as u32;
+        let is_child = pid == tid && self.follow_children;
+        if is_child {
+            self.admissions.insert(pid, Admission::Expected);
+            (self.notify)(Notice::Forked { pid, parent: status.ppid as u32 });
+        }
+        let ours = is_child || self.all.contains_key(&pid);
+        if ours {
+            self.add(tid, pid);
+        }
+        ours
+    }
+
+    /// `tid` has exec'd. It was `former` before, and is now the only thread of its process.
+    pub fn exec(&mut self, tid: u32, former: u32) {
+        if former != tid {
+            self.remove(former);
+        }
+        // An exec that changes privileges closes perf events.
+        self.add(tid, tid);
+        self.admissions.insert(tid, Admission::Expected);
+        (self.notify)(Notice::Execed(tid));
+    }
+
+    /// Tells whether a stopped thread must stay so until the recording has admitted its process.
+    pub fn detain(&mut self, tid: u32) -> bool {
+        match self.admissions.get_mut(&tid) {
+            None => return false,
+            Some(Admission::Refused) => self.release(tid),
+            Some(admission) => {
+                *admission = Admission::Stopped;
+                self.consume(tid);
+            }
+        }
+        true
+    }
+
+    pub fn admit(&mut self, pid: u32, keep: bool) {
+        match (self.admissions.remove(&pid), keep) {
+            (Some(Admission::Stopped), true) => sys::ptrace::resume(pid, 0),
+            (Some(Admission::Stopped), false) => self.release(pid),
+            (Some(_), false) => drop(self.admissions.insert(pid, Admission::Refused)),
+            _ => {}
+        }
+    }
+
+    /// Lets go of a stopped thread.
+    pub fn release(&mut self, tid: u32) {
+        self.remove(tid);
+        sys::ptrace::detach(tid);
+    }
+
+    /// Takes a thread's report, so that it is not made again. By now that may be the report of its death.
+    pub fn consume(&mut self, tid: u32) {
+        if sys::ptrace::consume(tid) && self.remove(tid).is_some_and(|tracee| tracee.pid == tid) {
+            (self.notify)(Notice::Exited(tid));
+        }
+    }
+
+    fn remove(&mut self, tid: u32) -> Option<Tracee> {
+        let _ = self.threads.remove(&tid);
+        self.admissions.remove(&tid);
+        self.all.remove(&tid)
+    }
+}
+
+/// Why a thread could not be seized, unless that is no obstacle.
+fn refusal(pid: u32, tid: u32, errno: Errno) -> Option<Error> {
+    let Some(status) = Process::status_of(tid).filter(|status| !status.state.starts_with(['Z', 'X'])) else {
+        return (tid == pid).then_some(Error::NoProcess(pid));
+    };
+    let reason = match status.tracerpid {
+        tracer if tracer == gettid().as_raw() => return None,
+        0 => format!("the kernel refuses to let rprofd trace it ({errno}); `rprofctl doctor` shows what this host lacks"),
+        tracer => format!("it is already traced by {}; detach that debugger or end that recording first", describe(tracer as u32)),
+    };
+    Some(Error::Unsuitable { pid, reason })
+}
