@@ -102,6 +102,11 @@ impl Analysis {
         self.candidates.values()
     }
 
+    /// Visits a second, in the baselines of a point.
+    pub fn rate(&self, point: u32) -> f64 {
+        self.measures.get(&point).map_or(0.0, |measure| measure.pairing.rate())
+    }
+
     /// Each with its visits.
     pub fn points(&self) -> impl Iterator<Item = (&Point, u64)> {
         self.measures.values().map(|measure| (&measure.point, measure.visits))

@@ -47,6 +47,8 @@ pub struct Pairing {
     previous: Option<Measurement>,
     pending: Vec<Pending>,
     pub baselines: u32,
+    /// The visits and the real time of all baselines.
+    totals: (f64, f64),
     steps: VecDeque<f64>,
 }
 
@@ -89,6 +91,7 @@ impl Pairing {
             self.steps.truncate(NOISE_MEMORY);
         }
         self.baselines += 1;
+        self.totals = (self.totals.0 + measurement.visits as f64, self.totals.1 + measurement.real_ns as f64);
         self.pair(before)
     }
 
@@ -121,6 +124,10 @@ impl Pairing {
             (pending.trial, Observation { gain, dose: pending.dose, reference })
         };
         pending.into_iter().map(observe).collect()
+    }
+
+    pub fn rate(&self) -> f64 {
+        1e9 * self.totals.0 / self.totals.1.max(1.0)
     }
 
     /// The variance that noise alone gives a paired gain, and how many steps between baselines say so.

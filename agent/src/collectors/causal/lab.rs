@@ -61,6 +61,7 @@ impl Lab {
     pub fn new(options: &CausalOptions, context: &Context) -> Result<Self> {
         context.tracer.limit_pauses(if options.max_pause_ns == 0 { DEFAULT_MAX_PAUSE } else { options.max_pause_ns });
         let mut speedups = if options.speedups.is_empty() { DEFAULT_SPEEDUPS.to_vec() } else { options.speedups.clone() };
+        speedups.retain(|&speedup| speedup > 0);
         speedups.sort_unstable();
         speedups.dedup();
         let runs = options.end_to_end_runs as usize;

@@ -1,0 +1,77 @@
+//! The report for scripts. Keys are only ever added.
+
+use rprofd_estimate::{Curve, Estimate, Verdict};
+use rprofd_proto::v1::{Point, finished::Reason, point::Kind};
+use serde_json::{Value, json};
+
+use crate::profile::Profile;
+
+fn rounded(value: f64) -> f64 {
+    (value * 1000.0).round() / 1000.0
+}
+
+fn kind(point: &Point) -> &'static str {
+    match point.kind() {
+        Kind::Throughput => "throughput",
+        Kind::Latency => "latency",
+    }
+}
+
+fn curve(curve: &Curve) -> Value {
+    let gain = |&(speedup, Estimate { gain, low, high, experiments }): &(u32, Estimate)| {
+        json!({"speedup": speedup, "gain": rounded(gain), "low": rounded(low), "high": rounded(high), "experiments": experiments})
+    };
+    let verdict = match curve.verdict().0 {
+        Verdict::Gain => "gain",
+        Verdict::Loss => "loss",
+        Verdict::Negligible => "negligible",
+        Verdict::Unsure => "unsure",
+    };
+    json!({
+        "code": curve.candidate.name,
+        "module": curve.candidate.module,
+        "inclusive": curve.candidate.inclusive,
+        "cpu_share": rounded(curve.cpu_share),
+        "point": curve.point.name,
+        "kind": kind(curve.point),
+        "verdict": verdict,
+        "points": curve.gains.iter().map(gain).collect::<Value>(),
+    })
+}
+
+pub fn render(profile: &Profile) -> String {
+    let analysis = &profile.analysis;
+    let point = |(point, visits): (&Point, u64)| {
+        let alternatives = point.choice.iter().skip(1).map(|rate| json!({"name": rate.name, "per_second": rounded(rate.per_second)}));
+        json!({
+            "name": point.name,
+            "kind": kind(point),
+            "visits": visits,
+            "per_second": rounded(analysis.rate(point.id)),
+            "chosen": !point.choice.is_empty(),
+            "alternatives": alternatives.collect::<Value>(),
+        })
+    };
+    let ended = match profile.ending {
+        Some(Reason::Stopped) => "stopped",
+        Some(Reason::Duration) => "duration",
+        Some(Reason::TargetsExited) => "targets_exited",
+        Some(Reason::Settled) => "settled",
+        None => "cut_short",
+    };
+    let report = json!({
+        "version": 1,
+        "seconds": rounded(profile.elapsed_ns as f64 / 1e9),
+        "ended": ended,
+        "processes": profile.processes.iter().map(|process| json!({"pid": process.pid, "command": process.command})).collect::<Value>(),
+        "warnings": profile.warnings().iter().map(|warning| json!({"kind": warning.kind, "message": warning.message})).collect::<Value>(),
+        "lost": profile.lost,
+        "causal": {
+            "experiments": analysis.experiments(),
+            "sampled_seconds": rounded(analysis.seconds()),
+            "progress": analysis.points().map(point).collect::<Value>(),
+            "curves": analysis.curves().iter().map(curve).collect::<Value>(),
+        },
+    });
+    format!("{report:#}\n")
+}

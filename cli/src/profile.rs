@@ -1,0 +1,129 @@
+//! What the records of one or more recordings add up to. Every report is made from this alone.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs::File,
+    hash::Hash,
+    io::BufReader,
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+use rprofd_estimate::Analysis;
+use rprofd_proto::{
+    file::{self, Reader},
+    v1::{Experiment, Process, Warning, finished::Reason, record::Kind},
+};
+
+/// Gives the same number to things of the same name in different recordings.
+struct Numbering<Name> {
+    by_name: HashMap<Name, u32>,
+    /// From the numbers of the present recording.
+    by_id: HashMap<u32, u32>,
+}
+
+impl<Name> Default for Numbering<Name> {
+    fn default() -> Self {
+        Self { by_name: HashMap::new(), by_id: HashMap::new() }
+    }
+}
+
+impl<Name: Eq + Hash> Numbering<Name> {
+    /// Renumbers a definition, and tells whether its name is new.
+    fn define(&mut self, id: &mut u32, name: Name) -> bool {
+        let next = self.by_name.len() as u32;
+        let number = *self.by_name.entry(name).or_insert(next);
+        self.by_id.insert(std::mem::replace(id, number), number);
+        number == next
+    }
+
+    fn of(&self, id: u32) -> u32 {
+        self.by_id.get(&id).copied().unwrap_or(u32::MAX)
+    }
+
+    fn of_keys(&self, counts: &BTreeMap<u32, u64>) -> BTreeMap<u32, u64> {
+        counts.iter().map(|(&id, &count)| (self.of(id), count)).collect()
+    }
+}
+
+#[derive(Default)]
+pub struct Profile {
+    pub analysis: Analysis,
+    pub experiments: Vec<Experiment>,
+    pub processes: Vec<Process>,
+    pub started_unix_ns: u64,
+    pub elapsed_ns: u64,
+    /// Why the last recording ended, if it ended in order.
+    pub ending: Option<Reason>,
+    pub lost: BTreeMap<String, u64>,
+    lost_in_recording: BTreeMap<String, u64>,
+    warnings: Vec<Warning>,
+    candidates: Numbering<(String, bool)>,
+    points: Numbering<(String, i32)>,
+}
+
+impl Profile {
+    pub fn read(&mut self, path: &Path) -> Result<()> {
+        let mut read = || -> Result<(), file::Error> {
+            let mut reader = Reader::new(BufReader::new(File::open(path)?))?;
+            self.ending = None;
+            while let Some(record) = reader.read()? {
+                record.kind.into_iter().for_each(|kind| self.add(kind));
+            }
+            Ok(())
+        };
+        read().with_context(|| format!("cannot read {}", path.display()))?;
+        self.close(path);
+        Ok(())
+    }
+
+    pub fn add(&mut self, mut record: Kind) {
+        let is_news = match &mut record {
+            Kind::Candidate(candidate) => self.candidates.define(&mut candidate.id, (candidate.name.clone(), candidate.inclusive)),
+            Kind::Point(point) => self.points.define(&mut point.id, (point.name.clone(), point.kind)),
+            Kind::Experiment(experiment) => {
+                experiment.candidate = self.candidates.of(experiment.candidate);
+                experiment.measurements.iter_mut().for_each(|measurement| measurement.point = self.points.of(measurement.point));
+                true
+            }
+            Kind::Activity(activity) => {
+                activity.candidate_samples = self.candidates.of_keys(&activity.candidate_samples);
+                activity.point_visits = self.points.of_keys(&activity.point_visits);
+                true
+            }
+            _ => false,
+        };
+        if is_news {
+            self.analysis.add(&record);
+        }
+        match record {
+            Kind::Started(started) => self.started_unix_ns = started.unix_time_ns,
+            Kind::Finished(finished) => (self.ending, self.elapsed_ns) = (Some(finished.reason()), self.elapsed_ns.saturating_add(finished.elapsed_ns)),
+            Kind::Warning(warning) => self.warnings.push(warning),
+            Kind::Process(process) => self.processes.push(process),
+            Kind::Lost(lost) => self.lost_in_recording = lost.events,
+            Kind::Experiment(experiment) => self.experiments.push(experiment),
+            Kind::Candidate(_) | Kind::Point(_) | Kind::Activity(_) => {}
+        }
+    }
+
+    /// Call after the last record from `path`.
+    pub fn close(&mut self, path: &Path) {
+        self.analysis.finish();
+        self.elapsed_ns = self.elapsed_ns.max((self.analysis.seconds() * 1e9) as u64);
+        self.lost.entry("ring_full".to_owned()).or_default();
+        for (cause, count) in std::mem::take(&mut self.lost_in_recording) {
+            let total = self.lost.entry(cause).or_default();
+            *total = total.saturating_add(count);
+        }
+        if self.ending.is_none() {
+            self.warnings.push(Warning::new("cut_short", format!("{} was cut short; this is what it holds", path.display())));
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<Warning> {
+        let losses = self.lost.iter().filter(|(_, count)| **count > 0);
+        let losses = losses.map(|(cause, count)| Warning::new("events_lost", format!("{count} events were lost ({cause})")));
+        self.warnings.iter().cloned().chain(self.analysis.warnings()).chain(losses).collect()
+    }
+}
