@@ -47,7 +47,7 @@ template <typename Pace>
 [[gnu::noipa]] std::uint64_t work(const Job &job) {
     std::uint64_t sum = 0;
     if (job.rng) {
-        std::mt19937_64 generator(job.seed);
+        std::mt19937 generator(job.seed);
         for (std::uint64_t draw = 0; draw < job.amount; ++draw) sum += generator();
     }
     if (job.cpu) {
@@ -92,9 +92,9 @@ int main(int count, char **values) {
     pthread_barrier_t barrier;
     pthread_barrier_init(&barrier, nullptr, 2);
     auto run = [&](auto function, std::uint64_t own_amount, bool marks) {
-        const Job job{variant != "cpu", variant != "rng", own_amount, seed};
         std::chrono::duration<double> busy{};
         for (std::uint64_t done = 1; done <= iterations; ++done) {
+            const Job job{variant != "cpu", variant != "rng", own_amount, seed + done};
             const auto began = std::chrono::steady_clock::now();
             function(job);
             busy += std::chrono::steady_clock::now() - began;

@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The mean CPU time between two samples of a thread.
 pub const SAMPLE_PERIOD: u64 = 1_000_000;
-/// A smaller debt is carried along, because a pause costs tens of microseconds by itself.
+/// No smaller debt is worth a pause, which costs tens of microseconds by itself.
 pub const LEAST_PAUSE: u64 = 100_000;
 /// The time over which spread credit is paid out.
 pub const SPREAD_TIME: u64 = 3 * SAMPLE_PERIOD;

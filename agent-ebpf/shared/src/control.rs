@@ -17,6 +17,8 @@ pub struct Control {
     pub global: [Word; 2],
     /// Percent; zero in a baseline.
     pub speedup: Word,
+    /// A smaller debt is carried along.
+    pub least_pause: Word,
     /// Non-zero if the selected code includes all that it calls.
     pub inclusive: Word,
     /// The length of the selection table.

@@ -59,7 +59,7 @@ impl Collector for EndToEnd {
         match *event {
             Event::Launched(pid) => {
                 let measured = !std::mem::take(&mut self.warm_up);
-                self.run = Some(Run { pid, experiment: measured.then(|| (self.lab.begin(context), Reading::take(context))) });
+                self.run = Some(Run { pid, experiment: measured.then(|| (self.lab.begin(context, 0), Reading::take(context))) });
                 Ok(())
             }
             Event::Exited(pid) => self.run.take_if(|run| run.pid == pid).map_or(Ok(()), |run| self.conclude(context, run)),

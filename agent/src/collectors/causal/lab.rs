@@ -2,6 +2,7 @@
 
 use rprofd_estimate::{Analysis, Planner, Trial};
 use rprofd_proto::v1::{CausalOptions, Experiment, experiment::Measurement, record::Kind};
+use rprofd_shared::clock::LEAST_PAUSE;
 
 use super::{MILLISECOND, activity::Tally, atlas::Atlas};
 use crate::{
@@ -15,6 +16,9 @@ const DEFAULT_SPEEDUPS: [u32; 4] = [10, 25, 50, 75];
 const DEFAULT_MAX_PAUSE: u64 = 20 * MILLISECOND;
 /// Experiments between two baselines.
 const BLOCK: u32 = 2;
+/// A thread comes out of each pause a little slower, and no clock can see that. So debts are left to grow to this
+/// part of an iteration; the clocks carry them across waits.
+const PAUSES_PER_ITERATION: u64 = 10;
 
 /// The counters at the moment that an experiment began to be measured.
 pub struct Reading {
@@ -136,8 +140,10 @@ impl Lab {
         self.in_block = BLOCK;
     }
 
-    /// Starts the next experiment, which is `None` for a baseline.
-    pub fn begin(&mut self, context: &Context) -> Option<Trial> {
+    /// Starts the next experiment, which is `None` for a baseline. `iteration` is the time between visits of the
+    /// slowest point, or zero if that is unknown.
+    pub fn begin(&mut self, context: &Context, iteration: u64) -> Option<Trial> {
+        context.kernel.control.least_pause.set((iteration / PAUSES_PER_ITERATION).clamp(LEAST_PAUSE, 2 * MILLISECOND));
         let trial = if self.in_block < BLOCK { self.planner.next(&self.analysis) } else { None };
         self.in_block = trial.map_or(0, |_| self.in_block + 1);
         self.end(context);

@@ -140,9 +140,10 @@ impl Paced {
             }
             self.take_turns(context, time);
         }
-        let trial = self.lab.begin(context);
+        let gauges = self.points.gauges();
+        let trial = self.lab.begin(context, gauges.iter().map(|gauge| gauge.period).max().unwrap_or(0));
         let length = (self.elapsed() / WINDOWS_PER_RECORDING).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
-        self.phase = Phase::Measuring(Window::new(context, trial, self.points.gauges(), length));
+        self.phase = Phase::Measuring(Window::new(context, trial, gauges, length));
         Next::At(time)
     }
 
