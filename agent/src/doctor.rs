@@ -15,7 +15,12 @@ const CAP_SYS_PTRACE: u32 = 19;
 const CAP_SYS_ADMIN: u32 = 21;
 
 fn check(name: &str, required: bool, outcome: Result<(), String>, fine: &str) -> Check {
-    Check { name: name.to_owned(), passed: outcome.is_ok(), required, detail: outcome.err().unwrap_or_else(|| fine.to_owned()) }
+    Check {
+        name: name.to_owned(),
+        passed: outcome.is_ok(),
+        required,
+        detail: outcome.err().unwrap_or_else(|| fine.to_owned()),
+    }
 }
 
 fn cause(error: Error) -> String {
@@ -31,12 +36,15 @@ fn require(holds: bool, otherwise: &str) -> Result<(), String> {
 
 /// Changes the calling thread's priority, so it needs a thread of its own.
 pub fn examine() -> DoctorResponse {
-    let capabilities = procfs::process::Process::myself().and_then(|own| own.status()).map_or(0, |status| status.capeff);
+    let capabilities =
+        procfs::process::Process::myself().and_then(|own| own.status()).map_or(0, |status| status.capeff);
     let holds = |capability: u32| capabilities >> capability & 1 != 0;
     let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    let translation = fs::File::open("/proc/self/ns/pid").and_then(|namespace| sys::pid_from_namespace(namespace, std::process::id()));
+    let translation = fs::File::open("/proc/self/ns/pid")
+        .and_then(|namespace| sys::pid_from_namespace(namespace, std::process::id()));
     let timer = CpuTimer::open(0, SAMPLE_PERIOD).map(drop);
-    let has_counters = ["cpu", "cpu_core"].iter().any(|name| Path::new("/sys/bus/event_source/devices").join(name).exists());
+    let has_counters =
+        ["cpu", "cpu_core"].iter().any(|name| Path::new("/sys/bus/event_source/devices").join(name).exists());
 
     let checks = vec![
         check("kernel", true, translation.map(drop).map_err(|error| format!("{error}; upgrade to Linux 6.11 or later")), "recent enough"),

@@ -54,7 +54,8 @@ impl From<Error> for Status {
         };
         // A status travels in a header, and clients limit the size of those.
         let message = error.to_string();
-        let (head, tail) = (message.floor_char_boundary(1000), message.ceil_char_boundary(message.len().saturating_sub(1000)));
+        let (head, tail) =
+            (message.floor_char_boundary(1000), message.ceil_char_boundary(message.len().saturating_sub(1000)));
         Self::new(code, if head < tail { format!("{} ... {}", &message[..head], &message[tail..]) } else { message })
     }
 }

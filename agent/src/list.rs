@@ -14,8 +14,15 @@ use crate::{
 
 /// Runtimes that show by the start of a library's name.
 const RUNTIMES: [(&str, &str); 9] = [
-    ("libstdc++", "C++"), ("libc++", "C++"), ("libgfortran", "Fortran"), ("libgomp", "OpenMP"), ("libomp", "OpenMP"),
-    ("libmpi", "MPI"), ("libOpenCL", "OpenCL"), ("libkokkoscore", "Kokkos"), ("libtrilinos_kokkoscore", "Kokkos"),
+    ("libstdc++", "C++"),
+    ("libc++", "C++"),
+    ("libgfortran", "Fortran"),
+    ("libgomp", "OpenMP"),
+    ("libomp", "OpenMP"),
+    ("libmpi", "MPI"),
+    ("libOpenCL", "OpenCL"),
+    ("libkokkoscore", "Kokkos"),
+    ("libtrilinos_kokkoscore", "Kokkos"),
 ];
 
 pub fn list(caller: Arc<Caller>, request: &ListRequest) -> Result<ListResponse> {
@@ -33,7 +40,11 @@ pub fn list(caller: Arc<Caller>, request: &ListRequest) -> Result<ListResponse> 
         let names = contents(module, !pattern.is_empty()).filter(|(_, name)| glob.is_match(name));
         found.extend(names.map(|(kind, name)| (kind == "function", kind, module.name(), name)));
     }
-    let entry = |(_, kind, module, name): (bool, &str, &str, String)| Entry { kind: kind.to_owned(), name, module: module.to_owned() };
+    let entry = |(_, kind, module, name): (bool, &str, &str, String)| Entry {
+        kind: kind.to_owned(),
+        name,
+        module: module.to_owned(),
+    };
     Ok(ListResponse { entries: found.into_iter().map(entry).collect(), warnings: library.take_warnings() })
 }
 
@@ -42,9 +53,12 @@ fn contents(module: &Module, with_standard: bool) -> impl Iterator<Item = (&'sta
     let by_name = RUNTIMES.iter().filter(|(prefix, _)| module.name().starts_with(prefix)).map(|&(_, runtime)| runtime);
     let runtimes = by_name.chain(module.is_go().then_some("Go")).chain(module.is_rust().then_some("Rust"));
     let marks = own.then(|| module.marks()).into_iter().flatten().map(|mark| ("mark", mark.name));
-    let probes = module.usdt_probes().into_iter().map(|probe| ("usdt", format!("usdt:{}:{}", probe.provider, probe.name)));
+    let probes =
+        module.usdt_probes().into_iter().map(|probe| ("usdt", format!("usdt:{}:{}", probe.provider, probe.name)));
     let functions = (own || with_standard).then(|| module.functions()).into_iter().flatten();
-    let functions = functions.filter(move |symbol| names::is_entry(&symbol.name) && (with_standard || !module.origins().is_foreign(&symbol.name, None)));
+    let functions = functions.filter(move |symbol| {
+        names::is_entry(&symbol.name) && (with_standard || !module.origins().is_foreign(&symbol.name, None))
+    });
     let runtimes = runtimes.map(|runtime| ("runtime", runtime.to_owned()));
     runtimes.chain(marks).chain(probes).chain(functions.map(|symbol| ("function", names::readable(&symbol.name))))
 }

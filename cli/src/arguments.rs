@@ -12,7 +12,10 @@ const POINTS: &str = "A POINT is a function, the name of a mark, FILE:LINE, usdt
 
 /// Tells which code is worth making faster, in a program that is already running.
 #[derive(Parser)]
-#[command(version, after_help = "Examples:\n  rprofctl attach 1234 --causal\n  rprofctl run --causal --progress handle_request -- ./server")]
+#[command(
+    version,
+    after_help = "Examples:\n  rprofctl attach 1234 --causal\n  rprofctl run --causal --progress handle_request -- ./server"
+)]
 pub struct Arguments {
     /// The socket of rprofd [default: the service's, or else a private daemon is started]
     #[arg(long, env = "RPROFD_SOCKET", global = true, value_name = "PATH")]
@@ -202,7 +205,9 @@ impl Recording {
 
 impl Causal {
     fn options(&self) -> CausalOptions {
-        let scope = |include: &[String], exclude: &[String]| Some(Scope { include: include.to_vec(), exclude: exclude.to_vec() });
+        let scope = |include: &[String], exclude: &[String]| {
+            Some(Scope { include: include.to_vec(), exclude: exclude.to_vec() })
+        };
         let mode = match self.mode {
             Mode::Function => causal_options::Mode::Function,
             Mode::Line => causal_options::Mode::Line,
@@ -231,7 +236,8 @@ fn time(text: &str) -> Result<u64, String> {
     let text = text.trim().to_lowercase();
     let duration = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string())?,
-        Err(_) => humantime::parse_duration(&text).map_err(|error| format!("{error}; write a time such as 500ms, 20s or 5m"))?,
+        Err(_) => humantime::parse_duration(&text)
+            .map_err(|error| format!("{error}; write a time such as 500ms, 20s or 5m"))?,
     };
     u64::try_from(duration.as_nanos()).map_err(|_| "that is too long".to_owned())
 }
@@ -250,18 +256,24 @@ fn speedup(text: &str) -> Result<u32, &'static str> {
 }
 
 fn slowdown(text: &str) -> Result<f64, &'static str> {
-    percent(text).filter(|&slowdown| slowdown > 0.0 && slowdown <= 100.0).ok_or("the slowdown is a percentage above 0, up to 100")
+    percent(text)
+        .filter(|&slowdown| slowdown > 0.0 && slowdown <= 100.0)
+        .ok_or("the slowdown is a percentage above 0, up to 100")
 }
 
 /// The two dots of a relative path, and the three of a variadic function, do not separate.
 fn pair(text: &str) -> Result<PointPair, &'static str> {
-    let is_separator = |&(at, _): &(usize, &str)| at > 0 && !text[at + 2..].starts_with(['/', ')']) && !text[at..].starts_with("...)") && at + 2 < text.len();
+    let is_separator = |&(at, _): &(usize, &str)| {
+        at > 0 && !text[at + 2..].starts_with(['/', ')']) && !text[at..].starts_with("...)") && at + 2 < text.len()
+    };
     let (at, _) = text.match_indices("..").find(is_separator).ok_or("give two points with .. between them")?;
     Ok(PointPair { begin: text[..at].trim().to_owned(), end: text[at + 2..].trim().to_owned() })
 }
 
 fn folder(text: &str) -> Result<String, String> {
-    let path = std::fs::canonicalize(text).and_then(|path| path.read_dir().map(|_| path)).map_err(|error| error.to_string())?;
+    let path = std::fs::canonicalize(text)
+        .and_then(|path| path.read_dir().map(|_| path))
+        .map_err(|error| error.to_string())?;
     path.into_os_string().into_string().map_err(|_| "its path is not valid UTF-8".to_owned())
 }
 

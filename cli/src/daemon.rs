@@ -25,14 +25,20 @@ pub struct Daemon {
 
 impl Daemon {
     pub async fn reach(socket: Option<&Path>) -> Result<Self> {
-        let service = Some(Path::new(DEFAULT_SOCKET)).filter(|path| socket.is_none() && UnixStream::connect(path).is_ok());
+        let service =
+            Some(Path::new(DEFAULT_SOCKET)).filter(|path| socket.is_none() && UnixStream::connect(path).is_ok());
         if let Some(socket) = socket.or(service) {
             return Ok(Self { client: connect(socket).await?, private: None });
         }
         if !nix::unistd::geteuid().is_root() {
-            bail!("no rprofd is listening on {DEFAULT_SOCKET}; start one with `sudo rprofd`, or run this command with sudo");
+            bail!(
+                "no rprofd is listening on {DEFAULT_SOCKET}; start one with `sudo rprofd`, or run this command with sudo"
+            );
         }
-        let folder = tempfile::Builder::new().prefix("rprofd-").tempdir().context("cannot make a folder for a private daemon")?;
+        let folder = tempfile::Builder::new()
+            .prefix("rprofd-")
+            .tempdir()
+            .context("cannot make a folder for a private daemon")?;
         let socket = folder.path().join("socket");
         let child = start(&socket).await?;
         let client = connect(&socket).await?;
@@ -64,7 +70,8 @@ async fn start(socket: &Path) -> Result<Child> {
     command.arg("--socket").arg(socket).arg("--exit-with-stdin").stdin(Stdio::piped()).stdout(Stdio::null());
     command.env("RPROFD_LOG", env::var_os("RPROFD_LOG").unwrap_or("error".into()));
     // In a process group of its own, it hears neither Ctrl-C nor Ctrl-Z, and so never holds a target while stopped.
-    let mut child = command.process_group(0).spawn().context("cannot start rprofd; install it beside rprofctl or on the PATH")?;
+    let mut child =
+        command.process_group(0).spawn().context("cannot start rprofd; install it beside rprofctl or on the PATH")?;
     let began = Instant::now();
     while UnixStream::connect(socket).is_err() {
         if child.try_wait()?.is_some() || began.elapsed() > START_TIME {

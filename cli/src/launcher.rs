@@ -37,7 +37,13 @@ impl Launcher {
         let folder = tempfile::tempdir().context("cannot make a folder for the launcher")?;
         let path = folder.path().join("gate");
         let listener = UnixListener::bind(&path)?;
-        let mut child = Command::new(env::current_exe()?).arg(COMMAND).arg(&path).arg(runs.to_string()).arg("--").args(command).spawn()?;
+        let mut child = Command::new(env::current_exe()?)
+            .arg(COMMAND)
+            .arg(&path)
+            .arg(runs.to_string())
+            .arg("--")
+            .args(command)
+            .spawn()?;
         let pid = child.id().unwrap_or_default();
         let (gate, _) = tokio::select! {
             accepted = listener.accept() => accepted?,

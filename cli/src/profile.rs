@@ -79,11 +79,16 @@ impl Profile {
 
     pub fn add(&mut self, mut record: Kind) {
         let is_news = match &mut record {
-            Kind::Candidate(candidate) => self.candidates.define(&mut candidate.id, (candidate.name.clone(), candidate.inclusive)),
+            Kind::Candidate(candidate) => {
+                self.candidates.define(&mut candidate.id, (candidate.name.clone(), candidate.inclusive))
+            }
             Kind::Point(point) => self.points.define(&mut point.id, (point.name.clone(), point.kind)),
             Kind::Experiment(experiment) => {
                 experiment.candidate = self.candidates.of(experiment.candidate);
-                experiment.measurements.iter_mut().for_each(|measurement| measurement.point = self.points.of(measurement.point));
+                experiment
+                    .measurements
+                    .iter_mut()
+                    .for_each(|measurement| measurement.point = self.points.of(measurement.point));
                 true
             }
             Kind::Activity(activity) => {
@@ -98,7 +103,10 @@ impl Profile {
         }
         match record {
             Kind::Started(started) => self.started_unix_ns = started.unix_time_ns,
-            Kind::Finished(finished) => (self.ending, self.elapsed_ns) = (Some(finished.reason()), self.elapsed_ns.saturating_add(finished.elapsed_ns)),
+            Kind::Finished(finished) => {
+                (self.ending, self.elapsed_ns) =
+                    (Some(finished.reason()), self.elapsed_ns.saturating_add(finished.elapsed_ns))
+            }
             Kind::Warning(warning) => self.warnings.push(warning),
             Kind::Process(process) => self.processes.push(process),
             Kind::Lost(lost) => self.lost_in_recording = lost.events,
@@ -117,13 +125,15 @@ impl Profile {
             *total = total.saturating_add(count);
         }
         if self.ending.is_none() {
-            self.warnings.push(Warning::new("cut_short", format!("{} was cut short; this is what it holds", path.display())));
+            self.warnings
+                .push(Warning::new("cut_short", format!("{} was cut short; this is what it holds", path.display())));
         }
     }
 
     pub fn warnings(&self) -> Vec<Warning> {
         let losses = self.lost.iter().filter(|(_, count)| **count > 0);
-        let losses = losses.map(|(cause, count)| Warning::new("events_lost", format!("{count} events were lost ({cause})")));
+        let losses =
+            losses.map(|(cause, count)| Warning::new("events_lost", format!("{count} events were lost ({cause})")));
         self.warnings.iter().cloned().chain(self.analysis.warnings()).chain(losses).collect()
     }
 }

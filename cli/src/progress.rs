@@ -48,7 +48,11 @@ impl Progress {
             Some(best) => {
                 let (speedup, estimate) = best.headline;
                 let (count, name) = (analysis.experiments(), plain(&best.candidate.name));
-                format!("{count} experiments; best so far {:+.1}% \u{b1}{:.1} at {speedup}%: {name}", estimate.gain, estimate.half_width())
+                format!(
+                    "{count} experiments; best so far {:+.1}% \u{b1}{:.1} at {speedup}%: {name}",
+                    estimate.gain,
+                    estimate.half_width()
+                )
             }
             None if analysis.points().any(|(_, visits)| visits > 0) => "running the first experiments".to_owned(),
             None => "waiting for the program to make progress".to_owned(),

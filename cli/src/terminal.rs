@@ -13,7 +13,11 @@ const WRONG_USAGE: u8 = 2;
 /// `text`, with control characters written as escapes.
 pub fn plain(text: &str) -> String {
     text.chars().fold(String::new(), |mut plain, letter| {
-        if letter.is_control() { plain.extend(letter.escape_default()) } else { plain.push(letter) }
+        if letter.is_control() {
+            plain.extend(letter.escape_default())
+        } else {
+            plain.push(letter)
+        }
         plain
     })
 }
@@ -38,7 +42,9 @@ pub fn fail(error: &anyhow::Error) -> ExitCode {
             say(status.message());
             return WRONG_USAGE.into();
         }
-        Some(status) if std::error::Error::source(status).is_some() => say("the connection to rprofd was lost; the daemon may have been killed"),
+        Some(status) if std::error::Error::source(status).is_some() => {
+            say("the connection to rprofd was lost; the daemon may have been killed")
+        }
         Some(status) => say(status.message()),
         None => say(format_args!("{error:#}")),
     }

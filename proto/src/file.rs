@@ -65,7 +65,8 @@ impl<R: Read> Reader<R> {
         let Some(head) = self.take(12)? else { return Ok(None) };
         if crc32fast::hash(&head[..4]) != number(&head[4..]) || number(&head) > MAX_RECORD {
             // After a power cut, a file may end in blocks that were reserved and never written.
-            let blank = head == [0; 12] && io::BufReader::new(&mut self.input).bytes().all(|byte| matches!(byte, Ok(0)));
+            let blank =
+                head == [0; 12] && io::BufReader::new(&mut self.input).bytes().all(|byte| matches!(byte, Ok(0)));
             return if blank { Ok(None) } else { Err(damaged) };
         }
         let Some(body) = self.take(number(&head))? else { return Ok(None) };

@@ -30,7 +30,9 @@ impl Ledger {
     /// The integral of [`Self::in_flight`] between two readings, each with the time it was taken at.
     pub fn area(from: (Self, u64), to: (Self, u64)) -> i64 {
         // Ending every open request at the time of reading leaves only the sum.
-        let closed = |(ledger, time): (Self, u64)| ledger.0.wrapping_add(Self::end(time).wrapping_mul(ledger.in_flight() as u64));
+        let closed = |(ledger, time): (Self, u64)| {
+            ledger.0.wrapping_add(Self::end(time).wrapping_mul(ledger.in_flight() as u64))
+        };
         (closed(to).wrapping_sub(closed(from)) as i64) >> COUNT_BITS
     }
 }

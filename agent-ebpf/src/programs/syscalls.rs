@@ -34,7 +34,8 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
         maps::send(control, &header, size_of::<Header>(), syscall == MMAP);
     }
 
-    let actions = if registers.in_syscall() { control.syscall_probes[syscall as usize % MAX_SYSCALLS].get() } else { 0 };
+    let actions =
+        if registers.in_syscall() { control.syscall_probes[syscall as usize % MAX_SYSCALLS].get() } else { 0 };
     if actions != 0 {
         for slot in 0..4 {
             points::act(control, thread, Action((actions >> (16 * slot)) as u16));

@@ -72,11 +72,14 @@ impl DebugFiles {
     }
 
     fn first(&self, paths: impl IntoIterator<Item = PathBuf>, belongs: impl Fn(&Elf) -> bool) -> Option<DebugFile> {
-        let files = paths.into_iter().flat_map(|path| self.opener.open(&path).into_iter().map(move |file| (path.clone(), file)));
+        let files = paths
+            .into_iter()
+            .flat_map(|path| self.opener.open(&path).into_iter().map(move |file| (path.clone(), file)));
         files.filter(|(path, _)| *path != self.module).find_map(|(path, file)| {
             let elf = Elf::parse(Source::File(file)).and_then(|mut elf| elf.damage.take().map_or(Ok(elf), Err));
             let elf = self.check(&path, elf)?;
-            self.check(&path, if belongs(&elf) { Ok(elf) } else { Err("it is from another build") }).map(|elf| DebugFile { path, elf })
+            self.check(&path, if belongs(&elf) { Ok(elf) } else { Err("it is from another build") })
+                .map(|elf| DebugFile { path, elf })
         })
     }
 

@@ -64,7 +64,8 @@ impl Elf {
     /// The contents of a section, decompressed. A missing section is empty.
     pub fn data(&self, name: &str) -> Result<Vec<u8>, Error> {
         let Some(section) = self.section(name) else { return Ok(Vec::new()) };
-        let within_limit = |size: u64| if size > MAX_SECTION { Err(Error::TooLarge(name.to_owned())) } else { Ok(size) };
+        let within_limit =
+            |size: u64| if size > MAX_SECTION { Err(Error::TooLarge(name.to_owned())) } else { Ok(size) };
         let size = section.addresses.end - section.addresses.start;
         if section.offset.saturating_add(size) > self.len {
             return Err(Error::Truncated(name.to_owned()));
@@ -73,7 +74,8 @@ impl Elf {
         if !section.compressed {
             return Ok(bytes);
         }
-        let (header, data) = object::from_bytes::<CompressionHeader64<LE>>(&bytes).map_err(|()| Error::Truncated(name.to_owned()))?;
+        let (header, data) =
+            object::from_bytes::<CompressionHeader64<LE>>(&bytes).map_err(|()| Error::Truncated(name.to_owned()))?;
         let format = match header.ch_type.get(LE) {
             elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
             elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,

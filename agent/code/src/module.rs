@@ -77,7 +77,8 @@ impl Module {
     pub fn address_of_mapping(&self, offsets: Range<u64>) -> Option<u64> {
         let mut code = self.elf.segments.iter().filter(|segment| segment.executable);
         let segment = code.find(|segment| {
-            segment.offset < offsets.end && offsets.start < segment.offset.saturating_add(segment.addresses.end - segment.addresses.start)
+            segment.offset < offsets.end
+                && offsets.start < segment.offset.saturating_add(segment.addresses.end - segment.addresses.start)
         })?;
         Some(segment.addresses.start.wrapping_add(offsets.start).wrapping_sub(segment.offset))
     }
@@ -113,8 +114,11 @@ impl Module {
 
     pub(crate) fn symbols(&self) -> &Symbols {
         self.symbols.get_or_init(|| {
-            let full = self.holder_of(".symtab").and_then(|(path, elf)| self.files.check(path, Symbols::read(elf, ".symtab", ".strtab")));
-            full.filter(|symbols| !symbols.is_empty()).unwrap_or_else(|| self.check(Symbols::read(&self.elf, ".dynsym", ".dynstr")))
+            let full = self
+                .holder_of(".symtab")
+                .and_then(|(path, elf)| self.files.check(path, Symbols::read(elf, ".symtab", ".strtab")));
+            full.filter(|symbols| !symbols.is_empty())
+                .unwrap_or_else(|| self.check(Symbols::read(&self.elf, ".dynsym", ".dynstr")))
         })
     }
 
@@ -143,7 +147,8 @@ impl Module {
                 return None;
             }
             let bounds = self.bounds.get_or_init(|| self.check(unwind::bounds(&self.elf)));
-            let addresses = bounds[bounds.partition_point(|function| function.start <= address).checked_sub(1)?].clone();
+            let addresses =
+                bounds[bounds.partition_point(|function| function.start <= address).checked_sub(1)?].clone();
             let name = format!("{}+{:#x}", self.name, addresses.start).into();
             addresses.contains(&address).then_some(Symbol { name, addresses })
         })
@@ -190,7 +195,8 @@ impl Module {
         let body = self.body(function);
         let callees = body.calls().filter_map(|(call, entry)| {
             let callee = self.symbols().function_at(entry)?;
-            let opening = Symbol { addresses: entry..callee.addresses.end.min(entry.saturating_add(128)), ..callee.clone() };
+            let opening =
+                Symbol { addresses: entry..callee.addresses.end.min(entry.saturating_add(128)), ..callee.clone() };
             let frames = match self.body(&opening).sole_tail_call() {
                 Some(jump) => self.frames(&callee, jump),
                 None => vec![Frame { line: 0, ..self.frames(&callee, entry).pop()? }],

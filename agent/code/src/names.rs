@@ -41,7 +41,9 @@ fn demangle(raw: &str, in_full: bool) -> String {
     let demangled = if function.len() > MAX_MANGLED || !is_mangled(function) {
         None
     } else if is_rust(function) {
-        rustc_demangle::try_demangle(function).ok().map(|name| if in_full { format!("{name}") } else { format!("{name:#}") })
+        rustc_demangle::try_demangle(function)
+            .ok()
+            .map(|name| if in_full { format!("{name}") } else { format!("{name:#}") })
     } else {
         let options = DemangleOptions::new().no_return_type();
         let options = if in_full { options } else { options.no_params() };
@@ -86,7 +88,9 @@ pub struct Pattern {
 impl Pattern {
     pub fn new(text: &str) -> Self {
         let text = text.replace("(anonymous namespace)::", "");
-        let name = without_arguments(text.split_once('(').filter(|(name, _)| !name.ends_with('.')).map_or(&text, |(name, _)| name));
+        let name = without_arguments(
+            text.split_once('(').filter(|(name, _)| !name.ends_with('.')).map_or(&text, |(name, _)| name),
+        );
         let name = name.split("operator").next().unwrap_or_default();
         let mut words = name.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
         let word = words.rfind(|word| !word.is_empty() && text.contains(word)).unwrap_or_default().to_owned();
@@ -107,7 +111,9 @@ impl Pattern {
     }
 
     fn ends(&self, name: &str) -> bool {
-        name.replace(' ', "").strip_suffix(&self.text).is_some_and(|scope| scope.is_empty() || scope.ends_with([':', '.', '/']))
+        name.replace(' ', "")
+            .strip_suffix(&self.text)
+            .is_some_and(|scope| scope.is_empty() || scope.ends_with([':', '.', '/']))
     }
 
     /// Whether it names the instance of a Rust function that has these type arguments.
@@ -121,7 +127,9 @@ impl Pattern {
         }
         let name = readable(raw);
         let function = before(&name, &REGIONS);
-        [raw, identity(raw), &name, function, &without_arguments(function), &in_full(raw)].into_iter().any(|name| self.ends(name))
+        [raw, identity(raw), &name, function, &without_arguments(function), &in_full(raw)]
+            .into_iter()
+            .any(|name| self.ends(name))
     }
 }
 

@@ -60,7 +60,9 @@ impl Module {
         }
         let is_instance = |symbol: &Symbol| {
             let arguments = || self.frames(symbol, symbol.addresses.start).pop()?.arguments;
-            symbol.name.contains(pattern.word()) && names::is_rust(&symbol.name) && pattern.matches_instance(&symbol.name, arguments().as_deref())
+            symbol.name.contains(pattern.word())
+                && names::is_rust(&symbol.name)
+                && pattern.matches_instance(&symbol.name, arguments().as_deref())
         };
         let mut found: Vec<_> = self.functions().filter(|symbol| pattern.matches(&symbol.name)).collect();
         if found.is_empty() && pattern.has_arguments() {

@@ -6,21 +6,105 @@ use crate::{elf::Elf, names};
 
 /// Language runtimes, allocators and MPI, by file name up to the first dot.
 const LIBRARIES: [&str; 27] = [
-    "[vdso]", "libc", "libm", "libmvec", "libdl", "librt", "libpthread", "libresolv", "libutil", "libstdc++", "libc++",
-    "libc++abi", "libgcc_s", "libunwind", "libatomic", "libgomp", "libomp", "libiomp5", "libgfortran", "libquadmath",
-    "libjemalloc", "libmimalloc", "libmpich", "libpmix", "libhwloc", "libfabric", "libasan",
+    "[vdso]",
+    "libc",
+    "libm",
+    "libmvec",
+    "libdl",
+    "librt",
+    "libpthread",
+    "libresolv",
+    "libutil",
+    "libstdc++",
+    "libc++",
+    "libc++abi",
+    "libgcc_s",
+    "libunwind",
+    "libatomic",
+    "libgomp",
+    "libomp",
+    "libiomp5",
+    "libgfortran",
+    "libquadmath",
+    "libjemalloc",
+    "libmimalloc",
+    "libmpich",
+    "libpmix",
+    "libhwloc",
+    "libfabric",
+    "libasan",
 ];
-const LIBRARY_PREFIXES: [&str; 11] =
-    ["ld-", "libc-", "libnss_", "libstd-", "libtcmalloc", "libmpi", "libopen-", "mca_", "libmca_", "libucp", "libevent_"];
-const SOURCE_PREFIXES: [&str; 6] = ["/usr/include/", "/usr/local/include/", "/usr/lib/", "/usr/local/go/", "/rustc/", "/rust/deps/"];
-const SOURCE_PARTS: [&str; 8] =
-    ["/include/c++/", "/lib/gcc/", "/lib/clang/", "/lib/rustlib/", "/registry/src/", "/git/checkouts/", "/pkg/mod/", "/vendor/"];
+const LIBRARY_PREFIXES: [&str; 11] = [
+    "ld-",
+    "libc-",
+    "libnss_",
+    "libstd-",
+    "libtcmalloc",
+    "libmpi",
+    "libopen-",
+    "mca_",
+    "libmca_",
+    "libucp",
+    "libevent_",
+];
+const SOURCE_PREFIXES: [&str; 6] =
+    ["/usr/include/", "/usr/local/include/", "/usr/lib/", "/usr/local/go/", "/rustc/", "/rust/deps/"];
+const SOURCE_PARTS: [&str; 8] = [
+    "/include/c++/",
+    "/lib/gcc/",
+    "/lib/clang/",
+    "/lib/rustlib/",
+    "/registry/src/",
+    "/git/checkouts/",
+    "/pkg/mod/",
+    "/vendor/",
+];
 const CRATES: [&str; 6] = ["std", "core", "alloc", "hashbrown", "compiler_builtins", "__rustc"];
 const GO_PACKAGES: [&str; 44] = [
-    "archive", "bufio", "bytes", "cmp", "compress", "container", "context", "crypto", "database", "encoding", "errors",
-    "flag", "fmt", "go", "hash", "html", "image", "index", "internal", "io", "iter", "log", "maps", "math", "mime", "net",
-    "os", "path", "reflect", "regexp", "runtime", "slices", "sort", "strconv", "strings", "sync", "syscall", "testing",
-    "text", "time", "type", "unicode", "unique", "vendor",
+    "archive",
+    "bufio",
+    "bytes",
+    "cmp",
+    "compress",
+    "container",
+    "context",
+    "crypto",
+    "database",
+    "encoding",
+    "errors",
+    "flag",
+    "fmt",
+    "go",
+    "hash",
+    "html",
+    "image",
+    "index",
+    "internal",
+    "io",
+    "iter",
+    "log",
+    "maps",
+    "math",
+    "mime",
+    "net",
+    "os",
+    "path",
+    "reflect",
+    "regexp",
+    "runtime",
+    "slices",
+    "sort",
+    "strconv",
+    "strings",
+    "sync",
+    "syscall",
+    "testing",
+    "text",
+    "time",
+    "type",
+    "unicode",
+    "unique",
+    "vendor",
 ];
 
 pub fn is_library(file_name: &str) -> bool {
@@ -73,7 +157,8 @@ impl Origins {
 
     /// `<Type as Trait>::method` is the program's own if either the type or the trait is.
     fn is_foreign_rust(&self, name: &str) -> bool {
-        let first_crate = |path: &str| Some(path.split_once("::")?.0.rsplit([' ', '<', '&', '[', '(']).next()?.to_owned());
+        let first_crate =
+            |path: &str| Some(path.split_once("::")?.0.rsplit([' ', '<', '&', '[', '(']).next()?.to_owned());
         let mut crates = name.split(" as ").take(2).filter_map(first_crate).filter(|name| !name.ends_with('>'));
         crates.all(|name| CRATES.contains(&name.as_str()) || self.crates.contains(&name))
     }
@@ -86,7 +171,9 @@ mod tests {
     #[test]
     fn a_trait_method_is_foreign_only_if_type_and_trait_both_are() {
         let origins = Origins { go: false, crates: HashSet::from(["tokio".to_owned()]) };
-        for name in ["tokio::runtime::park", "<&alloc::vec::Vec<T> as core::fmt::Debug>::fmt", "<T as core::any::Any>::type_id"] {
+        for name in
+            ["tokio::runtime::park", "<&alloc::vec::Vec<T> as core::fmt::Debug>::fmt", "<T as core::any::Any>::type_id"]
+        {
             assert!(origins.is_foreign_rust(name), "{name}");
         }
         for name in ["app::parse", "<app::Job as core::future::Future>::poll", "<u32 as app::Encode>::encode"] {

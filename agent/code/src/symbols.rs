@@ -33,7 +33,8 @@ impl Symbols {
         let all = object::slice_from_all_bytes::<Sym64<LE>>(&bytes).unwrap_or_default();
         let of_type = |wanted: u8| {
             let defined = |symbol: &&Sym64<LE>| symbol.st_shndx.get(LE) != elf::SHN_UNDEF && symbol.st_size.get(LE) > 0;
-            let mut symbols: Vec<_> = all.iter().filter(defined).filter(|symbol| symbol.st_type() == wanted).copied().collect();
+            let mut symbols: Vec<_> =
+                all.iter().filter(defined).filter(|symbol| symbol.st_type() == wanted).copied().collect();
             // Of several names for one address the last is shown, and a global one is the best known.
             symbols.sort_by_key(|symbol| (symbol.st_value.get(LE), symbol.st_bind() != elf::STB_LOCAL));
             symbols

@@ -39,13 +39,18 @@ pub fn rows(elf: &Elf) -> Result<Vec<u64>, Error> {
 
 fn harvest(elf: &Elf, into: &mut Harvest) -> Result<(), Error> {
     let start = |name: &str| elf.section(name).map_or(0, |section| section.addresses.start);
-    let bases = BaseAddresses::default().set_eh_frame(start(".eh_frame")).set_text(start(".text")).set_got(start(".got"));
+    let bases =
+        BaseAddresses::default().set_eh_frame(start(".eh_frame")).set_text(start(".text")).set_got(start(".got"));
     // Go describes its frames only among its debug info.
     entries(&DebugFrame::new(&elf.data(".debug_frame")?, LittleEndian), &bases, into)?;
     entries(&EhFrame::new(&elf.data(".eh_frame")?, LittleEndian), &bases, into)
 }
 
-fn entries<'a>(section: &impl UnwindSection<Bytes<'a>>, bases: &BaseAddresses, into: &mut Harvest) -> Result<(), Error> {
+fn entries<'a>(
+    section: &impl UnwindSection<Bytes<'a>>,
+    bases: &BaseAddresses,
+    into: &mut Harvest,
+) -> Result<(), Error> {
     let mut context = UnwindContext::new();
     let mut entries = section.entries(bases);
     while let Some(entry) = entries.next()? {
@@ -70,7 +75,11 @@ fn entries<'a>(section: &impl UnwindSection<Bytes<'a>>, bases: &BaseAddresses, i
     Ok(())
 }
 
-fn rule<'a>(section: &impl UnwindSection<Bytes<'a>>, function: &FrameDescriptionEntry<Bytes<'a>>, row: &UnwindTableRow<usize>) -> Rule {
+fn rule<'a>(
+    section: &impl UnwindSection<Bytes<'a>>,
+    function: &FrameDescriptionEntry<Bytes<'a>>,
+    row: &UnwindTableRow<usize>,
+) -> Rule {
     if function.is_signal_trampoline() {
         return Rule::new(Base::Signal, 0, 0);
     }
@@ -89,9 +98,10 @@ fn rule<'a>(section: &impl UnwindSection<Bytes<'a>>, function: &FrameDescription
             let Ok(expression) = expression.get(section) else { return Rule::UNKNOWN };
             let mut operations = expression.operations(function.cie().encoding());
             match (operations.next(), operations.next()) {
-                (Ok(Some(Operation::RegisterOffset { register: X86_64::RBP, offset, .. })), Ok(Some(Operation::Deref { .. }))) => {
-                    Rule::new(Base::Realigned, offset.saturating_neg(), 0)
-                }
+                (
+                    Ok(Some(Operation::RegisterOffset { register: X86_64::RBP, offset, .. })),
+                    Ok(Some(Operation::Deref { .. })),
+                ) => Rule::new(Base::Realigned, offset.saturating_neg(), 0),
                 (_, Ok(Some(Operation::RegisterOffset { register: X86_64::RA, .. }))) => Rule::new(Base::Linkage, 0, 0),
                 _ => Rule::UNKNOWN,
             }

@@ -45,7 +45,8 @@ impl Body {
     /// The instructions that run exactly as often as the one at `address`, from that one on.
     fn block(&self, address: u64) -> &[Instruction] {
         let rest = self.index(address).map_or(&[][..], |index| &self.instructions[index..]);
-        let ends = |last: &Instruction| last.flow_control() != FlowControl::Next || self.targets.contains(&last.next_ip());
+        let ends =
+            |last: &Instruction| last.flow_control() != FlowControl::Next || self.targets.contains(&last.next_ip());
         &rest[..rest.iter().position(ends).map_or(rest.len(), |last| last + 1)]
     }
 
@@ -64,22 +65,28 @@ impl Body {
 
     /// The direct calls, each with where it leads.
     pub fn calls(&self) -> impl Iterator<Item = (&Instruction, u64)> {
-        self.instructions.iter().filter(|instruction| is_call(instruction)).filter_map(|call| Some((call, target(call)?)))
+        self.instructions
+            .iter()
+            .filter(|instruction| is_call(instruction))
+            .filter_map(|call| Some((call, target(call)?)))
     }
 
     /// The jump with which the function hands over to another, if that is all it does.
     pub fn sole_tail_call(&self) -> Option<u64> {
         let last = self.block(self.instructions.first()?.ip()).last()?;
-        (last.flow_control() == FlowControl::UnconditionalBranch && self.index(target(last)?).is_none()).then(|| last.ip())
+        (last.flow_control() == FlowControl::UnconditionalBranch && self.index(target(last)?).is_none())
+            .then(|| last.ip())
     }
 
     /// The instructions that can follow the one at `index`. Jump tables are not followed.
     pub fn successors(&self, index: usize) -> impl Iterator<Item = usize> {
         use FlowControl::{Exception, IndirectBranch, Return, UnconditionalBranch};
         let instruction = &self.instructions[index];
-        let falls_through = !matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception);
+        let falls_through =
+            !matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception);
         let next = Some(index + 1).filter(|&next| falls_through && next < self.instructions.len());
-        next.into_iter().chain(target(instruction).filter(|_| !is_call(instruction)).and_then(|target| self.index(target)))
+        next.into_iter()
+            .chain(target(instruction).filter(|_| !is_call(instruction)).and_then(|target| self.index(target)))
     }
 
     /// Whether the instruction that covers `address` can run more than once in one call.

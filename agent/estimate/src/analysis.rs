@@ -54,7 +54,8 @@ impl Analysis {
             Kind::Candidate(candidate) => drop(self.candidates.insert(candidate.id, candidate.clone())),
             Kind::Point(point) => {
                 let pairing = Pairing::new(point.kind() == point::Kind::Latency);
-                self.measures.insert(point.id, Measure { point: point.clone(), pairing, visits: 0, arms: BTreeMap::new() });
+                self.measures
+                    .insert(point.id, Measure { point: point.clone(), pairing, visits: 0, arms: BTreeMap::new() });
             }
             Kind::Experiment(experiment) => {
                 self.experiments += usize::from(experiment.speedup > 0);
@@ -141,7 +142,8 @@ impl Analysis {
             }
         }
         // The speedup that most curves have; of several, the one that the planner screens at.
-        let common = effort.into_iter().max_by_key(|&(speedup, curves)| (curves, crate::planner::screening_merit(speedup)));
+        let common =
+            effort.into_iter().max_by_key(|&(speedup, curves)| (curves, crate::planner::screening_merit(speedup)));
         let common = common.map_or(0, |(speedup, _)| speedup);
 
         let curve = |((point, candidate), gains): ((u32, u32), Vec<(u32, Estimate)>)| {
@@ -165,7 +167,8 @@ impl Analysis {
         for Measure { point, visits, arms, .. } in self.measures.values() {
             let name = &point.name;
             if *visits == 0 {
-                let message = format!("the point {name} was never reached in {seconds:.1} s; is the program under load?");
+                let message =
+                    format!("the point {name} was never reached in {seconds:.1} s; is the program under load?");
                 warnings.push(Warning::new("point_never_hit", message));
             } else if arms.values().all(|arm| arm.observations.len() < crate::curve::LEAST_EXPERIMENTS) {
                 let message = format!(
@@ -176,18 +179,22 @@ impl Analysis {
             }
         }
         if self.conditions.samples == 0.0 {
-            warnings.push(Warning::new("no_samples", format!("the target used no CPU time to speak of in {seconds:.1} s")));
+            warnings
+                .push(Warning::new("no_samples", format!("the target used no CPU time to speak of in {seconds:.1} s")));
             return warnings;
         }
         for candidate in self.candidates().filter(|candidate| candidate.selected && self.samples(candidate.id) == 0.0) {
             warnings.push(Warning::new("never_sampled", format!("{} was never seen running", candidate.name)));
         }
         if self.measures.is_empty() {
-            let message = format!("no progress point was found in {seconds:.1} s; record for longer, name one with --progress, or use `run --end-to-end`");
+            let message = format!(
+                "no progress point was found in {seconds:.1} s; record for longer, name one with --progress, or use `run --end-to-end`"
+            );
             warnings.push(Warning::new("too_little_data", message));
         }
         if self.candidates.is_empty() {
-            let message = "no sample fell in code that is in scope; widen the scope, for instance with --binary-scope '*'";
+            let message =
+                "no sample fell in code that is in scope; widen the scope, for instance with --binary-scope '*'";
             warnings.push(Warning::new("nothing_in_scope", message));
         }
         warnings

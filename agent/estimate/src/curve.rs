@@ -44,8 +44,10 @@ impl Curve<'_> {
             passing.min_by_key(|(speedup, _)| speedup.abs_diff(self.headline.0)).copied()
         };
         let gain = || Some((Verdict::Gain, shown_by(&|_, estimate| estimate.low >= NOTABLE)?));
-        let loss = || Some((Verdict::Loss, shown_by(&|speedup, estimate| estimate.high <= -NEGLIGIBLE_SHARE * speedup)?));
-        let negligible = || Some((Verdict::Negligible, shown_by(&|speedup, estimate| estimate.high <= NEGLIGIBLE_SHARE * speedup)?));
+        let loss =
+            || Some((Verdict::Loss, shown_by(&|speedup, estimate| estimate.high <= -NEGLIGIBLE_SHARE * speedup)?));
+        let negligible =
+            || Some((Verdict::Negligible, shown_by(&|speedup, estimate| estimate.high <= NEGLIGIBLE_SHARE * speedup)?));
         gain().or_else(loss).or_else(negligible).unwrap_or((Verdict::Unsure, self.headline))
     }
 

@@ -54,15 +54,34 @@ impl Conditions {
     fn disturbances(&self) -> impl Iterator<Item = (&'static str, f64, &'static str)> {
         let share = |part: f64, whole: f64| if self.cpu > 0.0 { part / (part + whole).max(1.0) } else { 0.0 };
         let all = [
-            ("oversubscribed", share(self.behind_own, self.cpu), OVERSUBSCRIBED,
-             "of the time that its threads could run, they waited for each other's CPU; a paused thread frees a CPU, so gains may be overstated"),
-            ("busy_host", share(self.behind_others, self.cpu), BUSY_HOST,
-             "of the time that its threads could run, other processes had the CPU; record on a quieter host, or record those processes too"),
-            ("steal_time", share(self.stolen, self.host_busy), STOLEN, "of this machine's CPU time was withheld by its hypervisor"),
-            ("unpausable", share(self.unpausable, self.pauses), UNPAUSABLE,
-             "of the pauses were skipped, because a thread that blocks every signal moves large blocks of data and could not be stopped safely"),
+            (
+                "oversubscribed",
+                share(self.behind_own, self.cpu),
+                OVERSUBSCRIBED,
+                "of the time that its threads could run, they waited for each other's CPU; a paused thread frees a CPU, so gains may be overstated",
+            ),
+            (
+                "busy_host",
+                share(self.behind_others, self.cpu),
+                BUSY_HOST,
+                "of the time that its threads could run, other processes had the CPU; record on a quieter host, or record those processes too",
+            ),
+            (
+                "steal_time",
+                share(self.stolen, self.host_busy),
+                STOLEN,
+                "of this machine's CPU time was withheld by its hypervisor",
+            ),
+            (
+                "unpausable",
+                share(self.unpausable, self.pauses),
+                UNPAUSABLE,
+                "of the pauses were skipped, because a thread that blocks every signal moves large blocks of data and could not be stopped safely",
+            ),
         ];
-        all.into_iter().filter(|(_, share, threshold, _)| share > threshold).map(|(kind, share, _, text)| (kind, share, text))
+        all.into_iter()
+            .filter(|(_, share, threshold, _)| share > threshold)
+            .map(|(kind, share, _, text)| (kind, share, text))
     }
 
     /// The share of a dose by which the disturbances may have bent a gain.
@@ -71,7 +90,9 @@ impl Conditions {
     }
 
     pub fn warnings(&self) -> Vec<Warning> {
-        let disturbed = |(kind, share, text): (&str, f64, &str)| Warning::new(kind, format!("{:.0}% {text}. The intervals are widened", 100.0 * share));
+        let disturbed = |(kind, share, text): (&str, f64, &str)| {
+            Warning::new(kind, format!("{:.0}% {text}. The intervals are widened", 100.0 * share))
+        };
         let mut warnings: Vec<_> = self.disturbances().map(disturbed).collect();
         let busy = (self.cpu + self.behind_others) / self.elapsed.max(1.0);
         if self.samples == 0.0 || busy >= MOSTLY_IDLE {
@@ -83,7 +104,10 @@ impl Conditions {
                 process always waits for each answer; record both to be sure")),
             None => ("mostly_idle", "for timers or devices. If those set its pace, faster code shortens its latency and leaves its throughput as it is".to_owned()),
         };
-        warnings.push(Warning::new(cause.0, format!("the target ran {:.0}% of the time and mostly waited {}", 100.0 * busy, cause.1)));
+        warnings.push(Warning::new(
+            cause.0,
+            format!("the target ran {:.0}% of the time and mostly waited {}", 100.0 * busy, cause.1),
+        ));
         warnings
     }
 }

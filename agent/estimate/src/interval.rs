@@ -80,7 +80,8 @@ pub fn estimate(observations: &[Observation], noise: (f64, usize), doubt: f64) -
     let count = observations.len();
     let (gains, clipped) = clip(observations);
     let gain = mean(gains.iter().copied());
-    let squares = gains.iter().map(|one| (one - gain).powi(2)).sum::<f64>() * (count as f64 / (count - clipped) as f64).powi(2);
+    let squares =
+        gains.iter().map(|one| (one - gain).powi(2)).sum::<f64>() * (count as f64 / (count - clipped) as f64).powi(2);
 
     let expected = mean(observations.iter().map(|one| match one.reference {
         Reference::Baselines(..) => noise.0,
@@ -103,7 +104,11 @@ mod tests {
     use super::*;
 
     fn paired(gains: &[(f64, f64)]) -> Vec<Observation> {
-        let one = |(&(gain, dose), index): (&(f64, f64), u32)| Observation { gain, dose, reference: Reference::Baselines(2 * index, 2 * index + 1) };
+        let one = |(&(gain, dose), index): (&(f64, f64), u32)| Observation {
+            gain,
+            dose,
+            reference: Reference::Baselines(2 * index, 2 * index + 1),
+        };
         gains.iter().zip(0..).map(one).collect()
     }
 

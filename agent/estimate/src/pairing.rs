@@ -60,7 +60,8 @@ impl Pairing {
     /// Virtual time for each visit, or mean latency.
     fn cost(&self, measurement: &Measurement) -> f64 {
         let span = measurement.virtual_ns as f64;
-        let total = if self.latency { measurement.in_flight_ns as f64 + self.in_flight_before as f64 * span } else { span };
+        let total =
+            if self.latency { measurement.in_flight_ns as f64 + self.in_flight_before as f64 * span } else { span };
         total / measurement.visits as f64
     }
 

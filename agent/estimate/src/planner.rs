@@ -64,7 +64,8 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(speedups: Vec<u32>, seed: u64, budget: Option<usize>) -> Self {
-        let most_candidates = budget.map_or(MAX_CANDIDATES, |budget| (budget / LEAST_EXPERIMENTS).clamp(1, MAX_CANDIDATES));
+        let most_candidates =
+            budget.map_or(MAX_CANDIDATES, |budget| (budget / LEAST_EXPERIMENTS).clamp(1, MAX_CANDIDATES));
         Self { speedups, most_candidates, tries: HashMap::new(), random: StdRng::seed_from_u64(seed) }
     }
 
@@ -76,21 +77,32 @@ impl Planner {
             estimate: analysis.progress(trial).max_by(|a, b| a.half_width().total_cmp(&b.half_width())),
         };
         let trials = |candidate: u32| self.speedups.iter().map(move |&speedup| Trial { candidate, speedup });
-        let selected: Vec<u32> = analysis.candidates().filter(|candidate| candidate.selected).map(|candidate| candidate.id).collect();
+        let selected: Vec<u32> =
+            analysis.candidates().filter(|candidate| candidate.selected).map(|candidate| candidate.id).collect();
         if !selected.is_empty() {
             return selected.into_iter().flat_map(trials).map(|trial| prospect(trial, Stake::Ranking)).collect();
         }
 
-        let mut loads: Vec<(u32, f64)> = analysis.candidates().map(|candidate| (candidate.id, analysis.load(candidate.id))).collect();
+        let mut loads: Vec<(u32, f64)> =
+            analysis.candidates().map(|candidate| (candidate.id, analysis.load(candidate.id))).collect();
         loads.sort_by(|a, b| b.1.total_cmp(&a.1));
         let least = loads.first().map_or(0.0, |busiest| LEAST_LOAD * busiest.1);
-        let Some(&screening) = self.speedups.iter().max_by_key(|&&speedup| screening_merit(speedup)) else { return Vec::new() };
+        let Some(&screening) = self.speedups.iter().max_by_key(|&&speedup| screening_merit(speedup)) else {
+            return Vec::new();
+        };
         // Each candidate with the least and the most that it gains at its best point.
         let bounds = |(candidate, _): (u32, f64)| {
             let backed = analysis.progress(Trial { candidate, speedup: screening }).filter(|one| one.experiments >= 2);
-            (candidate, backed.map(|one| (one.low, one.high)).reduce(|a, b| (a.0.max(b.0), a.1.max(b.1))).unwrap_or((0.0, 100.0)))
+            (
+                candidate,
+                backed
+                    .map(|one| (one.low, one.high))
+                    .reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
+                    .unwrap_or((0.0, 100.0)),
+            )
         };
-        let mut field: Vec<_> = loads.into_iter().take(self.most_candidates).filter(|one| one.1 > least).map(bounds).collect();
+        let mut field: Vec<_> =
+            loads.into_iter().take(self.most_candidates).filter(|one| one.1 > least).map(bounds).collect();
         field.sort_by(|a, b| b.1.0.total_cmp(&a.1.0));
         let bar = field.first().map_or(0.0, |best| OUTCLASSED * best.1.0).max(2.0 * NOTABLE);
 
@@ -132,14 +144,20 @@ impl Planner {
     /// Whether more experiments are unlikely to change what the report says.
     pub fn is_settled(&self, analysis: &Analysis) -> bool {
         let (points, share, enough) = GOOD_ENOUGH;
-        let precise = |estimate: &Estimate| estimate.half_width() <= points.max(share * estimate.gain) || estimate.experiments >= enough;
+        let precise = |estimate: &Estimate| {
+            estimate.half_width() <= points.max(share * estimate.gain) || estimate.experiments >= enough
+        };
         let is_done = |prospect: &Prospect| match (prospect.stake, &prospect.estimate) {
             (Stake::Spare, _) => true,
-            (_, Some(estimate)) if estimate.experiments >= LEAST_EXPERIMENTS => prospect.stake == Stake::Outclassed || precise(estimate),
+            (_, Some(estimate)) if estimate.experiments >= LEAST_EXPERIMENTS => {
+                prospect.stake == Stake::Outclassed || precise(estimate)
+            }
             _ => prospect.potential < NOTABLE,
         };
         let prospects = self.prospects(analysis);
-        let measured = |prospect: &Prospect| prospect.estimate.is_some_and(|estimate| estimate.experiments >= 2 * LEAST_EXPERIMENTS);
+        let measured = |prospect: &Prospect| {
+            prospect.estimate.is_some_and(|estimate| estimate.experiments >= 2 * LEAST_EXPERIMENTS)
+        };
         prospects.iter().any(measured) && prospects.iter().all(is_done)
     }
 }

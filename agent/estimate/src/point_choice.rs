@@ -25,17 +25,25 @@ fn same_rate(a: &Contender, b: &Contender) -> bool {
 
 /// The best contender, then the best for each other rate.
 pub fn rank(contenders: &[Contender]) -> Vec<usize> {
-    let mut left: Vec<usize> = (0..contenders.len()).filter(|&index| contenders[index].visits >= LEAST_VISITS).collect();
+    let mut left: Vec<usize> =
+        (0..contenders.len()).filter(|&index| contenders[index].visits >= LEAST_VISITS).collect();
     let mut ranking = Vec::new();
     loop {
-        let peers = |of: usize| left.iter().copied().filter(move |&other| same_rate(&contenders[of], &contenders[other]));
+        let peers =
+            |of: usize| left.iter().copied().filter(move |&other| same_rate(&contenders[of], &contenders[other]));
         // Many small helpers should not outvote the functions that the time is spent in.
         let support = |of: usize| peers(of).map(|peer| (contenders[peer].samples as f64).sqrt()).sum::<f64>();
-        let Some(centre) = left.iter().copied().max_by(|&a, &b| support(a).total_cmp(&support(b))) else { return ranking };
+        let Some(centre) = left.iter().copied().max_by(|&a, &b| support(a).total_cmp(&support(b))) else {
+            return ranking;
+        };
         let group: Vec<usize> = peers(centre).collect();
         let merit = |&index: &usize| {
             let Contender { samples, in_syscall, loops_over, .. } = &contenders[index];
-            (4 * in_syscall <= *samples, !loops_over.iter().any(|inner| *inner != index && group.contains(inner)), *samples)
+            (
+                4 * in_syscall <= *samples,
+                !loops_over.iter().any(|inner| *inner != index && group.contains(inner)),
+                *samples,
+            )
         };
         ranking.extend(group.iter().copied().max_by_key(merit));
         left.retain(|index| !group.contains(index));
@@ -48,7 +56,12 @@ mod tests {
 
     #[test]
     fn the_handler_of_one_request_beats_the_loop_the_read_and_the_helper() {
-        let one = |visits, samples, in_syscall, loops_over: &[usize]| Contender { visits, samples, in_syscall, loops_over: loops_over.to_vec() };
+        let one = |visits, samples, in_syscall, loops_over: &[usize]| Contender {
+            visits,
+            samples,
+            in_syscall,
+            loops_over: loops_over.to_vec(),
+        };
         let contenders = [
             one(0, 100, 60, &[1, 2, 3, 4]), // main
             one(1000, 70, 40, &[3]),        // reads a socket

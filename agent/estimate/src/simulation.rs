@@ -15,7 +15,8 @@ fn record(seed: u64) -> Analysis {
     let (mut random, noise) = (StdRng::seed_from_u64(seed), Normal::new(1.0, 0.03).unwrap());
     let mut analysis = Analysis::default();
     analysis.add(&Kind::Point(Point::default()));
-    let mut activity = Activity { elapsed_ns: 1_000_000_000, cpu_ns: 1_600_000_000, samples: 1600, ..Activity::default() };
+    let mut activity =
+        Activity { elapsed_ns: 1_000_000_000, cpu_ns: 1_600_000_000, samples: 1600, ..Activity::default() };
     for (id, (load, _)) in (0..).zip(PROGRAM) {
         analysis.add(&Kind::Candidate(Candidate { id, ..Candidate::default() }));
         activity.candidate_samples.insert(id, (1000.0 * load) as u64);
@@ -27,13 +28,25 @@ fn record(seed: u64) -> Analysis {
         if planner.is_settled(&analysis) {
             return analysis;
         }
-        let Trial { candidate, speedup } = if step % 2 == 0 { Trial { candidate: 0, speedup: 0 } } else { planner.next(&analysis).unwrap() };
+        let Trial { candidate, speedup } =
+            if step % 2 == 0 { Trial { candidate: 0, speedup: 0 } } else { planner.next(&analysis).unwrap() };
         let (load, effect) = PROGRAM[candidate as usize];
         let drift = 1.0 + 0.2 * (f64::from(step) / 100.0).sin();
-        let virtual_ns = (WINDOW * (1.0 - effect * f64::from(speedup) / 100.0) * drift * noise.sample(&mut random)) as i64;
-        let measurements = vec![Measurement { visits: 10, real_ns: WINDOW as u64, virtual_ns, ..Measurement::default() }];
+        let virtual_ns =
+            (WINDOW * (1.0 - effect * f64::from(speedup) / 100.0) * drift * noise.sample(&mut random)) as i64;
+        let measurements =
+            vec![Measurement { visits: 10, real_ns: WINDOW as u64, virtual_ns, ..Measurement::default() }];
         let (duration_ns, hit_ns) = (WINDOW as u64, (load * WINDOW) as u64);
-        analysis.add(&Kind::Experiment(Experiment { candidate, speedup, duration_ns, hits: 9, hit_ns, paused_ns: hit_ns / 2, measurements, ..Experiment::default() }));
+        analysis.add(&Kind::Experiment(Experiment {
+            candidate,
+            speedup,
+            duration_ns,
+            hits: 9,
+            hit_ns,
+            paused_ns: hit_ns / 2,
+            measurements,
+            ..Experiment::default()
+        }));
     }
     panic!("seed {seed} never settled");
 }

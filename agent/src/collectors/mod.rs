@@ -45,5 +45,9 @@ pub trait Collector {
 /// The collectors that `request` asks for. No target is attached yet.
 pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Vec<Box<dyn Collector>>> {
     let collectors: Vec<_> = [causal::for_request(request, context)?].into_iter().flatten().collect();
-    if collectors.is_empty() { Err(Error::Invalid("the request names no collector".to_owned())) } else { Ok(collectors) }
+    if collectors.is_empty() {
+        Err(Error::Invalid("the request names no collector".to_owned()))
+    } else {
+        Ok(collectors)
+    }
 }

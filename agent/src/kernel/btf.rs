@@ -11,14 +11,20 @@ struct Types<'a> {
 
 impl<'a> Types<'a> {
     fn parse(btf: &'a [u8]) -> Option<Self> {
-        let words = |bytes: &[u8]| bytes.as_chunks().0.iter().map(|&word| u32::from_ne_bytes(word)).collect::<Vec<u32>>();
-        let [_, header_len, types_at, types_len, strings_at, strings_len] = words(btf.get(..24)?)[..] else { return None };
+        let words =
+            |bytes: &[u8]| bytes.as_chunks().0.iter().map(|&word| u32::from_ne_bytes(word)).collect::<Vec<u32>>();
+        let [_, header_len, types_at, types_len, strings_at, strings_len] = words(btf.get(..24)?)[..] else {
+            return None;
+        };
         let part = |at: u32, len: u32| btf.get(header_len as usize + at as usize..)?.get(..len as usize);
         Some(Self { words: words(part(types_at, types_len)?), strings: part(strings_at, strings_len)? })
     }
 
     fn is_named(&self, at: u32, name: &str) -> bool {
-        self.strings.get(at as usize..).and_then(|text| text.strip_prefix(name.as_bytes())).is_some_and(|rest| rest.starts_with(&[0]))
+        self.strings
+            .get(at as usize..)
+            .and_then(|text| text.strip_prefix(name.as_bytes()))
+            .is_some_and(|rest| rest.starts_with(&[0]))
     }
 
     /// The size of a structure, and three words for each member.

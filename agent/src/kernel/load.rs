@@ -33,22 +33,37 @@ const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 /// Each program is named for its tracepoint. Exits come before entries, so that none is counted without its end.
 const TRACEPOINTS: [&str; 12] = [
-    "hrtimer_expire_exit", "hrtimer_expire_entry", "irq_handler_exit", "irq_handler_entry", "softirq_exit", "softirq_entry",
-    "sched_switch", "sched_waking", "sched_process_fork", "sched_process_exec", "sched_process_exit", "sys_exit",
+    "hrtimer_expire_exit",
+    "hrtimer_expire_entry",
+    "irq_handler_exit",
+    "irq_handler_entry",
+    "softirq_exit",
+    "softirq_entry",
+    "sched_switch",
+    "sched_waking",
+    "sched_process_fork",
+    "sched_process_exec",
+    "sched_process_exit",
+    "sys_exit",
 ];
 
 /// The programs see the host's process ids, so the daemon must too.
 pub fn require_host_pid_namespace() -> Result<()> {
     let action = "see the host's processes";
     let inside = fs::metadata("/proc/self/ns/pid").to(action)?.ino() != HOST_PID_NAMESPACE;
-    if inside { Err(Error::Host { action, cause: "rprofd runs in a PID namespace of its own; start it on the host".into() }) } else { Ok(()) }
+    if inside {
+        Err(Error::Host { action, cause: "rprofd runs in a PID namespace of its own; start it on the host".into() })
+    } else {
+        Ok(())
+    }
 }
 
 pub fn load() -> Result<(Kernel, TracerMaps)> {
     require_host_pid_namespace()?;
     let reading = "read the kernel's BTF (it needs CONFIG_DEBUG_INFO_BTF)";
     let bytes = fs::read(KERNEL_TYPES).to(reading)?;
-    let offsets = btf::offsets(&bytes).ok_or(io::Error::other("task_struct lacks a field that is needed")).to(reading)?;
+    let offsets =
+        btf::offsets(&bytes).ok_or(io::Error::other("task_struct lacks a field that is needed")).to(reading)?;
     let types = Btf::parse(&bytes, Endianness::default()).to(reading)?;
 
     let loading = "load the eBPF programs (rprofd must run as root)";
@@ -69,7 +84,12 @@ pub fn load() -> Result<(Kernel, TracerMaps)> {
     }
 
     let control = Arc::new(mapped(&ebpf, "CONTROL")?);
-    let for_tracer = TracerMaps { control: Arc::clone(&control), threads: take(&mut ebpf, "THREADS")?, interrupts: take(&mut ebpf, "INTERRUPTS")?, sampler };
+    let for_tracer = TracerMaps {
+        control: Arc::clone(&control),
+        threads: take(&mut ebpf, "THREADS")?,
+        interrupts: take(&mut ebpf, "INTERRUPTS")?,
+        sampler,
+    };
     let kernel = Kernel {
         control,
         tables: mapped(&ebpf, "TABLES")?,
@@ -100,14 +120,16 @@ fn descriptor(map: &Map) -> Option<std::os::fd::BorrowedFd<'_>> {
 }
 
 fn mapped<T: Words>(ebpf: &Ebpf, name: &str) -> Result<SharedMemory<T>> {
-    SharedMemory::map(ebpf.map(name).and_then(descriptor).expect("the embedded object has every map")).to("map an eBPF array")
+    SharedMemory::map(ebpf.map(name).and_then(descriptor).expect("the embedded object has every map"))
+        .to("map an eBPF array")
 }
 
 /// Links the probe program to the maps that aya made, and loads it for `uprobe_multi`.
 fn load_probe_program(ebpf: &Ebpf) -> io::Result<OwnedFd> {
     let mut object = aya_obj::Object::parse(OBJECT).map_err(io::Error::other)?;
     let maps = std::mem::take(&mut object.maps);
-    let maps = maps.iter().filter_map(|(name, map)| Some((name.as_str(), descriptor(ebpf.map(name)?)?.as_raw_fd(), map)));
+    let maps =
+        maps.iter().filter_map(|(name, map)| Some((name.as_str(), descriptor(ebpf.map(name)?)?.as_raw_fd(), map)));
     let code_sections = object.functions.keys().map(|&(section, _)| section).collect();
     object.relocate_maps(maps, &code_sections).map_err(io::Error::other)?;
     object.relocate_calls(&code_sections).map_err(io::Error::other)?;

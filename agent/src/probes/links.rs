@@ -27,7 +27,14 @@ pub struct Links {
 
 impl Links {
     /// Does nothing if they are in place. Returns the sites that the kernel would not probe.
-    pub fn attach(&mut self, key: Key, program: &OwnedFd, process: &Process, module: &Module, sites: &[Site]) -> Vec<(u64, io::Error)> {
+    pub fn attach(
+        &mut self,
+        key: Key,
+        program: &OwnedFd,
+        process: &Process,
+        module: &Module,
+        sites: &[Site],
+    ) -> Vec<(u64, io::Error)> {
         let (Source::File(file), false) = (module.source(), self.open.contains_key(&key)) else { return Vec::new() };
         let attach = |sites: &[Site]| {
             let locate = |site: &Site| {
@@ -39,7 +46,10 @@ impl Links {
         let mut refused = Vec::new();
         // One bad site fails them all, so then each is tried alone.
         let links = attach(sites).map(|link| vec![link]).unwrap_or_else(|_| {
-            sites.chunks(1).filter_map(|site| attach(site).map_err(|error| refused.push((site[0].address, error))).ok()).collect()
+            sites
+                .chunks(1)
+                .filter_map(|site| attach(site).map_err(|error| refused.push((site[0].address, error))).ok())
+                .collect()
         });
         // The kernel went by its number, which was still its own if it lives now.
         if !process.is_alive() {

@@ -67,7 +67,14 @@ const SHARED: Group = Group(0);
 
 impl Probes {
     pub fn new() -> Self {
-        Self { sites: BTreeMap::new(), off: BTreeSet::new(), groups: 0, requests: Vec::new(), links: Links::default(), stale: false }
+        Self {
+            sites: BTreeMap::new(),
+            off: BTreeSet::new(),
+            groups: 0,
+            requests: Vec::new(),
+            links: Links::default(),
+            stale: false,
+        }
     }
 
     pub fn new_group(&mut self) -> Group {
@@ -84,7 +91,14 @@ impl Probes {
     }
 
     /// Makes each visit of `mark` do `action`.
-    pub fn add_mark(&mut self, kernel: &mut Kernel, group: Group, module: u32, mark: &Mark, action: Action) -> Result<()> {
+    pub fn add_mark(
+        &mut self,
+        kernel: &mut Kernel,
+        group: Group,
+        module: u32,
+        mark: &Mark,
+        action: Action,
+    ) -> Result<()> {
         match mark.object {
             None => self.add(group, module, Site { address: mark.site, semaphore: mark.semaphore, action }),
             Some(object) => {
@@ -123,9 +137,16 @@ impl Probes {
         result
     }
 
-    fn resolve(&mut self, kernel: &mut Kernel, Request { spec, group, action }: &mut Request, number: u32, module: &Module) -> Result<()> {
+    fn resolve(
+        &mut self,
+        kernel: &mut Kernel,
+        Request { spec, group, action }: &mut Request,
+        number: u32,
+        module: &Module,
+    ) -> Result<()> {
         if let Kind::Usdt { provider, name } = &spec.kind {
-            for probe in module.usdt_probes().iter().filter(|probe| probe.provider == *provider && probe.name == *name) {
+            for probe in module.usdt_probes().iter().filter(|probe| probe.provider == *provider && probe.name == *name)
+            {
                 self.add(*group, number, Site { address: probe.site, semaphore: probe.semaphore, action: *action });
                 spec.found = true;
             }
@@ -151,7 +172,10 @@ impl Probes {
 
     /// Why a request of `group` has not been found, if one has not.
     pub fn absence(&self, group: Group, library: &Library) -> Option<String> {
-        self.requests.iter().find(|request| request.group == group && !request.spec.found).map(|request| request.spec.absence(library))
+        self.requests
+            .iter()
+            .find(|request| request.group == group && !request.spec.found)
+            .map(|request| request.spec.absence(library))
     }
 
     pub fn switch(&mut self, group: Group, on: bool) {
@@ -185,8 +209,13 @@ impl Probes {
         for (&(group, number), sites) in self.sites.iter().filter(|((group, _), _)| !self.off.contains(group)) {
             let Some(module) = library.get(number) else { continue };
             for process in members.using(number) {
-                for (address, error) in self.links.attach((group, process.pid, number), &kernel.probe_program, process, module, sites) {
-                    warnings.push(Warning::new("probe_refused", format!("the kernel cannot probe {}+{address:#x}: {error}", module.name())));
+                for (address, error) in
+                    self.links.attach((group, process.pid, number), &kernel.probe_program, process, module, sites)
+                {
+                    warnings.push(Warning::new(
+                        "probe_refused",
+                        format!("the kernel cannot probe {}+{address:#x}: {error}", module.name()),
+                    ));
                 }
             }
         }

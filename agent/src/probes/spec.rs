@@ -20,7 +20,10 @@ pub enum Kind {
     /// A function, or a mark.
     Name(Pattern),
     Line(SourceLine),
-    Usdt { provider: String, name: String },
+    Usdt {
+        provider: String,
+        name: String,
+    },
     Syscall(Sysno),
 }
 
@@ -43,15 +46,26 @@ impl Spec {
         let scheme = text.split_once(':').filter(|(_, rest)| !rest.starts_with(':'));
         let kind = match scheme.map(|(scheme, rest)| (scheme.trim().to_lowercase(), rest.trim())) {
             Some((scheme, name)) if scheme == "syscall" => match name.to_lowercase().parse() {
-                Ok(Sysno::exit | Sysno::exit_group | Sysno::rt_sigreturn) => return invalid("never returns, so it cannot be counted"),
+                Ok(Sysno::exit | Sysno::exit_group | Sysno::rt_sigreturn) => {
+                    return invalid("never returns, so it cannot be counted");
+                }
                 Ok(syscall) => Kind::Syscall(syscall),
-                Err(()) => return invalid(&format!("is no syscall{}", suggest(name, Sysno::iter().map(|one| one.name().to_owned())))),
+                Err(()) => {
+                    return invalid(&format!(
+                        "is no syscall{}",
+                        suggest(name, Sysno::iter().map(|one| one.name().to_owned()))
+                    ));
+                }
             },
             Some((scheme, rest)) if scheme == "usdt" => match rest.split_once(':') {
-                Some((provider, name)) => Kind::Usdt { provider: provider.trim().to_owned(), name: name.trim().replace('-', "__") },
+                Some((provider, name)) => {
+                    Kind::Usdt { provider: provider.trim().to_owned(), name: name.trim().replace('-', "__") }
+                }
                 None => return invalid("lacks a part: write usdt:PROVIDER:NAME"),
             },
-            Some((scheme, _)) if scheme == "opencl" || scheme == "kokkos" => return invalid("needs a collector that this release lacks"),
+            Some((scheme, _)) if scheme == "opencl" || scheme == "kokkos" => {
+                return invalid("needs a collector that this release lacks");
+            }
             _ => SourceLine::parse(text).map_or_else(|| Kind::Name(Pattern::new(text)), Kind::Line),
         };
         Ok(Self { text: text.to_owned(), found: matches!(kind, Kind::Syscall(_)), kind, other_lines: BTreeSet::new() })
@@ -67,7 +81,9 @@ impl Spec {
                 let inlined = own && (every_copy || (!self.found && module.functions_named(pattern).is_empty()));
                 module.entries_of(pattern, inlined)
             }
-            Kind::Line(line) if own => module.entries_of_line(line).map_err(|lines| self.other_lines.extend(lines)).unwrap_or_default(),
+            Kind::Line(line) if own => {
+                module.entries_of_line(line).map_err(|lines| self.other_lines.extend(lines)).unwrap_or_default()
+            }
             _ => BTreeSet::new(),
         };
         self.found |= !entries.is_empty();
@@ -76,27 +92,40 @@ impl Spec {
 
     /// Why it was not found, and what may have been meant.
     pub fn absence(&self, library: &Library) -> String {
-        let modules = || library.modules().map(|(_, module)| module).filter(|module| !standard::is_library(module.name()));
+        let modules =
+            || library.modules().map(|(_, module)| module).filter(|module| !standard::is_library(module.name()));
         let text = &self.text;
         match &self.kind {
             Kind::Name(_) => {
-                let functions = modules().flat_map(|module| module.functions().map(|symbol| names::readable(&symbol.name)));
+                let functions =
+                    modules().flat_map(|module| module.functions().map(|symbol| names::readable(&symbol.name)));
                 let marks = modules().flat_map(|module| module.marks()).map(|mark| mark.name);
                 let hint = suggest(text, functions.chain(marks));
-                format!("there is no function or mark `{text}`{}", if hint.is_empty() { "; `rprofctl list PID` shows what there is" } else { &hint })
+                format!(
+                    "there is no function or mark `{text}`{}",
+                    if hint.is_empty() { "; `rprofctl list PID` shows what there is" } else { &hint }
+                )
             }
             Kind::Line(_) if !modules().any(|module| module.has_debug_info()) => {
-                format!("cannot find {text}: the program has no debug info; build it with -g, or name a folder with --debug-dir")
+                format!(
+                    "cannot find {text}: the program has no debug info; build it with -g, or name a folder with --debug-dir"
+                )
             }
-            Kind::Line(_) if self.other_lines.is_empty() => format!("cannot find {text}: no code comes from a file of that name"),
+            Kind::Line(_) if self.other_lines.is_empty() => {
+                format!("cannot find {text}: no code comes from a file of that name")
+            }
             Kind::Line(line) => {
-                let near = [self.other_lines.range(..line.line).next_back(), self.other_lines.range(line.line..).next()];
+                let near =
+                    [self.other_lines.range(..line.line).next_back(), self.other_lines.range(line.line..).next()];
                 let near: Vec<String> = near.into_iter().flatten().map(u32::to_string).collect();
                 format!("the line {text} has no code; try line {}", near.join(" or "))
             }
             Kind::Usdt { .. } | Kind::Syscall(_) => {
                 let probes = library.modules().flat_map(|(_, module)| module.usdt_probes());
-                format!("there is no probe {text}{}", suggest(text, probes.map(|probe| format!("usdt:{}:{}", probe.provider, probe.name))))
+                format!(
+                    "there is no probe {text}{}",
+                    suggest(text, probes.map(|probe| format!("usdt:{}:{}", probe.provider, probe.name)))
+                )
             }
         }
     }
@@ -111,7 +140,8 @@ fn suggest(wanted: &str, known: impl Iterator<Item = String>) -> String {
         let comparable = [name.as_str(), bare].into_iter().filter(|name| name.len() <= 2 * wanted.len() + 8);
         comparable.map(|name| strsim::jaro_winkler(name, &wanted)).fold(0.0, f64::max)
     };
-    let mut near: Vec<(f64, String)> = known.map(|name| (likeness(&name), name)).filter(|(likeness, _)| *likeness >= ALIKE).collect();
+    let mut near: Vec<(f64, String)> =
+        known.map(|name| (likeness(&name), name)).filter(|(likeness, _)| *likeness >= ALIKE).collect();
     near.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
     near.dedup();
     let names: Vec<String> = near.into_iter().take(SUGGESTIONS).map(|(_, name)| format!("`{name}`")).collect();
@@ -125,7 +155,9 @@ mod tests {
     #[test]
     fn case_and_spaces_do_not_change_the_kind() {
         assert!(matches!(Spec::parse(" Syscall: WRITE\r\n").unwrap().kind, Kind::Syscall(Sysno::write)));
-        assert!(matches!(Spec::parse("USDT:app:query-done").unwrap().kind, Kind::Usdt { name, .. } if name == "query__done"));
+        assert!(
+            matches!(Spec::parse("USDT:app:query-done").unwrap().kind, Kind::Usdt { name, .. } if name == "query__done")
+        );
         assert!(matches!(Spec::parse("usdt::parse").unwrap().kind, Kind::Name(_)));
         assert!(matches!(Spec::parse("main.c:7").unwrap().kind, Kind::Line(_)));
         assert!(Spec::parse("syscall:wirte").unwrap_err().to_string().contains("`write`"));

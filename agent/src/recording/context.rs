@@ -5,13 +5,7 @@ use std::sync::Arc;
 use rprofd_proto::v1::Warning;
 
 use super::{Members, sink::Sink};
-use crate::{
-    kernel::Kernel,
-    probes::Probes,
-    target::Library,
-    tracer::Tracer,
-    trust::Caller,
-};
+use crate::{kernel::Kernel, probes::Probes, target::Library, tracer::Tracer, trust::Caller};
 
 /// The fields are dropped in this order: probes first, then the hold on the targets, then the programs.
 pub struct Context {
@@ -44,6 +38,9 @@ impl Context {
     pub fn report_trouble(&mut self) {
         self.library.take_warnings().into_iter().for_each(|warning| self.sink.warn(warning));
         let counters = &self.kernel.control.counters;
-        self.sink.report_losses([("ring_full", counters.ring_full.get()), ("thread_table_full", counters.threads_full.get())]);
+        self.sink.report_losses([
+            ("ring_full", counters.ring_full.get()),
+            ("thread_table_full", counters.threads_full.get()),
+        ]);
     }
 }

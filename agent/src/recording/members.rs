@@ -73,8 +73,12 @@ impl Members {
         let rows = module.unwind_rows();
         let first = kernel.store_rows(&rows);
         self.rows.insert(number, first.map_or((0, 0), |first| (first, rows.len() as u32)));
-        self.all.values().filter(|member| member.maps(number)).try_for_each(|member| member.publish(kernel, library, &self.rows))?;
-        let message = || format!("there is no room for the unwind table of {}, so its callers may be missed", module.name());
+        self.all
+            .values()
+            .filter(|member| member.maps(number))
+            .try_for_each(|member| member.publish(kernel, library, &self.rows))?;
+        let message =
+            || format!("there is no room for the unwind table of {}, so its callers may be missed", module.name());
         Ok(first.is_none().then(|| Warning::new("unwind_table_full", message())))
     }
 }
@@ -92,7 +96,8 @@ impl Member {
         let mut space = AddressSpace::new_zeroed();
         for (slot, &CodeMapping { ref addresses, bias, module }) in space.mappings.iter_mut().zip(&self.mappings) {
             let (first_row, rows) = rows.get(&module).copied().unwrap_or_default();
-            *slot = Mapping { start: addresses.start, end: addresses.end, bias, module: module.into(), first_row, rows };
+            *slot =
+                Mapping { start: addresses.start, end: addresses.end, bias, module: module.into(), first_row, rows };
             space.len += 1;
             space.interruptible |= u64::from(library.get(module).is_some_and(|module| module.is_go()));
         }

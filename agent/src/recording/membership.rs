@@ -27,7 +27,8 @@ impl Recording {
             generation = generation.iter().filter_map(|parent| children.remove(parent)).flatten().collect();
             generation.retain(|&pid| pid != std::process::id() && pid != self.context.caller.process.pid);
             for &pid in &generation {
-                let joined = Process::open(pid).and_then(|process| self.vet(process)).and_then(|process| self.seize(process));
+                let joined =
+                    Process::open(pid).and_then(|process| self.vet(process)).and_then(|process| self.seize(process));
                 self.excuse(joined);
             }
         }
@@ -82,9 +83,13 @@ impl Recording {
             context.probes.invalidate();
         }
         if context.members.get(pid).is_some_and(|member| member.has_too_many_mappings()) {
-            context.warn("too_many_mappings", format!("process {pid} has code in over {MAX_MAPPINGS} mappings; the rest counts as unknown"));
+            context.warn(
+                "too_many_mappings",
+                format!("process {pid} has code in over {MAX_MAPPINGS} mappings; the rest counts as unknown"),
+            );
         }
-        let new: Vec<_> = context.library.modules().skip(known).map(|(number, module)| (number, module.clone())).collect();
+        let new: Vec<_> =
+            context.library.modules().skip(known).map(|(number, module)| (number, module.clone())).collect();
         for (number, module) in new {
             self.context.probes.search(&mut self.context.kernel, number, &module)?;
             self.dispatch(&Event::Module(number, &module))?;
@@ -113,7 +118,9 @@ impl Recording {
             Notice::Execed(pid) => (pid, false),
         };
         self.leave(pid);
-        let joined = Process::open(pid).and_then(|process| self.vet(process)).and_then(|process| self.join(process, is_launcher));
+        let joined = Process::open(pid)
+            .and_then(|process| self.vet(process))
+            .and_then(|process| self.join(process, is_launcher));
         let keep = self.excuse(joined);
         if !keep {
             self.leave(pid);
@@ -128,7 +135,11 @@ impl Recording {
         let objection = |process: &Arc<Process>| {
             // One that is exiting looks undumpable, and one that is stopped at an exec is judged by its notice.
             let is_running = || process.proc.stat().is_ok_and(|stat| stat.vsize > 0 && stat.state != 't');
-            self.context.caller.authorise(process).err().filter(|error| matches!(error, Error::Denied { .. }) && is_running())
+            self.context
+                .caller
+                .authorise(process)
+                .err()
+                .filter(|error| matches!(error, Error::Denied { .. }) && is_running())
         };
         self.context.members.processes().find_map(objection).map_or(Ok(()), Err)
     }

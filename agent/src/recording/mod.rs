@@ -68,7 +68,13 @@ struct Recording {
 }
 
 /// Records until the end. The targets have been let go by the time this returns.
-pub fn record(id: u64, caller: Arc<Caller>, request: &RecordRequest, sink: Sink, stop: &StopSwitch) -> Result<Finished> {
+pub fn record(
+    id: u64,
+    caller: Arc<Caller>,
+    request: &RecordRequest,
+    sink: Sink,
+    stop: &StopSwitch,
+) -> Result<Finished> {
     if !(1..=MAX_PROCESSES).contains(&request.pids.len()) {
         return Err(Error::Invalid(format!("name from 1 to {MAX_PROCESSES} processes")));
     }
@@ -77,7 +83,17 @@ pub fn record(id: u64, caller: Arc<Caller>, request: &RecordRequest, sink: Sink,
     let (kernel, maps) = kernel::load()?;
     let tracer = Tracer::start(maps, request.children, Arc::clone(&stop.doorbell))?;
     let (probes, members) = (Probes::new(), Members::default());
-    let mut context = Context { probes, tracer, kernel, library, members, sink, caller, started_at: now(), launching: request.launching };
+    let mut context = Context {
+        probes,
+        tracer,
+        kernel,
+        library,
+        members,
+        sink,
+        caller,
+        started_at: now(),
+        launching: request.launching,
+    };
 
     let gate = context.probes.new_group();
     if let Some(between) = &request.between {
@@ -99,7 +115,10 @@ pub fn record(id: u64, caller: Arc<Caller>, request: &RecordRequest, sink: Sink,
 
 impl Recording {
     fn require_gate(&self) -> Result<()> {
-        self.context.probes.absence(self.gate, &self.context.library).map_or(Ok(()), |absence| Err(Error::NotFound(absence)))
+        self.context
+            .probes
+            .absence(self.gate, &self.context.library)
+            .map_or(Ok(()), |absence| Err(Error::NotFound(absence)))
     }
 
     fn start(&mut self, recording: u64) -> Result<()> {
@@ -110,7 +129,11 @@ impl Recording {
         self.context.started_at = now();
         self.collectors.iter_mut().try_for_each(|collector| collector.start(&mut self.context))?;
         let unix_time_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        self.context.sink.open_with(Kind::Started(Started { recording, unix_time_ns, daemon_version: env!("CARGO_PKG_VERSION").to_owned() }));
+        self.context.sink.open_with(Kind::Started(Started {
+            recording,
+            unix_time_ns,
+            daemon_version: env!("CARGO_PKG_VERSION").to_owned(),
+        }));
         Ok(())
     }
 
@@ -143,7 +166,8 @@ impl Recording {
                 }
             }
             self.context.attach_probes();
-            let mut waits = [self.context.kernel.doorbell(), stop.doorbell.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let mut waits =
+                [self.context.kernel.doorbell(), stop.doorbell.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             let _ = ppoll(&mut waits, Some(Duration::from_nanos(wake_at.saturating_sub(now())).into()), None);
         }
     }
@@ -156,10 +180,12 @@ impl Recording {
                 Message::Edge(edge) => self.dispatch(&Event::Edge(edge))?,
                 Message::NewKey(key) => self.dispatch(&Event::NewKey(key))?,
                 // A stack that ran into a module without rows is guesswork from there on.
-                Message::Sample(sample) => match sample.frames.iter().find(|place| !self.context.members.can_unwind(place.module())) {
-                    Some(place) => drop(unfamiliar.insert(place.module())),
-                    None => self.dispatch(&Event::Sample(&sample))?,
-                },
+                Message::Sample(sample) => {
+                    match sample.frames.iter().find(|place| !self.context.members.can_unwind(place.module())) {
+                        Some(place) => drop(unfamiliar.insert(place.module())),
+                        None => self.dispatch(&Event::Sample(&sample))?,
+                    }
+                }
             }
         }
         for module in unfamiliar {
@@ -176,7 +202,9 @@ impl Recording {
     fn finish(mut self, reason: Reason) -> Result<Finished> {
         let elapsed_ns = now() - self.context.started_at;
         let finished = self.collectors.iter_mut().try_for_each(|collector| collector.finish(&mut self.context));
-        if self.context.kernel.control.gate.closed_at.get() != 0 && self.context.kernel.control.gate.closed_for.get() == 0 {
+        if self.context.kernel.control.gate.closed_at.get() != 0
+            && self.context.kernel.control.gate.closed_for.get() == 0
+        {
             self.context.warn("never_between", "the start of --between was never reached, so nothing was collected");
         }
         self.context.report_trouble();

@@ -22,7 +22,13 @@ pub struct Sink {
 
 impl Sink {
     pub fn new(stream: Sender<Result<Record, Status>>) -> Self {
-        Self { stream, early: Some(Vec::new()), warned: BTreeMap::new(), lost: Lost::default(), reported: Lost::default() }
+        Self {
+            stream,
+            early: Some(Vec::new()),
+            warned: BTreeMap::new(),
+            lost: Lost::default(),
+            reported: Lost::default(),
+        }
     }
 
     /// Sends `first`, then everything that was held back.

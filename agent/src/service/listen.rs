@@ -34,7 +34,9 @@ pub async fn serve(path: &Path, waive_yama: bool, exit_with_stdin: bool) -> Resu
     tracing::info!("listening on {}", path.display());
     let connections = UnixListenerStream::new(listener).filter_map(move |stream| {
         let stream = stream.ok()?;
-        let caller = Caller::of(&stream, waive_yama).inspect_err(|error| tracing::info!("dropped a connection: {error}")).ok()?;
+        let caller = Caller::of(&stream, waive_yama)
+            .inspect_err(|error| tracing::info!("dropped a connection: {error}"))
+            .ok()?;
         Some(Ok::<_, io::Error>(Connection { stream, caller: Arc::new(caller) }))
     });
 

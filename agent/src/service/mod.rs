@@ -60,11 +60,16 @@ impl Service {
     }
 
     /// Runs `work` on a thread of its own, and hands its outcome to `done`. A panic fails this request alone.
-    fn spawn<T>(&self, work: impl FnOnce() -> Result<T> + Send + 'static, done: impl FnOnce(Result<T, Status>) + Send + 'static) -> Result<()> {
+    fn spawn<T>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+        done: impl FnOnce(Result<T, Status>) + Send + 'static,
+    ) -> Result<()> {
         let busy = |_| Error::Limit(format!("rprofd is already serving {MAX_REQUESTS} requests; try again later"));
         let seat = Arc::clone(&self.room).try_acquire_owned().map_err(busy)?;
         let run = move || {
-            let outcome = catch_unwind(AssertUnwindSafe(work)).map_err(|_| Status::internal("rprofd hit a bug; its log says where"));
+            let outcome = catch_unwind(AssertUnwindSafe(work))
+                .map_err(|_| Status::internal("rprofd hit a bug; its log says where"));
             drop(seat);
             done(outcome.and_then(|result| Ok(result?)));
         };
@@ -72,7 +77,10 @@ impl Service {
         thread::Builder::new().stack_size(32 << 20).spawn(run).map(drop).to("start a thread")
     }
 
-    async fn answer<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Response<T>, Status> {
+    async fn answer<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<Response<T>, Status> {
         let (reply, answer) = tokio::sync::oneshot::channel();
         self.spawn(work, |outcome| drop(reply.send(outcome)))?;
         answer.await.to("finish the request")?.map(Response::new)

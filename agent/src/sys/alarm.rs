@@ -32,9 +32,14 @@ impl Alarm {
     /// Rings from `time` on, by [`super::now`], or never.
     pub fn set(&self, time: Option<u64>) {
         let spec = |ns: i64| libc::timespec { tv_sec: ns / 1_000_000_000, tv_nsec: ns % 1_000_000_000 };
-        let setting = libc::itimerspec { it_interval: spec(REPEAT_NS), it_value: spec(time.map_or(0, |time| time.max(1) as i64)) };
+        let setting = libc::itimerspec {
+            it_interval: spec(REPEAT_NS),
+            it_value: spec(time.map_or(0, |time| time.max(1) as i64)),
+        };
         // SAFETY: the timer is ours, and the setting outlives the call.
-        unsafe { libc::syscall(libc::SYS_timer_settime, self.0, libc::TIMER_ABSTIME, &raw const setting, ptr::null::<()>()) };
+        unsafe {
+            libc::syscall(libc::SYS_timer_settime, self.0, libc::TIMER_ABSTIME, &raw const setting, ptr::null::<()>())
+        };
     }
 }
 

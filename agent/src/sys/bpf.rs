@@ -39,7 +39,8 @@ pub fn load_uprobe_program(code: &[bpf_insn], license: &CStr) -> io::Result<Owne
             let load = &mut attributes.__bindgen_anon_3;
             load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
             load.expected_attach_type = BPF_TRACE_UPROBE_MULTI as u32;
-            (load.insns, load.insn_cnt, load.license) = (code.as_ptr() as u64, code.len() as u32, license.as_ptr() as u64);
+            (load.insns, load.insn_cnt, load.license) =
+                (code.as_ptr() as u64, code.len() as u32, license.as_ptr() as u64);
         })
     }
 }
@@ -49,7 +50,8 @@ pub fn attach_uprobes(program: &OwnedFd, file: &File, pid: u32, probes: &[Uprobe
     assert_ne!(pid, 0, "process 0 would mean every process");
     let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
     let column = |field: fn(&Uprobe) -> u64| probes.iter().map(field).collect::<Vec<u64>>();
-    let (offsets, semaphores, cookies) = (column(|one| one.offset), column(|one| one.semaphore), column(|one| one.cookie));
+    let (offsets, semaphores, cookies) =
+        (column(|one| one.offset), column(|one| one.semaphore), column(|one| one.cookie));
     // SAFETY: the path and the three arrays live to the end of this function.
     unsafe {
         bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {

@@ -35,6 +35,7 @@ unsafe fn descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
 /// Our number for the process that `namespace` calls `pid`.
 pub fn pid_from_namespace(namespace: impl AsFd, pid: u32) -> io::Result<u32> {
     // SAFETY: this request takes its argument by value.
-    let result = unsafe { libc::ioctl(namespace.as_fd().as_raw_fd(), libc::NS_GET_PID_FROM_PIDNS, libc::c_ulong::from(pid)) };
+    let result =
+        unsafe { libc::ioctl(namespace.as_fd().as_raw_fd(), libc::NS_GET_PID_FROM_PIDNS, libc::c_ulong::from(pid)) };
     checked(result.into()).map(|pid| pid as u32)
 }

@@ -24,7 +24,8 @@ impl<T: Words> SharedMemory<T> {
     pub fn map(array: impl AsFd) -> io::Result<Self> {
         let len = const { NonZeroUsize::new(size_of::<T>()).unwrap() };
         // SAFETY: the kernel chooses a free address, and refuses a length beyond the array's.
-        let start = unsafe { mmap(None, len, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, MapFlags::MAP_SHARED, array, 0) }?;
+        let start =
+            unsafe { mmap(None, len, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, MapFlags::MAP_SHARED, array, 0) }?;
         Ok(Self(start, PhantomData))
     }
 }

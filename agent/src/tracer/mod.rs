@@ -45,7 +45,10 @@ enum Command {
 
 /// After `Forked` and `Execed` the process waits for [`Tracer::admit`].
 pub enum Notice {
-    Forked { pid: u32, parent: u32 },
+    Forked {
+        pid: u32,
+        parent: u32,
+    },
     Execed(u32),
     Exited(u32),
     /// A thread cannot be sampled.
@@ -79,7 +82,8 @@ impl Tracer {
     pub fn start(maps: TracerMaps, follow_children: bool, doorbell: Arc<EventFd>) -> Result<Self> {
         let action = "start the tracer";
         let TracerMaps { control, threads, interrupts, sampler } = maps;
-        let ((commands, inbox), (outbox, notices), (ready, started)) = (mpsc::channel(), mpsc::channel(), mpsc::channel());
+        let ((commands, inbox), (outbox, notices), (ready, started)) =
+            (mpsc::channel(), mpsc::channel(), mpsc::channel());
         let notify = move |notice: Notice| drop((outbox.send(notice), doorbell.write(1)));
         let work = move || match Alarm::for_this_thread().map(Arc::new) {
             Err(error) => drop(ready.send(Err(error))),

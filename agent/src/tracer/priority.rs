@@ -20,7 +20,8 @@ impl Priority {
         if now - self.since < PERIOD_NS {
             return;
         }
-        let cpu = clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(0, |time| Duration::from(time).as_nanos() as u64);
+        let cpu =
+            clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(0, |time| Duration::from(time).as_nanos() as u64);
         // Where it is refused, pauses merely overshoot, and the clocks account for that.
         let _ = set_real_time(2 * cpu.saturating_sub(self.cpu_then) < now - self.since);
         *self = Self { since: now, cpu_then: cpu };

@@ -26,7 +26,10 @@ impl Restart {
     /// Call at each stop for a signal or an interrupt. Returns when to interrupt the repeated call to time it out.
     pub fn repair(&mut self, tid: u32, registers: user_regs_struct, thread: &Thread, now: u64) -> Option<u64> {
         let call = thread.syscalls;
-        if registers.rax != INTERRUPTED || !fails_when_stopped(registers.orig_rax) || self.stopped_by_job_control == Some(call) {
+        if registers.rax != INTERRUPTED
+            || !fails_when_stopped(registers.orig_rax)
+            || self.stopped_by_job_control == Some(call)
+        {
             return None;
         }
         if self.changed.is_none_or(|changed| changed + 1 != call) {
@@ -63,9 +66,13 @@ fn set_result(tid: u32, registers: user_regs_struct, rax: u64) {
 
 /// The timeout of an epoll call, in nanoseconds.
 fn timeout(tid: u32, registers: &user_regs_struct) -> Option<u64> {
-    let word = |offset: u64| u64::try_from(ptrace::read(Pid::from_raw(tid as i32), registers.r10.checked_add(offset)? as _).ok()?).ok();
+    let word = |offset: u64| {
+        u64::try_from(ptrace::read(Pid::from_raw(tid as i32), registers.r10.checked_add(offset)? as _).ok()?).ok()
+    };
     match registers.orig_rax as i64 {
-        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => u64::try_from(registers.r10 as i32).ok().map(|ms| ms * 1_000_000),
+        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
+            u64::try_from(registers.r10 as i32).ok().map(|ms| ms * 1_000_000)
+        }
         libc::SYS_epoll_pwait2 => word(0)?.checked_mul(1_000_000_000)?.checked_add(word(8)?),
         _ => None,
     }

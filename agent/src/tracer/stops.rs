@@ -59,7 +59,9 @@ impl Worker {
             match command {
                 Command::Seize(process, reply) => drop(reply.send(self.tracees.seize(&process))),
                 Command::Admit(pid, keep) => self.tracees.admit(pid, keep),
-                Command::Interrupt(tid) => self.interrupt_if(tid, |thread| thread.asked == BY_INTERRUPT && thread.state == Thread::RUNNABLE),
+                Command::Interrupt(tid) => {
+                    self.interrupt_if(tid, |thread| thread.asked == BY_INTERRUPT && thread.state == Thread::RUNNABLE)
+                }
                 Command::Forgive => self.resume_all(),
                 Command::Sample(on) => self.tracees.sample(on),
                 Command::LimitPauses(longest) => self.pauses.longest = longest,
@@ -118,7 +120,9 @@ impl Worker {
                 }
             }
             Report::Event(PTRACE_EVENT_STOP, _) => {
-                if let Some(((registers, thread), tracee)) = restart::registers(tid).zip(self.tracees.state(tid)).zip(self.tracees.get_mut(tid)) {
+                if let Some(((registers, thread), tracee)) =
+                    restart::registers(tid).zip(self.tracees.state(tid)).zip(self.tracees.get_mut(tid))
+                {
                     tracee.restart.undo(tid, registers, &thread);
                 }
                 ptrace::listen(tid);
@@ -142,10 +146,13 @@ impl Worker {
             return ptrace::resume(tid, signal);
         };
         let time = now();
-        let deadline = self.tracees.get_mut(tid).and_then(|tracee| tracee.restart.repair(tid, registers, &thread, time));
+        let deadline =
+            self.tracees.get_mut(tid).and_then(|tracee| tracee.restart.repair(tid, registers, &thread, time));
         self.timeouts.extend(deadline.map(|deadline| (deadline, tid)));
 
-        let from_kernel = || nix::sys::ptrace::getsiginfo(Pid::from_raw(tid as i32)).is_ok_and(|info| info.si_code == libc::SI_KERNEL);
+        let from_kernel = || {
+            nix::sys::ptrace::getsiginfo(Pid::from_raw(tid as i32)).is_ok_and(|info| info.si_code == libc::SI_KERNEL)
+        };
         let ours = signal == 0 || ([thread.asked, LIBC_SIGNAL].contains(&(signal as u32)) && from_kernel());
         match self.pauses.end_for(&self.control, &thread, time) {
             _ if !ours => ptrace::resume(tid, signal),

@@ -46,8 +46,21 @@ pub struct Tracees {
 }
 
 impl Tracees {
-    pub fn new(threads: aya::maps::HashMap<MapData, u32, Thread>, sampler: OwnedFd, follow_children: bool, notify: Box<dyn Fn(Notice)>) -> Self {
-        Self { all: HashMap::new(), admissions: HashMap::new(), threads, sampler, sampling: false, follow_children, notify }
+    pub fn new(
+        threads: aya::maps::HashMap<MapData, u32, Thread>,
+        sampler: OwnedFd,
+        follow_children: bool,
+        notify: Box<dyn Fn(Notice)>,
+    ) -> Self {
+        Self {
+            all: HashMap::new(),
+            admissions: HashMap::new(),
+            threads,
+            sampler,
+            sampling: false,
+            follow_children,
+            notify,
+        }
     }
 
     pub fn get_mut(&mut self, tid: u32) -> Option<&mut Tracee> {
@@ -113,7 +126,9 @@ impl Tracees {
         if self.all.contains_key(&tid) {
             return true;
         }
-        let Some(status) = Process::status_of(tid).filter(|status| status.tracerpid == gettid().as_raw()) else { return false };
+        let Some(status) = Process::status_of(tid).filter(|status| status.tracerpid == gettid().as_raw()) else {
+            return false;
+        };
         let pid = status.tgid as u32;
         let is_child = pid == tid && self.follow_children;
         if is_child {
@@ -187,8 +202,13 @@ fn refusal(pid: u32, tid: u32, errno: Errno) -> Option<Error> {
     };
     let reason = match status.tracerpid {
         tracer if tracer == gettid().as_raw() => return None,
-        0 => format!("the kernel refuses to let rprofd trace it ({errno}); `rprofctl doctor` shows what this host lacks"),
-        tracer => format!("it is already traced by {}; detach that debugger or end that recording first", describe(tracer as u32)),
+        0 => {
+            format!("the kernel refuses to let rprofd trace it ({errno}); `rprofctl doctor` shows what this host lacks")
+        }
+        tracer => format!(
+            "it is already traced by {}; detach that debugger or end that recording first",
+            describe(tracer as u32)
+        ),
     };
     Some(Error::Unsuitable { pid, reason })
 }

@@ -28,7 +28,8 @@ pub struct CallerFiles {
 
 impl CallerFiles {
     pub fn new(caller: Arc<Caller>, target: &Process, debug_dirs: Vec<PathBuf>) -> Self {
-        let roots = [target, &caller.process].iter().filter_map(|process| process.proc.open_relative("root").ok()).collect();
+        let roots =
+            [target, &caller.process].iter().filter_map(|process| process.proc.open_relative("root").ok()).collect();
         Self { caller, roots, debug_dirs }
     }
 }
@@ -56,7 +57,8 @@ impl Opener for CallerFiles {
         // Credentials belong to a thread, and this one ends with them.
         let as_caller = || {
             let (uid, gid) = (Uid::from_raw(self.caller.uid), Gid::from_raw(self.caller.gid));
-            set_thread_groups(&self.caller.groups.iter().map(|&group| Gid::from_raw(group)).collect::<Vec<_>>()).ok()?;
+            set_thread_groups(&self.caller.groups.iter().map(|&group| Gid::from_raw(group)).collect::<Vec<_>>())
+                .ok()?;
             // The real and saved ids stay ours, or the caller could signal this thread.
             set_thread_res_gid(None, gid, None).ok()?;
             set_thread_res_uid(None, uid, None).ok()?;

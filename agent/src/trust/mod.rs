@@ -60,7 +60,8 @@ impl Caller {
             Some(_) => false,
         };
         let reason = policy::objection(self.uid, self.gid, own, &theirs);
-        let reason = reason.or((!yama_allows).then_some("Yama forbids it, and rprofd was not started with --waive-yama"));
+        let reason =
+            reason.or((!yama_allows).then_some("Yama forbids it, and rprofd was not started with --waive-yama"));
         reason.map_or(Ok(()), |reason| Err(Error::Denied { pid: target.pid, reason }))
     }
 }

@@ -33,7 +33,8 @@ pub async fn run(socket: Option<&Path>, Run { recording, end_to_end, runs, comma
     let runs = if end_to_end { runs } else { 0 };
     let mut daemon = Daemon::reach(socket).await?;
     let mut launcher = Launcher::start(&command, runs).await?;
-    let mut request = RecordRequest { pids: vec![launcher.pid], children: true, launching: true, ..recording.request() };
+    let mut request =
+        RecordRequest { pids: vec![launcher.pid], children: true, launching: true, ..recording.request() };
     request.causal.iter_mut().for_each(|causal| causal.end_to_end_runs = runs);
 
     let outcome = record(&mut daemon, request, &recording, Some(&mut launcher)).await;
@@ -79,7 +80,12 @@ impl Destination<'_> {
     }
 }
 
-async fn record(daemon: &mut Daemon, request: RecordRequest, options: &Recording, launcher: Option<&mut Launcher>) -> Result<()> {
+async fn record(
+    daemon: &mut Daemon,
+    request: RecordRequest,
+    options: &Recording,
+    launcher: Option<&mut Launcher>,
+) -> Result<()> {
     let mut destination = Destination { path: &options.output, file: None, profile: Profile::default() };
     let outcome = receive(daemon, request, &mut destination, launcher).await;
     let Destination { path, file: Some(file), mut profile } = destination else { return outcome };
@@ -92,7 +98,12 @@ async fn record(daemon: &mut Daemon, request: RecordRequest, options: &Recording
     file.map(drop).with_context(|| format!("cannot write all of {}", path.display()))
 }
 
-async fn receive(daemon: &mut Daemon, request: RecordRequest, destination: &mut Destination<'_>, mut launcher: Option<&mut Launcher>) -> Result<()> {
+async fn receive(
+    daemon: &mut Daemon,
+    request: RecordRequest,
+    destination: &mut Destination<'_>,
+    mut launcher: Option<&mut Launcher>,
+) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut progress = Progress::new();
     let mut records = daemon.client.record(request).await?.into_inner();
@@ -112,14 +123,18 @@ async fn receive(daemon: &mut Daemon, request: RecordRequest, destination: &mut 
         let Some(record) = record else {
             stopping = true;
             // It may have ended by itself meanwhile, and the stream tells how.
-            let _ = daemon.client.stop(StopRequest { recording: recording.context("interrupted before the recording began")? }).await;
+            let _ = daemon
+                .client
+                .stop(StopRequest { recording: recording.context("interrupted before the recording began")? })
+                .await;
             continue;
         };
         let Some(record) = record.kind else { continue };
         if let Kind::Started(started) = &record {
             recording = Some(started.recording);
             let file = progress.suspend(|| store::create(destination.path));
-            destination.file = Some(Writer::new(file.with_context(|| format!("cannot write {}", destination.path.display()))?));
+            destination.file =
+                Some(Writer::new(file.with_context(|| format!("cannot write {}", destination.path.display()))?));
             if let Some(launcher) = &mut launcher {
                 launcher.open().await?;
             }

@@ -14,9 +14,11 @@ pub fn report(Report { files, format, output }: Report) -> Result<ExitCode> {
         None => terminal::print(&report)?,
         Some(path) => {
             // A report can be made again, so it may replace an earlier one, but never a profile.
-            let is_profile = path.is_file() && std::fs::File::open(&path).is_ok_and(|file| rprofd_proto::file::Reader::new(file).is_ok());
+            let is_profile = path.is_file()
+                && std::fs::File::open(&path).is_ok_and(|file| rprofd_proto::file::Reader::new(file).is_ok());
             let file = if is_profile { store::create(&path) } else { std::fs::File::create(&path) };
-            file.and_then(|mut file| file.write_all(report.as_bytes())).with_context(|| format!("cannot write {}", path.display()))?;
+            file.and_then(|mut file| file.write_all(report.as_bytes()))
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -19,12 +19,15 @@ fn experiment(code: &str, speedup: u32, hits: u64, point: &Point, measurement: &
         }
     };
     let speedup = f64::from(speedup) / 100.0;
-    format!("experiment\tselected={code}\tspeedup={speedup:.2}\tduration={duration}\tselected-samples={hits}\n{progress}\n")
+    format!(
+        "experiment\tselected={code}\tspeedup={speedup:.2}\tduration={duration}\tselected-samples={hits}\n{progress}\n"
+    )
 }
 
 pub fn render(profile: &Profile) -> String {
     let analysis = &profile.analysis;
-    let names: HashMap<u32, String> = analysis.candidates().map(|candidate| (candidate.id, plain(&candidate.name))).collect();
+    let names: HashMap<u32, String> =
+        analysis.candidates().map(|candidate| (candidate.id, plain(&candidate.name))).collect();
     let points: HashMap<u32, &Point> = analysis.points().map(|(point, _)| (point.id, point)).collect();
     let mut baselines: HashMap<u32, &Measurement> = HashMap::new();
 

@@ -18,9 +18,7 @@ fn kind(point: &Point) -> &'static str {
 }
 
 fn curve(curve: &Curve) -> Value {
-    let gain = |&(speedup, Estimate { gain, low, high, experiments }): &(u32, Estimate)| {
-        json!({"speedup": speedup, "gain": rounded(gain), "low": rounded(low), "high": rounded(high), "experiments": experiments})
-    };
+    let gain = |&(speedup, Estimate { gain, low, high, experiments }): &(u32, Estimate)| json!({"speedup": speedup, "gain": rounded(gain), "low": rounded(low), "high": rounded(high), "experiments": experiments});
     let verdict = match curve.verdict().0 {
         Verdict::Gain => "gain",
         Verdict::Loss => "loss",
@@ -42,7 +40,8 @@ fn curve(curve: &Curve) -> Value {
 pub fn render(profile: &Profile) -> String {
     let analysis = &profile.analysis;
     let point = |(point, visits): (&Point, u64)| {
-        let alternatives = point.choice.iter().skip(1).map(|rate| json!({"name": rate.name, "per_second": rounded(rate.per_second)}));
+        let alternatives =
+            point.choice.iter().skip(1).map(|rate| json!({"name": rate.name, "per_second": rounded(rate.per_second)}));
         json!({
             "name": point.name,
             "kind": kind(point),
@@ -68,6 +67,7 @@ pub fn render(profile: &Profile) -> String {
         "lost": profile.lost,
         "causal": {
             "experiments": analysis.experiments(),
+            "pauses": profile.experiments.iter().fold(0u64, |sum, experiment| sum.saturating_add(experiment.pauses)),
             "sampled_seconds": rounded(analysis.seconds()),
             "progress": analysis.points().map(point).collect::<Value>(),
             "curves": analysis.curves().iter().map(curve).collect::<Value>(),

@@ -14,7 +14,10 @@ const NAMED: usize = 3;
 const CHART: (i32, i32) = (6, 30);
 
 fn paragraph(text: &str, indent: &str) -> String {
-    let options = textwrap::Options::new(WIDTH).subsequent_indent(indent).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let options = textwrap::Options::new(WIDTH)
+        .subsequent_indent(indent)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
     textwrap::fill(&plain(text), options) + "\n"
 }
 
@@ -25,9 +28,14 @@ fn rate(per_second: f64) -> String {
 /// How a point came to be chosen, if it was.
 pub fn describe_choice(point: &Point) -> Option<String> {
     let (own, others) = point.choice.split_first()?;
-    let others: Vec<String> = others.iter().map(|other| format!("{} (about {})", other.name, rate(other.per_second))).collect();
+    let others: Vec<String> =
+        others.iter().map(|other| format!("{} (about {})", other.name, rate(other.per_second))).collect();
     let alternatives = if others.is_empty() { String::new() } else { format!(", such as {}", others.join(", ")) };
-    Some(format!("no progress point was given or found, so {} was chosen ({}); --progress picks another{alternatives}", own.name, rate(own.per_second)))
+    Some(format!(
+        "no progress point was given or found, so {} was chosen ({}); --progress picks another{alternatives}",
+        own.name,
+        rate(own.per_second)
+    ))
 }
 
 /// A bar up to the gain, and dots over the rest of the interval.
@@ -36,7 +44,13 @@ fn chart(estimate: &Estimate, full_scale: f64) -> String {
     let (gain, interval) = (cell(estimate.gain), cell(estimate.low)..=cell(estimate.high));
     let draw = |at: i32| match at {
         0 => '│',
-        _ if !(gain.min(0)..=gain.max(0)).contains(&at) => if interval.contains(&at) { '·' } else { ' ' },
+        _ if !(gain.min(0)..=gain.max(0)).contains(&at) => {
+            if interval.contains(&at) {
+                '·'
+            } else {
+                ' '
+            }
+        }
         _ if interval.contains(&at) => '▒',
         _ => '█',
     };
@@ -48,16 +62,28 @@ fn draw(rank: usize, curve: &Curve, full_scale: f64) -> String {
     let mut out = format!("{rank:>3}. {}  ({:.1}% of CPU, {extent})\n", plain(&curve.candidate.name), curve.cpu_share);
     for (speedup, estimate) in &curve.gains {
         let Estimate { gain, low, high, experiments } = estimate;
-        out += &format!("     {speedup:>3}% faster {} {gain:>+6.1}%  {low:>+6.1} to {high:>+6.1}  {experiments:>4}\n", chart(estimate, full_scale));
+        out += &format!(
+            "     {speedup:>3}% faster {} {gain:>+6.1}%  {low:>+6.1} to {high:>+6.1}  {experiments:>4}\n",
+            chart(estimate, full_scale)
+        );
     }
     out
 }
 
 fn ranking(point: &Point, per_second: f64, curves: &[&Curve]) -> String {
     let what = if point.kind() == Kind::Latency { "Latency of" } else { "Progress at" };
-    let mut out = format!("\n{what} {} ({})\n{:55}{:>6}  {:>16}  {:>4}\n", plain(&point.name), rate(per_second), "", "gain", "95% interval", "runs");
+    let mut out = format!(
+        "\n{what} {} ({})\n{:55}{:>6}  {:>16}  {:>4}\n",
+        plain(&point.name),
+        rate(per_second),
+        "",
+        "gain",
+        "95% interval",
+        "runs"
+    );
     let shown: Vec<_> = (1..).zip(curves).filter(|(rank, curve)| *rank <= SHOWN || curve.candidate.selected).collect();
-    let full_scale = shown.iter().flat_map(|(_, curve)| &curve.gains).map(|(_, estimate)| 1.1 * estimate.gain).fold(10.0, f64::max);
+    let full_scale =
+        shown.iter().flat_map(|(_, curve)| &curve.gains).map(|(_, estimate)| 1.1 * estimate.gain).fold(10.0, f64::max);
     out.extend(shown.iter().map(|(rank, curve)| draw(*rank, curve, full_scale)));
     if shown.len() < curves.len() {
         out += &format!("     and {} more, which --format json lists\n", curves.len() - shown.len());
@@ -70,7 +96,11 @@ fn advice(point: &Point, curves: &[&Curve]) -> String {
     let names = |verdict: Verdict| {
         let mut hottest: Vec<_> = judged(verdict).collect();
         hottest.sort_by(|a, b| b.cpu_share.total_cmp(&a.cpu_share));
-        let names: Vec<_> = hottest.iter().take(NAMED).map(|curve| format!("{} ({:.0}% of CPU)", curve.candidate.name, curve.cpu_share)).collect();
+        let names: Vec<_> = hottest
+            .iter()
+            .take(NAMED)
+            .map(|curve| format!("{} ({:.0}% of CPU)", curve.candidate.name, curve.cpu_share))
+            .collect();
         let more = if hottest.len() > NAMED { format!(" and {} more", hottest.len() - NAMED) } else { String::new() };
         (!names.is_empty()).then(|| names.join(", ") + &more)
     };
@@ -85,8 +115,14 @@ fn advice(point: &Point, curves: &[&Curve]) -> String {
     if sentences.is_empty() && unsure.is_none() {
         sentences.push(format!("None of the code that was tried holds {} back.", point.name));
     }
-    sentences.extend(names(Verdict::Negligible).map(|names| format!("Do not bother with {names}: there is little or nothing to gain.")));
-    sentences.extend(names(Verdict::Loss).map(|names| format!("Speeding up {names} would make things worse, which points to contention.")));
+    sentences.extend(
+        names(Verdict::Negligible)
+            .map(|names| format!("Do not bother with {names}: there is little or nothing to gain.")),
+    );
+    sentences.extend(
+        names(Verdict::Loss)
+            .map(|names| format!("Speeding up {names} would make things worse, which points to contention.")),
+    );
     sentences.extend(unsure.map(|names| format!("There is too little data to judge {names}; record for longer.")));
     sentences.iter().map(|sentence| paragraph(sentence, "  ")).collect()
 }
@@ -98,7 +134,8 @@ pub fn render(profile: &Profile) -> String {
     let others = if pids.len() > 1 { format!(" ({} processes)", pids.len()) } else { String::new() };
     let settled = if profile.ending == Some(Reason::Settled) { ", until the ranking settled" } else { "" };
     let (seconds, experiments) = (profile.elapsed_ns as f64 / 1e9, analysis.experiments());
-    let mut out = format!("Causal profile of {}{others}\n{experiments} experiments in {seconds:.1} s{settled}\n", plain(command));
+    let mut out =
+        format!("Causal profile of {}{others}\n{experiments} experiments in {seconds:.1} s{settled}\n", plain(command));
 
     let curves = analysis.curves();
     let mut conclusions = String::new();

@@ -44,7 +44,8 @@ pub struct DebugInfo {
 /// Loads a section by the name that `name` gives it. Locations and macros are large, and not needed.
 fn load(elf: &Elf, id: SectionId, name: Option<&str>) -> Result<Reader, Error> {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
-    let wanted = name.filter(|_| !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes));
+    let wanted =
+        name.filter(|_| !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes));
     Ok(Reader::new(wanted.map_or(Ok(Vec::new()), |name| elf.data(name))?.into(), LittleEndian))
 }
 
@@ -82,7 +83,8 @@ impl DebugInfo {
         let mut found = self.finish(self.context.find_frames(address))?;
         let mut frames = Vec::new();
         while let Some(frame) = found.next()? {
-            let function = frame.function.as_ref().map(|name| name.raw_name()).transpose()?.unwrap_or_default().into_owned();
+            let function =
+                frame.function.as_ref().map(|name| name.raw_name()).transpose()?.unwrap_or_default().into_owned();
             let generic = frame.dw_die_offset.filter(|_| function.starts_with("_ZN") && names::is_rust(&function));
             frames.push(Frame {
                 function,
@@ -111,12 +113,13 @@ fn inherited(unit: UnitRef<Reader>, entry: &Entry, name: gimli::DwAt, links: usi
         return text(unit, value);
     }
     let links = links.checked_sub(1)?;
-    let (dwarf, offset) = match entry.attr_value(gimli::DW_AT_abstract_origin).or(entry.attr_value(gimli::DW_AT_specification))? {
-        AttributeValue::UnitRef(offset) => return inherited(unit, &unit.entry(offset).ok()?, name, links),
-        AttributeValue::DebugInfoRef(offset) => (unit.dwarf, offset),
-        AttributeValue::DebugInfoRefSup(offset) => (unit.dwarf.sup()?, offset),
-        _ => return None,
-    };
+    let (dwarf, offset) =
+        match entry.attr_value(gimli::DW_AT_abstract_origin).or(entry.attr_value(gimli::DW_AT_specification))? {
+            AttributeValue::UnitRef(offset) => return inherited(unit, &unit.entry(offset).ok()?, name, links),
+            AttributeValue::DebugInfoRef(offset) => (unit.dwarf, offset),
+            AttributeValue::DebugInfoRefSup(offset) => (unit.dwarf.sup()?, offset),
+            _ => return None,
+        };
     let mut headers = dwarf.units();
     let (header, offset) = std::iter::from_fn(|| headers.next().ok()?).find_map(|header| {
         let offset = offset.to_unit_offset(&header)?;

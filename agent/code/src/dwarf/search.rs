@@ -24,7 +24,11 @@ impl DebugInfo {
     }
 
     /// Visits the inlined calls of a unit, wherever its entries are kept.
-    fn each_inlined(&self, unit: UnitRef<Reader>, mut visit: impl FnMut(UnitRef<Reader>, &Entry, u64)) -> Result<(), Error> {
+    fn each_inlined(
+        &self,
+        unit: UnitRef<Reader>,
+        mut visit: impl FnMut(UnitRef<Reader>, &Entry, u64),
+    ) -> Result<(), Error> {
         let name = unit.dwo_name()?.and_then(|name| unit.attr_string(name).ok());
         let split = unit.dwo_id.and_then(|id| self.split.load(&self.dwarf, id, unit.comp_dir.clone(), name));
         let mut whole = None;
@@ -52,7 +56,10 @@ impl DebugInfo {
         self.each_unit(|unit| {
             self.each_inlined(unit, |unit, entry, start| {
                 let name = |attribute| inherited(unit, entry, attribute, MAX_LINKS);
-                if name(gimli::DW_AT_linkage_name).or_else(|| name(gimli::DW_AT_name)).is_some_and(|name| function.matches(&name)) {
+                if name(gimli::DW_AT_linkage_name)
+                    .or_else(|| name(gimli::DW_AT_name))
+                    .is_some_and(|name| function.matches(&name))
+                {
                     starts.push(start);
                 }
             })
@@ -69,7 +76,11 @@ impl DebugInfo {
             let header = program.header();
             let is_wanted = |index: &u64| {
                 header.file(*index).is_some_and(|file| {
-                    let parts = [unit.comp_dir.clone().map(AttributeValue::String), file.directory(header), Some(file.path_name())];
+                    let parts = [
+                        unit.comp_dir.clone().map(AttributeValue::String),
+                        file.directory(header),
+                        Some(file.path_name()),
+                    ];
                     let path: PathBuf = parts.into_iter().flatten().filter_map(|part| text(unit, part)).collect();
                     wanted.is_in(&path.to_string_lossy())
                 })
@@ -82,7 +93,9 @@ impl DebugInfo {
             let before = found.len();
             let mut rows = program.rows();
             while let Some((_, row)) = rows.next_row()? {
-                if let Some(line) = row.line().filter(|_| row.is_stmt() && !row.end_sequence() && files.contains(&row.file_index())) {
+                if let Some(line) =
+                    row.line().filter(|_| row.is_stmt() && !row.end_sequence() && files.contains(&row.file_index()))
+                {
                     let column = if let gimli::ColumnType::Column(column) = row.column() { column.get() } else { 0 };
                     found.push(Statement { address: row.address(), line: line.get() as u32, column });
                 }

@@ -41,7 +41,8 @@ impl SplitUnits {
     }
 
     fn loose(&self, parent: &Dwarf<Reader>, path: [Option<Reader>; 2]) -> Option<Dwarf<Reader>> {
-        let path: PathBuf = path.iter().flatten().filter_map(|part| Some(part.to_string_lossy().ok()?.into_owned())).collect();
+        let path: PathBuf =
+            path.iter().flatten().filter_map(|part| Some(part.to_string_lossy().ok()?.into_owned())).collect();
         let file = self.files.split_unit(&path)?;
         let mut unit = self.files.check(&file.path, Dwarf::load(|id| load(&file.elf, id, id.dwo_name())))?;
         unit.make_dwo(parent);

@@ -18,7 +18,8 @@ pub fn marks(module: &Module) -> Vec<Mark> {
     }
     let table = module.check(module.elf.data(".rela.dyn"));
     let relocations = object::slice_from_all_bytes::<Rela64<LE>>(&table).unwrap_or_default();
-    let pointers: HashMap<u64, u64> = relocations.iter().map(|entry| (entry.r_offset.get(LE), entry.r_addend.get(LE) as u64)).collect();
+    let pointers: HashMap<u64, u64> =
+        relocations.iter().map(|entry| (entry.r_offset.get(LE), entry.r_addend.get(LE) as u64)).collect();
 
     let counters = module.symbols().objects().filter(|symbol| symbol.name.contains("COUNTER"));
     let counters = counters.filter_map(|symbol| Some((describe(module, &symbol, &pointers)?, symbol.addresses.start)));
@@ -33,7 +34,9 @@ pub fn marks(module: &Module) -> Vec<Mark> {
 fn describe(module: &Module, counter: &Symbol, pointers: &HashMap<u64, u64>) -> Option<(String, Role)> {
     let start = counter.addresses.start;
     let bytes = module.elf.loaded(counter.addresses.clone()).filter(|bytes| SIZES.contains(&(bytes.len() as u64)))?;
-    let word = |(index, bytes): (usize, &[u8; 8])| pointers.get(&(start + 8 * index as u64)).copied().unwrap_or(u64::from_le_bytes(*bytes));
+    let word = |(index, bytes): (usize, &[u8; 8])| {
+        pointers.get(&(start + 8 * index as u64)).copied().unwrap_or(u64::from_le_bytes(*bytes))
+    };
     let mut words: Vec<u64> = bytes.as_chunks().0.iter().enumerate().map(word).collect();
 
     let (index, name) = words.windows(2).enumerate().find_map(|(index, pair)| {

@@ -33,14 +33,21 @@ pub fn marks(module: &Module) -> Vec<Mark> {
     for segment in module.elf.segments.iter().filter(|segment| segment.executable) {
         let code = module.elf.loaded(segment.addresses.clone()).unwrap_or_default();
         let found = memchr::memmem::find_iter(&code, &STORE_BYTE).filter(|at| code.get(at + 6) == Some(&1));
-        stores.extend(found.filter_map(|at| Some(module.function_at(segment.addresses.start + at as u64)?.addresses.start)));
+        stores.extend(
+            found.filter_map(|at| Some(module.function_at(segment.addresses.start + at as u64)?.addresses.start)),
+        );
     }
-    stores.into_iter().filter_map(|start| module.function_at(start)).flat_map(|function| in_body(module, &module.body(&function))).collect()
+    stores
+        .into_iter()
+        .filter_map(|start| module.function_at(start))
+        .flat_map(|function| in_body(module, &module.body(&function)))
+        .collect()
 }
 
 /// The static byte that an instruction touches.
 fn flag(instruction: &Instruction) -> Option<u64> {
-    (instruction.is_ip_rel_memory_operand() && instruction.memory_size().size() == 1).then(|| instruction.ip_rel_memory_address())
+    (instruction.is_ip_rel_memory_operand() && instruction.memory_size().size() == 1)
+        .then(|| instruction.ip_rel_memory_address())
 }
 
 fn is_store(instruction: &Instruction) -> bool {
@@ -66,7 +73,13 @@ fn in_body(module: &Module, body: &Body) -> Vec<Mark> {
 }
 
 /// Searches the paths from instruction `start` for a lookup. With a `flag`, the path must go on to set it.
-fn follow(module: &Module, body: &Body, start: usize, flag: Option<u64>, constants: Constants) -> Option<(Role, String)> {
+fn follow(
+    module: &Module,
+    body: &Body,
+    start: usize,
+    flag: Option<u64>,
+    constants: Constants,
+) -> Option<(Role, String)> {
     let mut seen = HashSet::new();
     let mut pending = vec![(start, constants, None)];
     while let Some((index, mut constants, mut lookup)) = pending.pop() {
@@ -108,13 +121,17 @@ fn track(instruction: &Instruction, constants: &mut Constants) {
         use Register::{R12, R13, R14, R15, RBP, RBX};
         constants.retain(|register, _| matches!(register, RBX | RBP | R12 | R13 | R14 | R15));
     }
-    if instruction.op0_kind() != OpKind::Register || matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push) {
+    if instruction.op0_kind() != OpKind::Register
+        || matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push)
+    {
         return;
     }
     let value = match instruction.code() {
         Code::Lea_r64_m if instruction.is_ip_rel_memory_operand() => Some(instruction.ip_rel_memory_address()),
         _ if instruction.mnemonic() != Mnemonic::Mov => None,
-        _ if instruction.op1_kind() == OpKind::Register => constants.get(&instruction.op1_register().full_register()).copied(),
+        _ if instruction.op1_kind() == OpKind::Register => {
+            constants.get(&instruction.op1_register().full_register()).copied()
+        }
         _ => instruction.try_immediate(1).ok(),
     };
     let register = instruction.op0_register().full_register();

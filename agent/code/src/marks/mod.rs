@@ -10,8 +10,12 @@ use crate::{Module, names::Pattern};
 /// The USDT provider whose probes are progress points.
 const PROVIDER: &str = "rprof";
 /// Functions whose first argument names a progress point.
-const REPORTERS: [&str; 4] =
-    ["rocprofsys_user_progress", "rocprofsys_user_annotated_progress", "omnitrace_user_progress", "omnitrace_user_annotated_progress"];
+const REPORTERS: [&str; 4] = [
+    "rocprofsys_user_progress",
+    "rocprofsys_user_annotated_progress",
+    "omnitrace_user_progress",
+    "omnitrace_user_annotated_progress",
+];
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Role {
@@ -47,7 +51,13 @@ impl Module {
     /// The marks whose names are known from the file.
     pub fn marks(&self) -> Vec<Mark> {
         let ours = self.usdt_probes().into_iter().filter(|probe| probe.provider == PROVIDER);
-        let ours = ours.map(|Usdt { name, site, semaphore, .. }| Mark { name, role: Role::Progress, site, semaphore, object: None });
+        let ours = ours.map(|Usdt { name, site, semaphore, .. }| Mark {
+            name,
+            role: Role::Progress,
+            site,
+            semaphore,
+            object: None,
+        });
         let mut marks: Vec<_> = ours.chain(coz_header::marks(self)).chain(coz_crate::marks(self)).collect();
         marks.sort();
         marks.dedup();
@@ -60,6 +70,9 @@ impl Module {
     }
 
     fn argument_sites(&self, function: &str) -> Vec<u64> {
-        self.functions_named(&Pattern::new(function)).iter().filter_map(|symbol| self.body(symbol).argument_site()).collect()
+        self.functions_named(&Pattern::new(function))
+            .iter()
+            .filter_map(|symbol| self.body(symbol).argument_site())
+            .collect()
     }
 }

@@ -27,7 +27,12 @@ pub fn probes(elf: &Elf) -> Result<Vec<Usdt>, Error> {
         let (site, semaphore) = (moved(site), (semaphore != 0).then(|| moved(semaphore)));
         let code = elf.loaded(site..site.checked_add(2)?).filter(|_| elf.is_code(site))?;
         let is_nop = code.first() == Some(&NOP) || code == LONG_NOP;
-        is_nop.then_some(Usdt { provider: provider.into_owned(), name: c_string(rest)?.0.into_owned(), site, semaphore })
+        is_nop.then_some(Usdt {
+            provider: provider.into_owned(),
+            name: c_string(rest)?.0.into_owned(),
+            site,
+            semaphore,
+        })
     };
     Ok(elf.notes(".note.stapsdt", b"stapsdt")?.iter().filter_map(parse).collect())
 }

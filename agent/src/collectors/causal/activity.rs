@@ -19,11 +19,24 @@ impl Totals {
     fn read(counters: &Counters) -> Self {
         let (stolen, busy) = KernelStats::current().map_or((0, 0), |KernelStats { total, .. }| {
             let tick = 1_000_000_000 / procfs::ticks_per_second();
-            (total.steal.unwrap_or(0) * tick, (total.user + total.nice + total.system + total.softirq.unwrap_or(0)) * tick)
+            (
+                total.steal.unwrap_or(0) * tick,
+                (total.user + total.nice + total.system + total.softirq.unwrap_or(0)) * tick,
+            )
         });
-        let Counters { sampled_time, queued_behind_own, queued_behind_others, hits, spread_hits, pauses, unpausable, .. } = counters;
+        let Counters {
+            sampled_time,
+            queued_behind_own,
+            queued_behind_others,
+            hits,
+            spread_hits,
+            pauses,
+            unpausable,
+            ..
+        } = counters;
         let [cpu, own, others, hits, spread, pauses, unpausable] =
-            [sampled_time, queued_behind_own, queued_behind_others, hits, spread_hits, pauses, unpausable].map(|word| word.get());
+            [sampled_time, queued_behind_own, queued_behind_others, hits, spread_hits, pauses, unpausable]
+                .map(|word| word.get());
         Self([now(), cpu, own, others, stolen, busy, hits, spread, pauses, unpausable])
     }
 }
@@ -50,16 +63,43 @@ impl Tally {
     /// Ends the present record and begins the next.
     pub fn take(&mut self, context: &mut Context) -> Activity {
         let totals = Totals::read(&context.kernel.control.counters);
-        let Self { since, samples, candidate_samples, point_visits } = std::mem::replace(self, Self { since: totals, ..Self::default() });
-        let [elapsed_ns, cpu_ns, queued_behind_own_ns, queued_behind_others_ns, stolen_ns, host_busy_ns, hits, spread_hits, pauses, unpausable] =
-            std::array::from_fn(|index| totals.0[index].saturating_sub(since.0[index]));
+        let Self { since, samples, candidate_samples, point_visits } =
+            std::mem::replace(self, Self { since: totals, ..Self::default() });
+        let [
+            elapsed_ns,
+            cpu_ns,
+            queued_behind_own_ns,
+            queued_behind_others_ns,
+            stolen_ns,
+            host_busy_ns,
+            hits,
+            spread_hits,
+            pauses,
+            unpausable,
+        ] = std::array::from_fn(|index| totals.0[index].saturating_sub(since.0[index]));
 
         let mut waits = context.kernel.take_outsiders();
         waits.sort_by_key(|&(_, waited)| std::cmp::Reverse(waited));
-        let outsiders = waits.into_iter().take(OUTSIDERS).map(|(pid, waited_ns)| Outsider { name: describe(pid), waited_ns }).collect();
+        let outsiders = waits
+            .into_iter()
+            .take(OUTSIDERS)
+            .map(|(pid, waited_ns)| Outsider { name: describe(pid), waited_ns })
+            .collect();
         Activity {
-            elapsed_ns, cpu_ns, samples, candidate_samples, point_visits, queued_behind_own_ns, queued_behind_others_ns, stolen_ns,
-            host_busy_ns, outsiders, hits, spread_hits, pauses, unpausable,
+            elapsed_ns,
+            cpu_ns,
+            samples,
+            candidate_samples,
+            point_visits,
+            queued_behind_own_ns,
+            queued_behind_others_ns,
+            stolen_ns,
+            host_busy_ns,
+            outsiders,
+            hits,
+            spread_hits,
+            pauses,
+            unpausable,
         }
     }
 }

@@ -25,11 +25,16 @@ struct Regions(BTreeMap<Place, Region>);
 
 impl Regions {
     fn at(&self, place: Place) -> Option<&[u32]> {
-        self.0.range(..=place).next_back().filter(|(_, region)| place < region.end).map(|(_, region)| &*region.candidates)
+        self.0
+            .range(..=place)
+            .next_back()
+            .filter(|(_, region)| place < region.end)
+            .map(|(_, region)| &*region.candidates)
     }
 
     fn insert(&mut self, module: u32, addresses: &std::ops::Range<u64>, candidates: Vec<u32>) {
-        let [start, end] = [addresses.start, addresses.end].map(|address| Place::new(module, address.min(u32::MAX.into()) as u32));
+        let [start, end] =
+            [addresses.start, addresses.end].map(|address| Place::new(module, address.min(u32::MAX.into()) as u32));
         match self.0.range_mut(..start).next_back() {
             Some((_, before)) if before.end == start && before.candidates == candidates => before.end = end,
             _ => drop(self.0.insert(start, Region { end, candidates })),
@@ -66,7 +71,10 @@ impl Atlas {
             inclusive: options.inclusive || !selections.is_empty(),
             selections: selections.into_iter().map(|(candidate, spec)| (spec, candidate)).collect(),
             mode: options.mode(),
-            roster, modules, code, calls,
+            roster,
+            modules,
+            code,
+            calls,
         })
     }
 
@@ -84,7 +92,10 @@ impl Atlas {
         if !self.selections.is_empty() {
             let names = |spec: &Spec, frame: &Frame| match &spec.kind {
                 Kind::Line(line) => frame.line == line.line && frame.file.as_ref().is_some_and(|file| line.is_in(file)),
-                Kind::Name(pattern) => pattern.matches(&frame.function) || pattern.matches_instance(&frame.function, frame.arguments.as_deref()),
+                Kind::Name(pattern) => {
+                    pattern.matches(&frame.function)
+                        || pattern.matches_instance(&frame.function, frame.arguments.as_deref())
+                }
                 _ => false,
             };
             let matching = self.selections.iter().filter(|(spec, _)| frames.iter().any(|frame| names(spec, frame)));
@@ -94,7 +105,11 @@ impl Atlas {
         let mut candidates = Vec::new();
         for frame in in_scope.take(if self.inclusive { usize::MAX } else { 1 }) {
             let by_line = self.mode == Mode::Line && module.has_debug_info();
-            candidates.extend(if by_line { self.roster.line(module, frame) } else { Some(self.roster.function(module, frame)) });
+            candidates.extend(if by_line {
+                self.roster.line(module, frame)
+            } else {
+                Some(self.roster.function(module, frame))
+            });
         }
         candidates
     }
@@ -119,8 +134,15 @@ impl Atlas {
         if self.code.at(place).is_none() {
             self.code.insert(place.module(), &(address..address + 1), Vec::new());
         }
-        if self.mode == Mode::Line && self.selections.is_empty() && !module.has_debug_info() && !standard::is_library(module.name()) {
-            let message = format!("{} has no debug info, so its functions stand in for lines; build it with -g, or use --debug-dir", module.name());
+        if self.mode == Mode::Line
+            && self.selections.is_empty()
+            && !module.has_debug_info()
+            && !standard::is_library(module.name())
+        {
+            let message = format!(
+                "{} has no debug info, so its functions stand in for lines; build it with -g, or use --debug-dir",
+                module.name()
+            );
             context.warn("no_debug_info", message);
         }
     }
@@ -170,11 +192,14 @@ impl Atlas {
                 let (first, beyond) = (Place::new(module, 0), Place::new(module + 1, 0));
                 change(first, Class::Other);
                 for (&start, region) in self.code.0.range(first..beyond) {
-                    change(start, match region.candidates[..] {
-                        [] => Class::Transparent,
-                        [own] if own == candidate => Class::Selected,
-                        _ => Class::Other,
-                    });
+                    change(
+                        start,
+                        match region.candidates[..] {
+                            [] => Class::Transparent,
+                            [own] if own == candidate => Class::Selected,
+                            _ => Class::Other,
+                        },
+                    );
                     change(region.end, Class::Other);
                 }
                 change(beyond, Class::Transparent);

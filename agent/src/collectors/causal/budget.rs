@@ -30,7 +30,10 @@ impl Budget {
     /// Charges an experiment that took `elapsed` in all, of which only a part was measured.
     pub fn charge_experiment(&mut self, elapsed: u64, experiment: &Experiment) {
         // Threads pause side by side, so together they cost no more than the delay that was inserted.
-        let paused = experiment.paused_ns.min(experiment.hit_ns * u64::from(experiment.speedup) / 100).min(experiment.duration_ns);
+        let paused = experiment
+            .paused_ns
+            .min(experiment.hit_ns * u64::from(experiment.speedup) / 100)
+            .min(experiment.duration_ns);
         let visits: u64 = experiment.measurements.iter().map(|measurement| measurement.visits).sum();
         let lost = paused as f64 + VISIT_NS * visits as f64 + PAUSE_NS * experiment.pauses as f64;
         self.charge(elapsed, (lost / experiment.duration_ns.max(1) as f64).min(1.0) * elapsed as f64);
@@ -48,7 +51,8 @@ mod tests {
 
     #[test]
     fn the_rest_keeps_the_loss_within_the_limit() {
-        let half_paused = Experiment { speedup: 50, duration_ns: 1000, hit_ns: 1000, paused_ns: 500, ..Experiment::default() };
+        let half_paused =
+            Experiment { speedup: 50, duration_ns: 1000, hit_ns: 1000, paused_ns: 500, ..Experiment::default() };
         for percent in [1.0, 5.0, 30.0] {
             let mut budget = Budget::new(percent).unwrap();
             budget.charge_experiment(1000, &half_paused);

@@ -37,7 +37,8 @@ impl EndToEnd {
         self.lab.end(context);
         if let Some((trial, start)) = run.experiment {
             let real_ns = exit_at.saturating_sub(start.time);
-            let measurement = Measurement { visits: 1, real_ns, virtual_ns: real_ns as i64 - delay as i64, ..Measurement::default() };
+            let measurement =
+                Measurement { visits: 1, real_ns, virtual_ns: real_ns as i64 - delay as i64, ..Measurement::default() };
             let experiment = start.until_now(context, trial, vec![measurement]);
             self.lab.publish(context, Kind::Experiment(experiment));
         }
@@ -59,10 +60,15 @@ impl Collector for EndToEnd {
         match *event {
             Event::Launched(pid) => {
                 let measured = !std::mem::take(&mut self.warm_up);
-                self.run = Some(Run { pid, experiment: measured.then(|| (self.lab.begin(context, 0), Reading::take(context))) });
+                self.run = Some(Run {
+                    pid,
+                    experiment: measured.then(|| (self.lab.begin(context, 0), Reading::take(context))),
+                });
                 Ok(())
             }
-            Event::Exited(pid) => self.run.take_if(|run| run.pid == pid).map_or(Ok(()), |run| self.conclude(context, run)),
+            Event::Exited(pid) => {
+                self.run.take_if(|run| run.pid == pid).map_or(Ok(()), |run| self.conclude(context, run))
+            }
             _ => Ok(()),
         }
     }

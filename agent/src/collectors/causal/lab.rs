@@ -32,15 +32,19 @@ pub struct Reading {
 impl Reading {
     pub fn take(context: &Context) -> Self {
         let counters = &context.kernel.control.counters;
-        let [hits, hit_time, pauses, pause_time] = [&counters.hits, &counters.hit_time, &counters.pauses, &counters.pause_time].map(|word| word.get());
+        let [hits, hit_time, pauses, pause_time] =
+            [&counters.hits, &counters.hit_time, &counters.pauses, &counters.pause_time].map(|word| word.get());
         Self { time: now(), hits, hit_time, pauses, pause_time }
     }
 
     /// An experiment that began at this reading and ends now.
     pub fn until_now(&self, context: &Context, trial: Option<Trial>, measurements: Vec<Measurement>) -> Experiment {
-        let (end, Trial { candidate, speedup }) = (Self::take(context), trial.unwrap_or(Trial { candidate: 0, speedup: 0 }));
+        let (end, Trial { candidate, speedup }) =
+            (Self::take(context), trial.unwrap_or(Trial { candidate: 0, speedup: 0 }));
         Experiment {
-            candidate, speedup, measurements,
+            candidate,
+            speedup,
+            measurements,
             start_ns: self.time - context.started_at,
             duration_ns: end.time - self.time,
             hits: end.hits - self.hits,
@@ -64,14 +68,22 @@ pub struct Lab {
 impl Lab {
     pub fn new(options: &CausalOptions, context: &Context) -> Result<Self> {
         context.tracer.limit_pauses(if options.max_pause_ns == 0 { DEFAULT_MAX_PAUSE } else { options.max_pause_ns });
-        let mut speedups = if options.speedups.is_empty() { DEFAULT_SPEEDUPS.to_vec() } else { options.speedups.clone() };
+        let mut speedups =
+            if options.speedups.is_empty() { DEFAULT_SPEEDUPS.to_vec() } else { options.speedups.clone() };
         speedups.retain(|&speedup| speedup > 0);
         speedups.sort_unstable();
         speedups.dedup();
         let runs = options.end_to_end_runs as usize;
         let budget = (runs > 0).then_some(runs * BLOCK as usize / (BLOCK as usize + 1));
         let planner = Planner::new(speedups, options.seed.unwrap_or_else(rand::random), budget);
-        Ok(Self { atlas: Atlas::new(options)?, tally: Tally::default(), analysis: Analysis::default(), planner, in_block: BLOCK, sampling: false })
+        Ok(Self {
+            atlas: Atlas::new(options)?,
+            tally: Tally::default(),
+            analysis: Analysis::default(),
+            planner,
+            in_block: BLOCK,
+            sampling: false,
+        })
     }
 
     pub fn publish(&mut self, context: &mut Context, record: Kind) {
@@ -94,7 +106,8 @@ impl Lab {
             }
             Event::Module(number, module) => {
                 self.atlas.add_module(number, module);
-                let found = self.atlas.selections.iter().filter(|(spec, _)| spec.found).map(|&(_, candidate)| candidate);
+                let found =
+                    self.atlas.selections.iter().filter(|(spec, _)| spec.found).map(|&(_, candidate)| candidate);
                 found.collect::<Vec<_>>().into_iter().for_each(|candidate| self.announce(context, candidate));
             }
             _ => {}

@@ -34,14 +34,21 @@ pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Opt
     let points = options.progress.len() + options.latency.len();
     let by_runs = options.end_to_end_runs > 0;
     let rules = [
-        (points.max(options.select.len()).max(options.speedups.len()) <= MAX_LISTED, "give at most 100 points, 100 selections and 100 speedups"),
+        (
+            points.max(options.select.len()).max(options.speedups.len()) <= MAX_LISTED,
+            "give at most 100 points, 100 selections and 100 speedups",
+        ),
         (options.speedups.iter().all(|&speedup| speedup <= 100), "a speedup is a percentage up to 100"),
         (options.speedups.iter().max() != Some(&0), "give a speedup above 0; baselines are always run"),
         ((0.0..=100.0).contains(&options.max_slowdown), "the slowdown is a percentage from 0 to 100"),
-        (options.max_pause_ns == 0 || (MILLISECOND..=10 * SECOND).contains(&options.max_pause_ns), "the longest pause is from 1ms to 10s"),
+        (
+            options.max_pause_ns == 0 || (MILLISECOND..=10 * SECOND).contains(&options.max_pause_ns),
+            "the longest pause is from 1ms to 10s",
+        ),
         (!by_runs || (request.launching && request.children), "only a launched command can be profiled end to end"),
         (
-            !by_runs || (points == 0 && options.wait_ns == 0 && options.max_slowdown == 0.0 && request.between.is_none()),
+            !by_runs
+                || (points == 0 && options.wait_ns == 0 && options.max_slowdown == 0.0 && request.between.is_none()),
             "end to end, each whole run is one experiment, so points, a wait and a limit on slowdown do not apply",
         ),
     ];

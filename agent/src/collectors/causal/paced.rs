@@ -205,7 +205,9 @@ impl Collector for Paced {
                 }
                 Outcome::Measured(experiment) => {
                     self.lab.end(context);
-                    self.budget.iter_mut().for_each(|budget| budget.charge_experiment(now() - window.began_at, &experiment));
+                    self.budget
+                        .iter_mut()
+                        .for_each(|budget| budget.charge_experiment(now() - window.began_at, &experiment));
                     self.lab.publish(context, Kind::Experiment(experiment));
                 }
                 Outcome::Stalled => {

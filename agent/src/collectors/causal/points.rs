@@ -63,12 +63,19 @@ fn visits(context: &Context, index: usize) -> u64 {
 
 impl Points {
     pub fn new(options: &CausalOptions, context: &mut Context) -> Result<Self> {
-        let mut points = Self { automatic: options.progress.is_empty() && options.latency.is_empty(), ..Self::default() };
+        let mut points =
+            Self { automatic: options.progress.is_empty() && options.latency.is_empty(), ..Self::default() };
         let throughput = options.progress.iter().map(|text| vec![(text, Action::PROGRESS)]);
-        for ends in throughput.chain(options.latency.iter().map(|pair| vec![(&pair.begin, Action::BEGIN), (&pair.end, Action::END)])) {
+        for ends in throughput
+            .chain(options.latency.iter().map(|pair| vec![(&pair.begin, Action::BEGIN), (&pair.end, Action::END)]))
+        {
             let name = ends.iter().map(|(text, _)| text.trim()).collect::<Vec<_>>().join("..");
             let is_new = points.all.iter().all(|point| point.name != name);
-            let Some((index, group)) = is_new.then(|| points.add(context, name, ends.len() == 2, Origin::Given)).flatten() else { continue };
+            let Some((index, group)) =
+                is_new.then(|| points.add(context, name, ends.len() == 2, Origin::Given)).flatten()
+            else {
+                continue;
+            };
             for (text, role) in ends {
                 context.probes.request(&context.kernel, Spec::parse(text)?, group, Action::new(role, index))?;
             }
@@ -78,11 +85,25 @@ impl Points {
 
     fn add(&mut self, context: &mut Context, name: String, latency: bool, origin: Origin) -> Option<(u8, Group)> {
         if self.all.len() == MAX_POINTS {
-            context.warn("too_many_points", format!("only the first {MAX_POINTS} progress points are measured; choose some with --progress"));
+            context.warn(
+                "too_many_points",
+                format!("only the first {MAX_POINTS} progress points are measured; choose some with --progress"),
+            );
             return None;
         }
         let (group, since, unannounced) = (context.probes.new_group(), (now(), 0), Some(Vec::new()));
-        self.all.push(Point { name, latency, origin, group, unannounced, period: None, since, reported_visits: 0, attached: true, hot: false });
+        self.all.push(Point {
+            name,
+            latency,
+            origin,
+            group,
+            unannounced,
+            period: None,
+            since,
+            reported_visits: 0,
+            attached: true,
+            hot: false,
+        });
         Some((self.all.len() as u8 - 1, group))
     }
 
@@ -123,7 +144,11 @@ impl Points {
 
     pub fn adopt(&mut self, context: &mut Context, choice: Choice) {
         if let Some((index, group)) = self.add(context, choice.rates[0].name.clone(), false, Origin::Chosen) {
-            context.probes.add(group, choice.module, crate::probes::Site::plain(choice.site, Action::new(Action::PROGRESS, index)));
+            context.probes.add(
+                group,
+                choice.module,
+                crate::probes::Site::plain(choice.site, Action::new(Action::PROGRESS, index)),
+            );
             self.all[usize::from(index)].unannounced = Some(choice.rates);
         }
     }
@@ -141,7 +166,9 @@ impl Points {
 
     /// Whether a point has to be chosen, because there is none or the program has left the chosen one behind.
     pub fn need_choice(&mut self, context: &mut Context) -> bool {
-        let abandoned = |point: &Point| point.origin == Origin::Chosen && point.period.is_none() && now() - point.since.0 > 3 * SECOND;
+        let abandoned = |point: &Point| {
+            point.origin == Origin::Chosen && point.period.is_none() && now() - point.since.0 > 3 * SECOND
+        };
         if self.all.iter().any(abandoned) {
             self.retire_choice(context);
         }
@@ -150,14 +177,20 @@ impl Points {
 
     /// For each point that the user named, why it has not been found, if it has not.
     pub fn absences(&self, context: &Context) -> Vec<Option<String>> {
-        self.all.iter().filter(|point| point.origin == Origin::Given).map(|point| context.probes.absence(point.group, &context.library)).collect()
+        self.all
+            .iter()
+            .filter(|point| point.origin == Origin::Given)
+            .map(|point| context.probes.absence(point.group, &context.library))
+            .collect()
     }
 
     /// Starts new points counting, and brings every period up to date.
     pub fn observe(&mut self, context: &mut Context, lab: &mut Lab) {
         context.attach_probes();
         let time = now();
-        for (index, point) in self.all.iter_mut().enumerate().filter(|(_, point)| point.attached && point.origin != Origin::Retired) {
+        for (index, point) in
+            self.all.iter_mut().enumerate().filter(|(_, point)| point.attached && point.origin != Origin::Retired)
+        {
             context.kernel.control.points[index].armed.set(1);
             let (visits, elapsed) = (visits(context, index), time - point.since.0);
             if visits - point.since.1 >= 2 && elapsed >= 20 * MILLISECOND {
@@ -179,7 +212,8 @@ impl Points {
                 point.announce(context, lab, index);
             }
             if point.unannounced.is_none() {
-                *lab.tally.point_visits.entry(index as u32).or_default() += visits - std::mem::replace(&mut point.reported_visits, visits);
+                *lab.tally.point_visits.entry(index as u32).or_default() +=
+                    visits - std::mem::replace(&mut point.reported_visits, visits);
             }
         }
     }
@@ -210,7 +244,12 @@ impl Points {
     pub fn gauges(&self) -> Vec<Gauge> {
         let distorted = self.live().any(|(_, point)| point.hot && point.attached && point.period.is_some());
         let gauge = |(index, point): (usize, &Point)| {
-            Some(Gauge { point: index as u8, period: point.period?, latency: point.latency, measured: point.hot == distorted })
+            Some(Gauge {
+                point: index as u8,
+                period: point.period?,
+                latency: point.latency,
+                measured: point.hot == distorted,
+            })
         };
         self.live().filter(|(_, point)| point.attached).filter_map(gauge).collect()
     }
@@ -218,10 +257,12 @@ impl Points {
     /// Warns of latency points whose begins and ends do not pair up.
     pub fn check_balance(&self, context: &mut Context) {
         for (index, point) in self.live().filter(|(_, point)| point.latency) {
-            let (ends, surplus) = (visits(context, index), Ledger(context.kernel.control.points[index].ledger.get()).in_flight());
+            let (ends, surplus) =
+                (visits(context, index), Ledger(context.kernel.control.points[index].ledger.get()).in_flight());
             if surplus.unsigned_abs() > 16 + ends / 10 {
                 let begins = ends.saturating_add_signed(surplus);
-                let message = format!("{} began {begins} times and ended {ends} times, so its latency means little", point.name);
+                let message =
+                    format!("{} began {begins} times and ended {ends} times, so its latency means little", point.name);
                 context.warn("unbalanced_latency", message);
             }
         }
@@ -234,6 +275,9 @@ impl Point {
         let own_rate = SECOND as f64 / self.period.unwrap_or(SECOND).max(1) as f64;
         choice.iter_mut().for_each(|rate| rate.per_second *= own_rate);
         let kind = if self.latency { v1::point::Kind::Latency } else { v1::point::Kind::Throughput };
-        lab.publish(context, Kind::Point(v1::Point { id: index as u32, name: self.name.clone(), kind: kind.into(), choice }));
+        lab.publish(
+            context,
+            Kind::Point(v1::Point { id: index as u32, name: self.name.clone(), kind: kind.into(), choice }),
+        );
     }
 }

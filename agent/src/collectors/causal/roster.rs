@@ -11,8 +11,16 @@ use rprofd_proto::v1::Candidate;
 #[derive(Clone, Eq, Hash, PartialEq)]
 enum Identity {
     /// The file tells apart static functions of one name, where names are not mangled.
-    Function { module: String, name: String, arguments: Option<String>, file: Option<String> },
-    Line { file: String, line: u32 },
+    Function {
+        module: String,
+        name: String,
+        arguments: Option<String>,
+        file: Option<String>,
+    },
+    Line {
+        file: String,
+        line: u32,
+    },
     Selection(String),
 }
 
@@ -46,8 +54,17 @@ impl Roster {
     }
 
     pub fn function(&mut self, module: &Module, frame: &Frame) -> u32 {
-        let file = frame.file.as_deref().filter(|_| !names::is_mangled(&frame.function)).map(|file| file_name(file).to_owned());
-        let identity = Identity::Function { module: module.name().to_owned(), name: frame.function.clone(), arguments: frame.arguments.clone(), file };
+        let file = frame
+            .file
+            .as_deref()
+            .filter(|_| !names::is_mangled(&frame.function))
+            .map(|file| file_name(file).to_owned());
+        let identity = Identity::Function {
+            module: module.name().to_owned(),
+            name: frame.function.clone(),
+            arguments: frame.arguments.clone(),
+            file,
+        };
         self.number(identity, module.name())
     }
 

@@ -35,7 +35,13 @@ impl Filter {
 
     /// A glob may match the whole path or any tail of it.
     fn decide_path(&self, path: &Path) -> Option<bool> {
-        self.decide(path.ancestors().filter_map(|head| path.strip_prefix(head).ok()).chain([path]).collect::<Vec<_>>().into_iter())
+        self.decide(
+            path.ancestors()
+                .filter_map(|head| path.strip_prefix(head).ok())
+                .chain([path])
+                .collect::<Vec<_>>()
+                .into_iter(),
+        )
     }
 
     fn is_empty(&self) -> bool {
@@ -51,7 +57,8 @@ pub struct Scope {
 
 impl Scope {
     pub fn new(options: &CausalOptions) -> Result<Self> {
-        let [binaries, sources, functions] = [&options.binaries, &options.sources, &options.functions].map(|scope| Filter::new(scope.as_ref()));
+        let [binaries, sources, functions] =
+            [&options.binaries, &options.sources, &options.functions].map(|scope| Filter::new(scope.as_ref()));
         Ok(Self { binaries: binaries?, sources: sources?, functions: functions? })
     }
 
@@ -62,8 +69,12 @@ impl Scope {
     /// For a frame in a module that is in scope.
     pub fn has_frame(&self, module: &Module, frame: &Frame) -> bool {
         let file = frame.file.as_deref();
-        let by_source = (!self.sources.is_empty()).then(|| self.sources.decide_path(Path::new(file.unwrap_or_default()))).flatten();
-        let by_name = || self.functions.decide([names::readable(&frame.function).as_str(), &frame.function].map(Path::new).into_iter());
+        let by_source =
+            (!self.sources.is_empty()).then(|| self.sources.decide_path(Path::new(file.unwrap_or_default()))).flatten();
+        let by_name = || {
+            self.functions
+                .decide([names::readable(&frame.function).as_str(), &frame.function].map(Path::new).into_iter())
+        };
         match (by_source, (!self.functions.is_empty()).then(by_name).flatten()) {
             // A standard library is in scope only if it was asked for, and then all of it is.
             (None, None) => standard::is_library(module.name()) || !module.origins().is_foreign(&frame.function, file),

@@ -118,14 +118,25 @@ impl Watch {
                     let frame = Frame { function: symbol.name.to_string(), arguments: None, file: None, line: 0 };
                     let own = scope.has_module(module) && scope.has_frame(module, &frame);
                     let site = module.probe_site(symbol.addresses.start).filter(|_| names::is_entry(&symbol.name))?;
-                    Some(Function { name: names::readable(&symbol.name), module: place.module(), site, own, too_hot: false, contender: Contender::default() })
+                    Some(Function {
+                        name: names::readable(&symbol.name),
+                        module: place.module(),
+                        site,
+                        own,
+                        too_hot: false,
+                        contender: Contender::default(),
+                    })
                 });
                 Some((place, entry))
             };
             let chain: Vec<_> = stack.iter().filter_map(locate).collect();
             let is_own = |entry: &Place| known[entry].as_ref().is_some_and(|function| function.own);
-            let outermost_callee = chain.iter().position(|(_, entry)| is_own(entry)).and_then(|first| first.checked_sub(1));
-            let entries = chain.iter().enumerate().filter(|(depth, (_, entry))| is_own(entry) || Some(*depth) == outermost_callee);
+            let outermost_callee =
+                chain.iter().position(|(_, entry)| is_own(entry)).and_then(|first| first.checked_sub(1));
+            let entries = chain
+                .iter()
+                .enumerate()
+                .filter(|(depth, (_, entry))| is_own(entry) || Some(*depth) == outermost_callee);
             for entry in entries.map(|(_, &(_, entry))| entry).collect::<BTreeSet<_>>() {
                 if let Some(Some(Function { contender, .. })) = known.get_mut(&entry) {
                     contender.samples += 1;
@@ -135,18 +146,22 @@ impl Watch {
             chains.push(chain);
         }
 
-        let mut busiest: Vec<(Place, Function)> = known.into_iter().filter_map(|(entry, function)| Some((entry, function?))).collect();
+        let mut busiest: Vec<(Place, Function)> =
+            known.into_iter().filter_map(|(entry, function)| Some((entry, function?))).collect();
         busiest.retain(|(_, function)| function.contender.samples > 0);
         busiest.sort_by_key(|(entry, function)| (std::cmp::Reverse(function.contender.samples), *entry));
         busiest.truncate(MAX_CONTENDERS);
-        let index: HashMap<Place, usize> = busiest.iter().enumerate().map(|(index, (entry, _))| (*entry, index)).collect();
+        let index: HashMap<Place, usize> =
+            busiest.iter().enumerate().map(|(index, (entry, _))| (*entry, index)).collect();
         let mut functions: Vec<Function> = busiest.into_iter().map(|(_, function)| function).collect();
 
         let mut loops: HashMap<Place, bool> = HashMap::new();
         for chain in chains {
             let (mut below, mut repeated) = (Vec::new(), 0);
             for (place, entry) in chain {
-                let in_loop = || context.library.get(place.module()).is_some_and(|module| module.is_in_loop(place.address().into()));
+                let in_loop = || {
+                    context.library.get(place.module()).is_some_and(|module| module.is_in_loop(place.address().into()))
+                };
                 if !below.is_empty() && *loops.entry(place).or_insert_with(in_loop) {
                     repeated = below.len();
                 }
@@ -171,7 +186,11 @@ impl Count {
     fn restart(&mut self, context: &mut Context) {
         context.probes.remove(self.group);
         for (slot, function) in (MAX_POINTS..).zip(&self.functions).filter(|(_, function)| !function.too_hot) {
-            context.probes.add(self.group, function.module, Site::plain(function.site, Action::new(Action::PROGRESS, slot as u8)));
+            context.probes.add(
+                self.group,
+                function.module,
+                Site::plain(function.site, Action::new(Action::PROGRESS, slot as u8)),
+            );
         }
         context.attach_probes();
         // The old probes take a moment to go, and would count double.
@@ -185,7 +204,10 @@ impl Count {
 
     fn contenders(&self, own: bool) -> Vec<Contender> {
         let eligible = |function: &Function| !function.too_hot && function.own == own;
-        self.functions.iter().map(|function| if eligible(function) { function.contender.clone() } else { Contender::default() }).collect()
+        self.functions
+            .iter()
+            .map(|function| if eligible(function) { function.contender.clone() } else { Contender::default() })
+            .collect()
     }
 
     fn is_over(&mut self, context: &mut Context) -> bool {
@@ -194,7 +216,9 @@ impl Count {
             return false;
         }
         let mut shed = false;
-        for (function, point) in self.functions.iter_mut().zip(&context.kernel.control.points[MAX_POINTS..]).filter(|(one, _)| !one.too_hot) {
+        for (function, point) in
+            self.functions.iter_mut().zip(&context.kernel.control.points[MAX_POINTS..]).filter(|(one, _)| !one.too_hot)
+        {
             function.contender.visits = point.visits.get();
             function.too_hot = function.contender.visits * TOO_HOT > elapsed;
             shed |= function.too_hot;
@@ -205,11 +229,15 @@ impl Count {
         }
         let best = rank(&self.contenders(true)).first().map(|&best| &self.functions[best].contender);
         let undecided = |best: &Contender| {
-            self.functions.iter().any(|other| (1..2 * LEAST_VISITS).contains(&other.contender.visits) && other.contender.samples >= best.samples)
+            self.functions.iter().any(|other| {
+                (1..2 * LEAST_VISITS).contains(&other.contender.visits) && other.contender.samples >= best.samples
+            })
         };
-        let ample = |best: &Contender| (best.visits >= ENOUGH_VISITS.0 && elapsed >= ENOUGH_VISITS.1) || elapsed >= SHORT_COUNT;
+        let ample =
+            |best: &Contender| (best.visits >= ENOUGH_VISITS.0 && elapsed >= ENOUGH_VISITS.1) || elapsed >= SHORT_COUNT;
         let has_fallback = || self.functions.iter().any(|function| function.contender.visits >= ENOUGH_VISITS.0);
-        elapsed >= LONGEST_COUNT || best.map_or(elapsed >= SECOND && has_fallback(), |best| ample(best) && !undecided(best))
+        elapsed >= LONGEST_COUNT
+            || best.map_or(elapsed >= SECOND && has_fallback(), |best| ample(best) && !undecided(best))
     }
 
     /// The program's own functions come first, then those that it calls, then the busiest of the too hot.
@@ -223,6 +251,10 @@ impl Count {
             let Function { name, contender, .. } = &self.functions[index];
             Rate { name: name.clone(), per_second: contender.visits as f64 / best.contender.visits as f64 }
         };
-        Some(Choice { module: best.module, site: best.site, rates: ranking.iter().take(1 + ALTERNATIVES).map(rate).collect() })
+        Some(Choice {
+            module: best.module,
+            site: best.site,
+            rates: ranking.iter().take(1 + ALTERNATIVES).map(rate).collect(),
+        })
     }
 }

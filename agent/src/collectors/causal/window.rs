@@ -77,7 +77,9 @@ impl Window {
     }
 
     fn want_edges<'a>(context: &Context, tracks: impl IntoIterator<Item = &'a Track>, wanted: bool) {
-        tracks.into_iter().for_each(|track| context.kernel.control.points[usize::from(track.gauge.point)].edge_wanted.set(wanted.into()));
+        tracks.into_iter().for_each(|track| {
+            context.kernel.control.points[usize::from(track.gauge.point)].edge_wanted.set(wanted.into())
+        });
     }
 
     pub fn add_edge(&mut self, context: &Context, edge: Edge) {
@@ -114,8 +116,15 @@ impl Window {
             return Outcome::Until(self.stage_ends);
         }
         Self::want_edges(context, &self.tracks, false);
-        let Some(start) = self.start.as_ref().filter(|_| self.stage == Stage::Trailing) else { return Outcome::Stalled };
-        let measurements = self.tracks.iter().filter(|track| track.gauge.measured).filter_map(|track| track.measure(context)).collect();
+        let Some(start) = self.start.as_ref().filter(|_| self.stage == Stage::Trailing) else {
+            return Outcome::Stalled;
+        };
+        let measurements = self
+            .tracks
+            .iter()
+            .filter(|track| track.gauge.measured)
+            .filter_map(|track| track.measure(context))
+            .collect();
         Outcome::Measured(start.until_now(context, self.trial, measurements))
     }
 }

@@ -1,0 +1,146 @@
+//! Runs `rprofctl` and `rprofd` as a user would.
+
+use std::{
+    fs::{self, File, Permissions},
+    os::unix::{fs::PermissionsExt, net::UnixStream},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use tempfile::TempDir;
+
+use crate::{Report, Running, binary, eventually};
+
+/// A folder that any user may work in.
+pub fn open_folder() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
+    folder
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+    /// Where it ran, and so where its profile is.
+    pub folder: TempDir,
+}
+
+impl Outcome {
+    pub fn profile(&self) -> PathBuf {
+        self.folder.path().join("profile.rprof")
+    }
+
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        assert_eq!(self.status, Some(0), "{}", self.stderr);
+        self
+    }
+
+    /// The report on the profile that it wrote.
+    #[track_caller]
+    pub fn report(&self) -> Report {
+        Report::of(&self.profile())
+    }
+
+    /// Checks that it failed with one line that holds `words`.
+    #[track_caller]
+    pub fn refused(&self, words: &str) {
+        assert_eq!(
+            (self.status, self.stderr.lines().count(), self.stdout.as_str()),
+            (Some(1), 1, ""),
+            "{}",
+            self.stderr
+        );
+        assert!(self.stderr.contains(words), "no `{words}` in: {}", self.stderr);
+    }
+}
+
+/// An `rprofctl` at work in a folder of its own.
+pub struct Session {
+    pub client: Running,
+    folder: TempDir,
+}
+
+impl Session {
+    /// `words` are split at spaces, and `more` are added as they are.
+    pub fn start(words: &str, more: &[&str]) -> Self {
+        Self::with(Command::new(binary("rprofctl")).args(words.split_whitespace()).args(more))
+    }
+
+    pub fn with(command: &mut Command) -> Self {
+        let folder = open_folder();
+        let errors = File::create(folder.path().join("stderr")).unwrap();
+        Self { client: Running::spawn(command.current_dir(&folder).env_remove("RPROFD_SOCKET").stderr(errors)), folder }
+    }
+
+    pub fn profile(&self) -> PathBuf {
+        self.folder.path().join("profile.rprof")
+    }
+
+    /// Waits until the profile so far satisfies `holds`.
+    #[track_caller]
+    pub fn until(&self, what: &str, holds: impl Fn(&Report) -> bool) {
+        eventually(what, || {
+            crate::pause(0.1);
+            self.profile().metadata().is_ok_and(|file| file.len() > 0) && holds(&Report::of(&self.profile()))
+        });
+    }
+
+    pub fn finish(mut self) -> Outcome {
+        let stdout = self.client.rest();
+        let status = self.client.finish().code();
+        Outcome {
+            status,
+            stdout,
+            stderr: fs::read_to_string(self.folder.path().join("stderr")).unwrap(),
+            folder: self.folder,
+        }
+    }
+}
+
+pub fn rprofctl(words: &str, more: &[&str]) -> Outcome {
+    Session::start(words, more).finish()
+}
+
+/// A causal profile of `target`, which must succeed.
+#[track_caller]
+pub fn attach(target: &Running, options: &str) -> Report {
+    Report::parse(
+        &rprofctl(&format!("attach {} --causal --format json {options}", target.pid()), &[]).succeeded().stdout,
+    )
+}
+
+/// An `rprofd` on a socket of its own.
+pub struct Service {
+    pub daemon: Running,
+    pub folder: TempDir,
+}
+
+impl Service {
+    /// `wrapper` is a command that starts the daemon, or empty.
+    pub fn start(wrapper: &[&str]) -> Self {
+        let folder = open_folder();
+        let socket = folder.path().join("socket");
+        let mut command = Command::new("env");
+        command.args(wrapper).arg(binary("rprofd")).args(["--waive-yama", "--log", "warn", "--socket"]).arg(&socket);
+        let daemon = Running::spawn(&mut command);
+        eventually("the daemon listens", || UnixStream::connect(&socket).is_ok());
+        Self { daemon, folder }
+    }
+
+    /// The option that names it.
+    pub fn option(&self) -> String {
+        format!("--socket {}", self.folder.path().join("socket").display())
+    }
+
+    /// A copy of `program` that any user can run.
+    pub fn share(&self, program: &Path) -> PathBuf {
+        let copy = self.folder.path().join(program.file_name().unwrap());
+        if !copy.exists() {
+            fs::copy(program, &copy).unwrap();
+        }
+        copy
+    }
+}

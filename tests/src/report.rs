@@ -1,0 +1,140 @@
+//! The JSON report, as a script would read it.
+
+use std::{collections::BTreeMap, ops::RangeInclusive, path::Path};
+
+use serde::Deserialize;
+
+#[derive(Debug, Deserialize)]
+pub struct Report {
+    pub version: u32,
+    pub seconds: f64,
+    pub ended: String,
+    pub processes: Vec<Process>,
+    pub warnings: Vec<Warning>,
+    pub lost: BTreeMap<String, u64>,
+    pub causal: Causal,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub command: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Warning {
+    pub kind: String,
+    pub message: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Causal {
+    pub experiments: u64,
+    pub pauses: u64,
+    pub sampled_seconds: f64,
+    pub progress: Vec<Point>,
+    pub curves: Vec<Curve>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Point {
+    pub name: String,
+    pub kind: String,
+    pub visits: u64,
+    pub per_second: f64,
+    pub chosen: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Curve {
+    pub code: String,
+    pub module: String,
+    pub inclusive: bool,
+    pub cpu_share: f64,
+    pub point: String,
+    pub kind: String,
+    pub verdict: String,
+    pub points: Vec<Gain>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Gain {
+    pub speedup: u32,
+    pub gain: f64,
+    pub low: f64,
+    pub high: f64,
+    pub experiments: u64,
+}
+
+impl Report {
+    #[track_caller]
+    pub fn parse(json: &str) -> Self {
+        serde_json::from_str(json).unwrap_or_else(|error| panic!("{error} in: {json}"))
+    }
+
+    #[track_caller]
+    pub fn of(profile: &Path) -> Self {
+        Self::parse(&crate::rprofctl("report --format json", &[profile.to_str().unwrap()]).succeeded().stdout)
+    }
+
+    #[track_caller]
+    pub fn best(&self) -> &Curve {
+        self.causal.curves.first().unwrap_or_else(|| panic!("no curve in {self:#?}"))
+    }
+
+    /// Checks that `code` ranks first, with a gain that is sure.
+    #[track_caller]
+    pub fn expect_best(&self, code: &str) {
+        assert_eq!((self.best().code.as_str(), self.best().verdict.as_str()), (code, "gain"), "{self:#?}");
+    }
+
+    #[track_caller]
+    pub fn curve(&self, code: &str, point: &str) -> &Curve {
+        let found = self.causal.curves.iter().find(|curve| curve.code == code && curve.point == point);
+        found.unwrap_or_else(|| panic!("no curve for {code} at {point} in {self:#?}"))
+    }
+
+    #[track_caller]
+    pub fn point(&self, name: &str) -> &Point {
+        self.causal
+            .progress
+            .iter()
+            .find(|point| point.name == name)
+            .unwrap_or_else(|| panic!("no point {name} in {self:#?}"))
+    }
+
+    /// The message of the first warning of a kind.
+    #[track_caller]
+    pub fn warning(&self, kind: &str) -> &str {
+        &self
+            .warnings
+            .iter()
+            .find(|warning| warning.kind == kind)
+            .unwrap_or_else(|| panic!("no {kind} in {:#?}", self.warnings))
+            .message
+    }
+
+    pub fn warns(&self, kind: &str) -> bool {
+        self.warnings.iter().any(|warning| warning.kind == kind)
+    }
+}
+
+impl Curve {
+    #[track_caller]
+    pub fn at(&self, speedup: u32) -> Gain {
+        *self
+            .points
+            .iter()
+            .find(|point| point.speedup == speedup)
+            .unwrap_or_else(|| panic!("no {speedup}% in {self:#?}"))
+    }
+
+    #[track_caller]
+    pub fn expect(&self, speedup: u32, bounds: RangeInclusive<f64>) {
+        let Gain { gain, low, high, .. } = self.at(speedup);
+        assert!(
+            bounds.contains(&gain) && low <= gain && gain <= high,
+            "the gain at {speedup}% is not in {bounds:?}: {self:#?}"
+        );
+    }
+}

@@ -1,0 +1,108 @@
+//! Debian's own servers, unmodified, each on loopback with its usual load generator.
+
+use std::{
+    fs,
+    net::{TcpListener, TcpStream},
+    os::unix::process::CommandExt,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use nix::{sys::signal::Signal, unistd::User};
+use tempfile::TempDir;
+
+use crate::{Running, client::open_folder, eventually, sh};
+
+pub struct Server {
+    pub process: Running,
+    pub port: u16,
+    folder: TempDir,
+}
+
+fn command(line: &str) -> Command {
+    let mut words = line.split_whitespace();
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
+    command
+}
+
+fn postgres_tools() -> PathBuf {
+    let versions = fs::read_dir("/usr/lib/postgresql").expect("PostgreSQL is installed; run `cargo xtask setup`");
+    versions.flatten().map(|version| version.path().join("bin")).max().unwrap()
+}
+
+impl Server {
+    fn start(folder: TempDir, command: impl FnOnce(u16) -> Command) -> Self {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let process = Running::spawn(command(port).current_dir(&folder).stderr(Stdio::null()));
+        eventually("the server listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        Self { process, port, folder }
+    }
+
+    pub fn redis() -> Self {
+        Self::start(open_folder(), |port| {
+            let mut server = command(&format!("redis-server --bind 127.0.0.1 --port {port} --logfile log --save"));
+            server.arg("");
+            server
+        })
+    }
+
+    pub fn memcached() -> Self {
+        Self::start(open_folder(), |port| command(&format!("memcached -u nobody -l 127.0.0.1 -t 1 -p {port}")))
+    }
+
+    /// With the tables of pgbench.
+    pub fn postgres() -> Self {
+        let (folder, tools, user) = (open_folder(), postgres_tools(), User::from_name("nobody").unwrap().unwrap());
+        let as_nobody = |line: String| {
+            let mut command = command(&format!("{}/{line}", tools.display()));
+            command.uid(user.uid.as_raw()).gid(user.gid.as_raw()).env("LC_ALL", "C");
+            command
+        };
+        assert!(
+            as_nobody("initdb -D data -U postgres -A trust -N".into())
+                .current_dir(&folder)
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
+        let server =
+            Self::start(folder, |port| as_nobody(format!("postgres -D data -h 127.0.0.1 -p {port} -k /tmp -F")));
+        eventually("PostgreSQL is ready", || server.postgres_client("pg_isready").output().unwrap().status.success());
+        assert!(server.postgres_client("pgbench -i").output().unwrap().status.success());
+        server
+    }
+
+    pub fn postgres_client(&self, line: &str) -> Command {
+        let mut client = command(&format!("{}/{line}", postgres_tools().display()));
+        client.env("PGHOST", "127.0.0.1").env("PGPORT", self.port.to_string()).env("PGUSER", "postgres");
+        client
+    }
+
+    /// Endless load, which ends with an error if any request fails.
+    pub fn redis_benchmark(&self, options: &str) -> Running {
+        Running::spawn(&mut command(&format!(
+            "redis-benchmark -h 127.0.0.1 -p {} -n 2000000000 --csv {options}",
+            self.port
+        )))
+    }
+
+    /// One of the numbers in redis's `INFO`.
+    pub fn redis_info(&self, key: &str) -> f64 {
+        self.number(&format!("redis-cli -h 127.0.0.1 -p {} info | tr -d '\\r' | sed -n 's/^{key}://p'", self.port))
+    }
+
+    /// What a script prints.
+    pub fn number(&self, script: &str) -> f64 {
+        sh(self.folder.path(), script).trim().parse().unwrap()
+    }
+}
+
+impl Drop for Server {
+    /// PostgreSQL's children leave its process group, so it has to end them itself.
+    fn drop(&mut self) {
+        self.process.signal(Signal::SIGINT);
+        self.process.finish();
+    }
+}

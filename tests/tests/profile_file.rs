@@ -1,0 +1,123 @@
+//! Profiles on disk, and the client's ways of ending.
+
+use std::{fs, process::Command};
+
+use nix::sys::signal::Signal;
+use rprofd_tests::*;
+
+fn pair() -> Running {
+    Running::start(compile("code/pair.c", ""), "")
+}
+
+fn record(target: &Running, options: &str) -> Outcome {
+    rprofctl(&format!("attach {} --causal {options}", target.pid()), &[])
+}
+
+#[test]
+fn a_saved_profile_gives_the_same_report_and_survives_being_cut() {
+    let outcome = record(&pair(), "-d 2s --format json").succeeded();
+    let path = outcome.profile();
+    let report = |format: &str| rprofctl(&format!("report --format {format}"), &[path.to_str().unwrap()]);
+    assert_eq!(report("JSON").succeeded().stdout, outcome.stdout);
+    let (whole, mut bytes) = (outcome.report().causal.experiments, fs::read(&path).unwrap());
+    let pooled = Report::parse(&rprofctl("report --format json", &[path.to_str().unwrap(); 2]).succeeded().stdout);
+    assert_eq!((pooled.causal.experiments, pooled.causal.progress.len()), (2 * whole, 1));
+
+    fs::write(&path, &bytes[..bytes.len() * 3 / 4]).unwrap();
+    let cut = outcome.report();
+    assert!(
+        cut.warns("cut_short") && (1..whole).contains(&cut.causal.experiments) && cut.best().code == "slow_core",
+        "{cut:#?}"
+    );
+
+    bytes[300] ^= 0x10;
+    fs::write(&path, &bytes).unwrap();
+    report("text").refused("damaged at byte");
+    bytes[8] = 9;
+    fs::write(&path, &bytes).unwrap();
+    report("text").refused("format version 9");
+    fs::write(&path, "hello").unwrap();
+    report("text").refused("not an rprofd profile");
+}
+
+#[test]
+fn a_profile_of_format_version_1_still_opens() {
+    let report = Report::of(&workspace().join("tests/profiles/version-1.rprof"));
+    report.expect_best("slow_core");
+    assert_eq!((report.ended.as_str(), report.point("round").kind.as_str()), ("duration", "throughput"));
+}
+
+#[test]
+fn the_coz_export_gives_the_same_gain_by_the_arithmetic_of_coz() {
+    let outcome = record(&pair(), "-d 2s --select slow_side --speedups 30 --format coz").succeeded();
+    let lines: Vec<&str> = outcome.stdout.lines().collect();
+    let field = |line: &str, key: &str| {
+        line.split('\t').find_map(|part| part.strip_prefix(key)).unwrap().parse::<f64>().unwrap()
+    };
+    let period = |speedup: &str| {
+        let heading = format!("experiment\tselected=slow_side\tspeedup={speedup}\t");
+        let pairs = || {
+            lines
+                .windows(2)
+                .filter(|pair| pair[0].starts_with(&heading) && pair[1].starts_with("throughput-point\tname=round\t"))
+        };
+        pairs().map(|pair| field(pair[0], "duration=")).sum::<f64>()
+            / pairs().map(|pair| field(pair[1], "delta=")).sum::<f64>()
+    };
+    let gain = 100.0 - 100.0 * period("0.30") / period("0.00");
+    outcome.report().best().expect(30, gain - 10.0..=gain + 10.0);
+}
+
+#[test]
+fn an_earlier_profile_is_kept() {
+    let (target, folder) = (pair(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("mine.rprof");
+    fs::write(&path, "earlier").unwrap();
+    let outcome = record(&target, &format!("-d 200ms -o {}", path.display())).succeeded();
+    assert!(outcome.stderr.contains("mine.rprof.1"));
+    assert_eq!(fs::read_to_string(folder.path().join("mine.rprof.1")).unwrap(), "earlier");
+    assert_eq!(Report::of(&path).ended, "duration");
+    record(&target, "-d 200ms -o no/such/folder").refused("cannot write no/such/folder");
+}
+
+#[test]
+fn a_full_disk_still_gives_the_report() {
+    let outcome = record(&pair(), "-d 2s --format json -o /dev/full");
+    assert!(outcome.status == Some(1) && outcome.stderr.contains("No space left"), "{outcome:?}");
+    Report::parse(&outcome.stdout).expect_best("slow_core");
+}
+
+#[test]
+fn ctrl_c_gives_the_report() {
+    let target = pair();
+    let session = Session::start(&format!("attach {} --causal -d 1h --format json", target.pid()), &[]);
+    session.until("there is an answer", |report| report.causal.curves.iter().any(|curve| curve.verdict == "gain"));
+    session.client.signal(Signal::SIGINT);
+    let report = Report::parse(&session.finish().succeeded().stdout);
+    assert_eq!(
+        (report.ended.as_str(), report.best().code.as_str(), target.is_traced()),
+        ("stopped", "slow_core", false)
+    );
+}
+
+#[test]
+fn progress_shows_on_a_terminal_and_only_there() {
+    let target = pair();
+    let line =
+        format!("stty cols 120 rows 24; {} attach {} --causal -d 2s", binary("rprofctl").display(), target.pid());
+    let on_terminal = Session::with(Command::new("script").args(["-qec", &line, "/dev/null"]).env("TERM", "xterm"))
+        .finish()
+        .succeeded();
+    assert!(on_terminal.stdout.contains("best so far"), "{}", on_terminal.stdout);
+    assert_eq!(record(&target, "-d 1s").succeeded().stderr, "");
+}
+
+#[test]
+fn control_characters_in_names_stay_text() {
+    let target = Running::ready(std::os::unix::process::CommandExt::arg0(
+        &mut Command::new(compile("code/pair.c", "")),
+        "evil\x1b[2J\nname",
+    ));
+    let text = record(&target, "-d 200ms").succeeded().stdout;
+    assert!(text.contains(r"evil\u{1b}[2J\nname") && !text.contains('\x1b'), "{text}");
+}

@@ -1,0 +1,102 @@
+//! A user reaches only their own processes and files, tried with real second users.
+
+use std::{os::unix::process::CommandExt, path::Path, process::Command};
+
+use rprofd_tests::*;
+
+const ALICE: u32 = 61_001;
+const BOB: u32 = 61_002;
+
+fn as_user(uid: u32, program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.uid(uid).gid(uid);
+    command
+}
+
+fn start(service: &Service, uid: u32, workload: &str) -> Running {
+    Running::ready(&mut as_user(uid, &service.share(&compile(workload, ""))))
+}
+
+fn client(service: &Service, uid: u32, words: &str) -> Session {
+    Session::with(
+        as_user(uid, &service.share(&binary("rprofctl"))).args(format!("{} {words}", service.option()).split(' ')),
+    )
+}
+
+fn try_attach(service: &Service, uid: u32, target: &Running, options: &str) -> Session {
+    client(service, uid, &format!("attach {} --causal {options}", target.pid()))
+}
+
+#[test]
+fn a_user_profiles_their_own_process_and_no_other() {
+    let service = Service::start(&[]);
+    let target = start(&service, ALICE, "code/pair.c");
+    try_attach(&service, ALICE, &target, "-d 1500ms").finish().succeeded().report().expect_best("slow_core");
+    try_attach(&service, BOB, &target, "-d 1s").finish().refused("belongs to another user");
+    client(&service, BOB, &format!("list {}", target.pid())).finish().refused("belongs to another user");
+    try_attach(&service, ALICE, &start(&service, 0, "code/pair.c"), "-d 1s")
+        .finish()
+        .refused("belongs to another user");
+}
+
+#[test]
+fn without_a_service_a_user_is_told_how_to_get_one() {
+    let service = Service::start(&[]);
+    Session::with(as_user(ALICE, &service.share(&binary("rprofctl"))).arg("doctor")).finish().refused("sudo");
+}
+
+#[test]
+fn a_process_that_becomes_undumpable_is_let_go() {
+    let service = Service::start(&[]);
+    let mut target = start(&service, ALICE, "harm/obey.c");
+    let session = try_attach(&service, ALICE, &target, "-d 30s");
+    eventually("it is attached", || session.profile().exists());
+    assert_eq!(target.ask("undumpable"), "done");
+    let outcome = session.finish();
+    assert!(outcome.status == Some(1) && outcome.stderr.contains("not dumpable") && !target.is_traced(), "{outcome:?}");
+    try_attach(&service, ALICE, &target, "-d 1s").finish().refused("not dumpable");
+}
+
+#[test]
+fn an_exec_of_a_setuid_program_is_let_go_and_keeps_its_privilege() {
+    let service = Service::start(&[]);
+    let setuid = service.share(&compile("code/pair.c", ""));
+    sh(service.folder.path(), &format!("chown {BOB} pair; chmod u+s pair"));
+    let mut target = start(&service, ALICE, "harm/obey.c");
+    let session = try_attach(&service, ALICE, &target, "-d 30s");
+    eventually("it is attached", || session.profile().exists());
+
+    assert_eq!(target.ask(setuid.to_str().unwrap()), "ready");
+    assert!(!target.is_traced() && target.threads()[0].euid == BOB);
+    let report = session.finish().succeeded().report();
+    assert!(report.warning("process_left_out").contains("another user") && report.processes.len() == 1, "{report:#?}");
+}
+
+#[test]
+fn debug_files_are_read_with_the_rights_of_the_caller() {
+    let service = Service::start(&[]);
+    let program = service.share(&compile("code/pair.c", ""));
+    sh(service.folder.path(), "objcopy --only-keep-debug pair pair.debug; strip pair; chmod 600 pair.debug");
+    let target = Running::ready(&mut as_user(ALICE, &program));
+    let lists_it = |uid| {
+        client(&service, uid, &format!("list {}", target.pid())).finish().succeeded().stdout.contains("slow_side")
+    };
+    assert!(lists_it(0) && !lists_it(ALICE));
+    sh(service.folder.path(), "chmod 644 pair.debug");
+    assert!(lists_it(ALICE));
+}
+
+#[test]
+fn a_caller_in_a_pid_namespace_names_processes_by_its_own_numbers() {
+    let service = Service::start(&[]);
+    let script = format!(
+        "sleep 30 | {} > /dev/null & sleep 0.3; {} {} attach $! --causal -d 1500ms",
+        compile("code/pair.c", "").display(),
+        binary("rprofctl").display(),
+        service.option()
+    );
+    let outcome = Session::with(Command::new("unshare").args(["--pid", "--kill-child", "bash", "-c", &script]))
+        .finish()
+        .succeeded();
+    outcome.report().expect_best("slow_core");
+}
