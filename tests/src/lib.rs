@@ -1,6 +1,7 @@
 //! The harness of the end-to-end tests and the benchmarks. It drives the real binaries, and panics when anything fails.
 
 mod client;
+pub mod knobs;
 mod report;
 mod running;
 pub mod servers;

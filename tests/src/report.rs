@@ -7,6 +7,7 @@ use serde::Deserialize;
 #[derive(Debug, Deserialize)]
 pub struct Report {
     pub version: u32,
+    pub started: f64,
     pub seconds: f64,
     pub ended: String,
     pub processes: Vec<Process>,
@@ -31,6 +32,7 @@ pub struct Warning {
 pub struct Causal {
     pub experiments: u64,
     pub pauses: u64,
+    pub first_experiment_seconds: Option<f64>,
     pub sampled_seconds: f64,
     pub progress: Vec<Point>,
     pub curves: Vec<Curve>,

@@ -53,8 +53,9 @@ pub fn compile(name: &str, flags: &str) -> PathBuf {
     fs::create_dir_all(&folder).unwrap();
 
     let program = path.file_stem().unwrap().display();
-    let common =
-        format!(r#"-O2 -g -pthread -Wall -Werror -I"$WORKLOADS/include" "$WORKLOADS/{name}" {flags} -o {program}.new"#);
+    let common = format!(
+        r#"-O2 -g -pthread -Wall -Wno-return-type -Werror -I"$WORKLOADS/include" "$WORKLOADS/{name}" {flags} -o {program}.new"#
+    );
     let command = match path.extension().and_then(|extension| extension.to_str()) {
         Some("go") => format!(r#"GOCACHE="$PWD/cache" go build {flags} -o {program}.new "$WORKLOADS/{name}""#),
         Some("cpp") => format!("g++ {common}"),

@@ -68,6 +68,6 @@ fn where_nothing_repeats_the_likely_functions_are_listed() {
     let target = Running::spawn(
         Command::new(compile("causal/causal.cpp", "-DMARKS_NONE")).args(["rng", "50", "1", "1", "1e12"]),
     );
-    let report = attach(&target, "-d 4s --function-scope work* --binary-scope causal");
+    let report = attach(&target, "-d 4s");
     assert!(report.warning("no_progress_point").contains("work<Slow>"), "{report:#?}");
 }

@@ -1,23 +1,15 @@
 //! However threads wait for each other, the prediction is near what really speeding the code up gains.
 
-use rprofd_tests::*;
-
-/// Time for each unit of progress, with the knobs set so.
-fn period(target: &mut Running, knobs: &str) -> f64 {
-    let before = target.ask_numbers(knobs);
-    pause(0.15);
-    let after = target.ask_numbers("0 0");
-    (after[1] - before[1]) / (after[0] - before[0])
-}
+use rprofd_tests::{knobs::cost, *};
 
 fn expect_truth(shape: &str) {
     let mut target = Running::start(compile("shapes/shapes.c", "-fopenmp"), shape);
     let report = attach(&target, "-d 3s --children --select first --select second --speedups 60");
-    for (code, knobs) in [("first", "60 0"), ("second", "0 60")] {
+    for (code, knobs) in [("first", [60, 0]), ("second", [0, 60])] {
         let mut gains: Vec<f64> =
-            (0..3).map(|_| 100.0 - 100.0 * period(&mut target, knobs) / period(&mut target, "0 0")).collect();
+            (0..5).map(|_| 100.0 - 100.0 * cost(&mut target, knobs) / cost(&mut target, [0, 0])).collect();
         gains.sort_by(f64::total_cmp);
-        report.curve(code, "done").expect(60, gains[1] - 15.0..=gains[1] + 15.0);
+        report.curve(code, "done").expect(60, gains[2] - 15.0..=gains[2] + 15.0);
     }
 }
 

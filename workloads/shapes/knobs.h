@@ -1,19 +1,19 @@
 /* The two functions of every shape, each with a knob that really speeds it up, so that the truth can be measured.
  *
  * A line "A B" on standard input makes `first` A% and `second` B% faster. Each line is answered with the units of
- * progress so far, the time in nanoseconds, and the total latency of those units.
+ * progress so far, the time of the last in nanoseconds, and the total latency of those units.
  */
 #pragma once
+
+#include "work.h"
 
 #include <stdatomic.h>
 #include <sys/mman.h>
 
-#include "work.h"
-
 DECLARE_MARK(done)
 
 /* Shared, so that a forked process follows the knobs too. */
-static struct { _Atomic int faster[2]; _Atomic uint64_t units, latency; } *knobs;
+static struct { _Atomic int faster[2]; _Atomic uint64_t units, time, latency; } *knobs;
 /* Work by the thread's CPU clock instead of by count. */
 static int by_clock;
 
@@ -24,15 +24,23 @@ FUNCTION void first(int us) { if (by_clock) { TICK(SCALED(us, 0)); } else BURN(S
 FUNCTION void second(int us) { if (by_clock) { TICK(SCALED(us, 1)); } else BURN(SCALED(us, 1)) }
 FUNCTION void other(int us) { BURN(us) }
 
+static inline void count(int units) {
+    knobs->time = nanoseconds(CLOCK_MONOTONIC);
+    knobs->units += units;
+}
+
 static inline void progress(void) {
-    knobs->units++;
+    count(1);
     MARK(done);
 }
 
 static void turn_knobs(const char *line) {
     int a, b;
-    if (sscanf(line, "%d %d", &a, &b) == 2) knobs->faster[0] = a, knobs->faster[1] = b;
-    printf("%lu %lu %lu\n", knobs->units, nanoseconds(CLOCK_MONOTONIC), knobs->latency);
+    if (sscanf(line, "%d %d", &a, &b) == 2) {
+        knobs->faster[0] = a;
+        knobs->faster[1] = b;
+    }
+    printf("%lu %lu %lu\n", knobs->units, knobs->time, knobs->latency);
 }
 
 static void install_knobs(void) {

@@ -40,12 +40,13 @@ static void spinning(intptr_t id) {
     if (id == 0) progress();
 }
 
-/* `first` holds up one phase and `second` the next. */
+/* `first` holds up one phase and `second` the next. The truth is counted in whole cycles. */
 static void phases(intptr_t id) {
     static __thread int round;
-    if (round++ / 150 % 2 == id) other(a / 2); else if (id == 1) first(a); else second(b);
+    if (round++ / 100 % 2 == id) other(a / 2); else if (id == 1) first(a); else second(b);
     meet();
-    if (id == 0) progress();
+    if (id == 0) MARK(done);
+    if (id == 0 && round % 200 == 0) count(200);
 }
 
 static void mutex(intptr_t id) {
@@ -145,7 +146,7 @@ static void latency(intptr_t id) {
         get(there[0]), first(a);
         request_ends();
         knobs->latency += nanoseconds(CLOCK_MONOTONIC) - began;
-        knobs->units++;
+        count(1);
         second(b), put(back[1]);
     }
 }
@@ -178,9 +179,9 @@ static void *repeat(void *id) {
     for (;;) step((intptr_t)id);
 }
 
-int main(int count, char **arguments) {
+int main(int given, char **arguments) {
     size_t which = 0, known = sizeof shapes / sizeof *shapes;
-    while (which < known && (count < 2 || strcmp(shapes[which].name, arguments[1]) != 0)) which++;
+    while (which < known && (given < 2 || strcmp(shapes[which].name, arguments[1]) != 0)) which++;
     if (which == known) return fputs("shapes: no such shape\n", stderr), 2;
 
     install_knobs();

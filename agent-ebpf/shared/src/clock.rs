@@ -7,6 +7,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub const SAMPLE_PERIOD: u64 = 1_000_000;
 /// No smaller debt is worth a pause, which costs tens of microseconds by itself.
 pub const LEAST_PAUSE: u64 = 100_000;
+/// A thread comes out of each pause a little slower, and no clock can see that. So debts are left to grow to this
+/// part of an iteration; the clocks carry them across waits.
+pub const PAUSES_PER_ITERATION: u64 = 10;
 /// The time over which spread credit is paid out.
 pub const SPREAD_TIME: u64 = 3 * SAMPLE_PERIOD;
 
@@ -20,6 +23,8 @@ pub struct Clock {
     pub unspread: u64,
     /// When `unspread` was last drawn on.
     pub spread_at: u64,
+    /// Non-zero if its last sample found it spinning while debt was building up.
+    pub was_spinning: u64,
 }
 
 impl Clock {
@@ -40,6 +45,17 @@ impl Clock {
     #[inline(always)]
     pub fn follow(&mut self, waker_local: u64, waited: u64) {
         self.local = waker_local.min(self.local + waited);
+    }
+
+    /// Call at each sample. A thread that `spins` is waiting just as a sleeping one is, so it is credited rather than
+    /// paused. No wake-up tells when the wait ended, so the sample after it counts as waiting too.
+    #[inline(always)]
+    pub fn spin(&mut self, spins: bool, global: u64, period: u64) {
+        let debt = self.debt(global);
+        if spins || self.was_spinning != 0 {
+            self.local += debt.min(period);
+        }
+        self.was_spinning = (spins && debt > 0).into();
     }
 
     /// Pays out the share of `unspread` that has fallen due, and tells whether there was any.
@@ -90,7 +106,7 @@ mod tests {
 
     #[test]
     fn a_new_round_forgets_the_last() {
-        let mut clock = Clock { round: 1, local: 7, unspread: 3, spread_at: 0 };
+        let mut clock = Clock { round: 1, local: 7, unspread: 3, ..Clock::default() };
         clock.enter(1);
         assert_eq!(clock.debt(10), 3);
         clock.enter(2);

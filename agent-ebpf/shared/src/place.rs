@@ -23,6 +23,12 @@ impl Place {
         Self(u64::from(module) << 32 | u64::from(address))
     }
 
+    /// The selection table ends with a second set of places, in which the selected ones are spin-wait loops.
+    #[inline(always)]
+    pub fn among_spins(self) -> Self {
+        Self(self.0 | 1 << 61)
+    }
+
     pub fn module(self) -> u32 {
         (self.0 >> 32) as u32
     }

@@ -30,6 +30,8 @@ pub struct Thread {
     pub held_at: u64,
     /// When a stop was last asked for.
     pub asked_at: u64,
+    /// When it last woke, or was woken by, a thread of the recording.
+    pub synced_at: u64,
     /// Syscalls finished.
     pub syscalls: u64,
     /// By index of latency point, modulo 64: it has begun a request; it ended one before that.

@@ -2,7 +2,7 @@
 
 use aya_ebpf::{bindings::BPF_RB_FORCE_WAKEUP, helpers::generated::bpf_send_signal_thread};
 use rprofd_shared::{
-    clock::SAMPLE_PERIOD,
+    clock::{LEAST_PAUSE, PAUSES_PER_ITERATION, SAMPLE_PERIOD},
     control::Control,
     task::{BY_INTERRUPT, IGNORED_BY_DEFAULT, LIBC_SIGNAL, Thread},
 };
@@ -27,7 +27,10 @@ pub fn wind(control: &Control, thread: &mut Thread, now: u64) {
 /// Call only on the way back to user mode: a signal that arrives inside a syscall would interrupt it.
 #[inline(always)]
 pub fn settle(control: &Control, thread: &mut Thread, now: u64) {
-    let in_debt = thread.clock.debt(control.global(thread.clock.round).get()) >= control.least_pause.get();
+    // Only wake-ups carry a debt across a wait. A thread that waits in some other way must keep close.
+    let carried = control.least_pause.get();
+    let least = if now - thread.synced_at < 4 * PAUSES_PER_ITERATION * carried { carried } else { LEAST_PAUSE };
+    let in_debt = thread.clock.debt(control.global(thread.clock.round).get()) >= least;
     if !in_debt || (thread.asked != 0 && now - thread.asked_at < PATIENCE) {
         return;
     }

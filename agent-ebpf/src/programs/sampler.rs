@@ -15,6 +15,7 @@ use rprofd_shared::{
     control::Control,
     event::{self, Header, MAX_FRAMES, Sample},
     place::{Class, MAX_MAPPINGS, MAX_ROWS, Mapping, Place},
+    task::Thread,
     unwind::{Registers, Rule},
 };
 
@@ -113,12 +114,17 @@ fn locate(walk: &Walk, ip: u64) -> Option<(Place, Rule)> {
 }
 
 #[inline(always)]
+fn classify(control: &Control, walk: &Walk, place: Place) -> Class {
+    walk.search_tables(MAX_ROWS as u64, control.boundaries.get(), Class::needle(place))
+        .map_or(Class::Transparent, Class::of)
+}
+
+#[inline(always)]
 fn judge(control: &Control, walk: &Walk, place: Place) {
     if control.speedup.get() == 0 || walk.verdict.get() != Class::Transparent as u64 {
         return;
     }
-    let entry = walk.search_tables(MAX_ROWS as u64, control.boundaries.get(), Class::needle(place));
-    let class = entry.map_or(Class::Transparent, Class::of);
+    let class = classify(control, walk, place);
     if class == Class::Selected || control.inclusive.get() == 0 {
         walk.verdict.set(class as u64);
     }
@@ -167,7 +173,10 @@ fn take(data: *const bpf_perf_event_data) -> Option<()> {
         maps::send(control, &walk.sample, offset_of!(Sample, frames) + 8 * walk.depth.get() as usize, false);
         control.counters.sampled_time.add(period);
 
-        if walk.verdict.get() == Class::Selected as u64 {
+        let spins = control.speedup.get() != 0
+            && classify(control, walk, walk.sample.frames[0].among_spins()) == Class::Selected;
+        let global = control.global(thread.clock.round).get();
+        if !spins && walk.verdict.get() == Class::Selected as u64 {
             control.counters.hits.add(1);
             control.counters.hit_time.add(period);
             let credit = period * control.speedup.get() / 100;
@@ -179,8 +188,9 @@ fn take(data: *const bpf_perf_event_data) -> Option<()> {
                 control.global(thread.clock.round).raise(thread.clock.local);
             }
         }
+        thread.clock.spin(spins, global, period);
     }
-    thread.syncs = 0;
+    (thread.state, thread.syncs) = (Thread::RUNNABLE, 0);
     if in_user_mode {
         pause::settle(control, thread, maps::now());
     }

@@ -118,6 +118,7 @@ fn wake(task: Task) -> Option<()> {
             sleeper.clock.follow(waker.clock.local, slept);
             waker.syncs += 1;
             sleeper.syncs += 1;
+            (waker.synced_at, sleeper.synced_at) = (now, now);
         }
     } else if u64::from(current_tid()) == control.tracer.get() {
         // The parent of a traced process hears of its exit through the tracer.

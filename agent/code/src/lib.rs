@@ -8,6 +8,7 @@ pub mod marks;
 mod module;
 pub mod names;
 mod sites;
+mod spin;
 pub mod standard;
 mod symbols;
 mod unwind;

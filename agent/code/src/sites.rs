@@ -53,6 +53,11 @@ impl Module {
         self.body(&self.function_at(address)?).cheap_site(address)
     }
 
+    /// Whether a probe at `site` costs one trap, and no single step.
+    pub fn is_cheap_site(&self, site: u64) -> bool {
+        self.function_at(site).is_some_and(|function| self.body(&function).is_cheap(site))
+    }
+
     /// The symbols that `pattern` names, split-off pieces included. Exact matches hide looser ones.
     pub fn functions_named(&self, pattern: &Pattern) -> Vec<Symbol<'_>> {
         if !self.symbols().mentions(pattern.word()) {

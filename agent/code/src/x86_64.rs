@@ -56,7 +56,11 @@ impl Body {
         block.iter().find(|instruction| is_emulated(instruction)).or(block.first()).map(Instruction::ip)
     }
 
-    /// The same for the function's entry, at a place where the arguments are still in their registers.
+    pub fn is_cheap(&self, address: u64) -> bool {
+        self.index(address).is_some_and(|index| is_emulated(&self.instructions[index]))
+    }
+
+    /// A site for the function's entry, at a place where the arguments are still in their registers.
     pub fn argument_site(&self) -> Option<u64> {
         let entry = self.instructions.first()?;
         let after_marker = self.instructions.get(1).filter(|next| entry.code() == Code::Endbr64 && is_emulated(next));

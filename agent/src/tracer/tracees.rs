@@ -86,8 +86,13 @@ impl Tracees {
     }
 
     fn add(&mut self, tid: u32, pid: u32) {
-        // The programs have added the thread already if they saw it start.
-        let _ = self.threads.insert(tid, Thread::default(), aya_obj::generated::BPF_NOEXIST.into());
+        // The programs have added the thread already if they saw it start. If not, it may have been asleep for long;
+        // if it is running, its next sample says so.
+        let _ = self.threads.insert(
+            tid,
+            Thread { state: Thread::ASLEEP, ..Thread::default() },
+            aya_obj::generated::BPF_NOEXIST.into(),
+        );
         let timer = match self.open_timer(tid) {
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => None,
             result => result.map_err(|error| (self.notify)(Notice::Unsampled(error))).ok(),

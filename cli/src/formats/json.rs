@@ -58,8 +58,10 @@ pub fn render(profile: &Profile) -> String {
         Some(Reason::Settled) => "settled",
         None => "cut_short",
     };
+    let first_experiment = profile.experiments.iter().find(|experiment| experiment.speedup > 0);
     let report = json!({
         "version": 1,
+        "started": rounded(profile.started_unix_ns as f64 / 1e9),
         "seconds": rounded(profile.elapsed_ns as f64 / 1e9),
         "ended": ended,
         "processes": profile.processes.iter().map(|process| json!({"pid": process.pid, "command": process.command})).collect::<Value>(),
@@ -68,6 +70,7 @@ pub fn render(profile: &Profile) -> String {
         "causal": {
             "experiments": analysis.experiments(),
             "pauses": profile.experiments.iter().fold(0u64, |sum, experiment| sum.saturating_add(experiment.pauses)),
+            "first_experiment_seconds": first_experiment.map(|first| rounded(first.start_ns as f64 / 1e9)),
             "sampled_seconds": rounded(analysis.seconds()),
             "progress": analysis.points().map(point).collect::<Value>(),
             "curves": analysis.curves().iter().map(curve).collect::<Value>(),

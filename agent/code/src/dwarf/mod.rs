@@ -41,11 +41,14 @@ pub struct DebugInfo {
     split: SplitUnits,
 }
 
-/// Loads a section by the name that `name` gives it. Locations and macros are large, and not needed.
+/// Loads a section by the name that `name` gives it. Locations and macros are large and not needed, though a
+/// package's index has to find its parts of them.
 fn load(elf: &Elf, id: SectionId, name: Option<&str>) -> Result<Reader, Error> {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
-    let wanted =
-        name.filter(|_| !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes));
+    let wanted = name.filter(|name| {
+        name.ends_with(".dwo")
+            || !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)
+    });
     Ok(Reader::new(wanted.map_or(Ok(Vec::new()), |name| elf.data(name))?.into(), LittleEndian))
 }
 

@@ -2,9 +2,9 @@
 
 use rprofd_estimate::{Analysis, Planner, Trial};
 use rprofd_proto::v1::{CausalOptions, Experiment, experiment::Measurement, record::Kind};
-use rprofd_shared::clock::LEAST_PAUSE;
+use rprofd_shared::clock::{LEAST_PAUSE, PAUSES_PER_ITERATION};
 
-use super::{MILLISECOND, activity::Tally, atlas::Atlas};
+use super::{MILLISECOND, activity::Tally, atlas::Atlas, spins::Spins};
 use crate::{
     collectors::Event,
     error::{Error, Result},
@@ -16,9 +16,6 @@ const DEFAULT_SPEEDUPS: [u32; 4] = [10, 25, 50, 75];
 const DEFAULT_MAX_PAUSE: u64 = 20 * MILLISECOND;
 /// Experiments between two baselines.
 const BLOCK: u32 = 2;
-/// A thread comes out of each pause a little slower, and no clock can see that. So debts are left to grow to this
-/// part of an iteration; the clocks carry them across waits.
-const PAUSES_PER_ITERATION: u64 = 10;
 
 /// The counters at the moment that an experiment began to be measured.
 pub struct Reading {
@@ -58,10 +55,13 @@ impl Reading {
 pub struct Lab {
     pub atlas: Atlas,
     pub tally: Tally,
+    spins: Spins,
     analysis: Analysis,
     planner: Planner,
     /// Experiments since the last baseline.
     in_block: u32,
+    /// Whether there has been an experiment since the last break.
+    block_is_whole: bool,
     sampling: bool,
 }
 
@@ -79,7 +79,9 @@ impl Lab {
         Ok(Self {
             atlas: Atlas::new(options)?,
             tally: Tally::default(),
+            spins: Spins::default(),
             analysis: Analysis::default(),
+            block_is_whole: false,
             planner,
             in_block: BLOCK,
             sampling: false,
@@ -100,7 +102,8 @@ impl Lab {
     pub fn handle(&mut self, context: &mut Context, event: &Event) {
         match *event {
             Event::Sample(sample) => {
-                let candidates = self.atlas.attribute(context, &sample.frames);
+                let waits = sample.frames.first().is_some_and(|&place| self.spins.contain(&context.library, place));
+                let candidates = if waits { Vec::new() } else { self.atlas.attribute(context, &sample.frames) };
                 candidates.iter().for_each(|&candidate| self.announce(context, candidate));
                 self.tally.add_sample(&candidates);
             }
@@ -143,14 +146,14 @@ impl Lab {
         self.planner.is_settled(&self.analysis)
     }
 
-    /// Whether the last experiment was a baseline.
+    /// Whether a baseline has just ended a block.
     pub fn is_between_blocks(&self) -> bool {
-        self.in_block == 0
+        self.in_block == 0 && self.block_is_whole
     }
 
     /// Makes the next experiment a baseline, because conditions are about to change.
     pub fn break_block(&mut self) {
-        self.in_block = BLOCK;
+        (self.in_block, self.block_is_whole) = (BLOCK, false);
     }
 
     /// Starts the next experiment, which is `None` for a baseline. `iteration` is the time between visits of the
@@ -159,9 +162,10 @@ impl Lab {
         context.kernel.control.least_pause.set((iteration / PAUSES_PER_ITERATION).clamp(LEAST_PAUSE, 2 * MILLISECOND));
         let trial = if self.in_block < BLOCK { self.planner.next(&self.analysis) } else { None };
         self.in_block = trial.map_or(0, |_| self.in_block + 1);
+        self.block_is_whole |= trial.is_some();
         self.end(context);
         if let Some(Trial { candidate, speedup }) = trial {
-            context.kernel.store_selection(&self.atlas.selection_table(candidate));
+            context.kernel.store_selection(&[self.atlas.selection_table(candidate), self.spins.table()].concat());
             context.kernel.control.inclusive.set(self.atlas.inclusive.into());
             context.kernel.control.speedup.set(speedup.into());
         }

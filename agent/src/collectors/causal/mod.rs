@@ -12,6 +12,7 @@ mod paced;
 mod points;
 mod roster;
 mod scope;
+mod spins;
 mod watch;
 mod window;
 

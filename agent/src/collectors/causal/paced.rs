@@ -118,7 +118,7 @@ impl Paced {
         }
         let marks_may_come = self.points.expects_marks && self.elapsed() < PATIENCE;
         if self.points.need_choice(context) && !marks_may_come {
-            self.phase = Phase::Watching(Watch::new());
+            self.phase = Phase::Watching(Watch::new(!self.points.chose_too_hot));
             return Next::At(time + GLANCE);
         }
         if self.points.gauges().is_empty() || !self.lab.has_candidates() {

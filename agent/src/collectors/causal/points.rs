@@ -21,6 +21,8 @@ use crate::{
 pub const MAX_POINTS: usize = 128;
 /// A probe costs about a microsecond, so one that is hit more often than once in this long distorts the program.
 const HOT_PERIOD: u64 = 10_000;
+/// At this period the probe is most of what the program does. Nobody asked for a chosen point, so it is given up.
+const RUINOUS_PERIOD: u64 = 2_500;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
@@ -55,6 +57,8 @@ pub struct Points {
     automatic: bool,
     /// Whether the program can name marks while it runs.
     pub expects_marks: bool,
+    /// Whether a chosen point has proved too costly.
+    pub chose_too_hot: bool,
 }
 
 fn visits(context: &Context, index: usize) -> u64 {
@@ -154,10 +158,7 @@ impl Points {
     }
 
     fn retire_choice(&mut self, context: &mut Context) {
-        for point in self.all.iter_mut().filter(|point| point.origin == Origin::Chosen) {
-            (point.origin, point.period) = (Origin::Retired, None);
-            context.probes.remove(point.group);
-        }
+        self.all.iter_mut().filter(|point| point.origin == Origin::Chosen).for_each(|point| point.retire(context));
     }
 
     fn live(&self) -> impl Iterator<Item = (usize, &Point)> {
@@ -198,6 +199,11 @@ impl Points {
                 point.since = (time, visits);
             } else if point.period.is_some_and(|period| elapsed > SECOND + 10 * period) {
                 point.period = None;
+            }
+            if point.origin == Origin::Chosen && point.period.is_some_and(|period| period < RUINOUS_PERIOD) {
+                point.retire(context);
+                self.chose_too_hot = true;
+                continue;
             }
             if !point.hot && !point.latency && point.period.is_some_and(|period| period < HOT_PERIOD) {
                 point.hot = true;
@@ -270,6 +276,11 @@ impl Points {
 }
 
 impl Point {
+    fn retire(&mut self, context: &mut Context) {
+        (self.origin, self.period) = (Origin::Retired, None);
+        context.probes.remove(self.group);
+    }
+
     fn announce(&mut self, context: &mut Context, lab: &mut Lab, index: usize) {
         let Some(mut choice) = self.unannounced.take() else { return };
         let own_rate = SECOND as f64 / self.period.unwrap_or(SECOND).max(1) as f64;

@@ -30,6 +30,7 @@ const ALTERNATIVES: usize = 3;
 pub struct Choice {
     pub module: u32,
     pub site: u64,
+    visits: u64,
     /// Its own, then those of the alternatives, all relative to its own.
     pub rates: Vec<Rate>,
 }
@@ -41,6 +42,8 @@ struct Function {
     /// Whether it is in scope. If not, it is called straight from code that is.
     own: bool,
     too_hot: bool,
+    /// Whether it may be chosen even if it is too hot to count beside the others.
+    may_be_hot: bool,
     contender: Contender,
 }
 
@@ -52,13 +55,15 @@ struct Count {
 
 pub struct Watch {
     pub began_at: u64,
+    allow_hot: bool,
     stacks: Vec<(Vec<Place>, bool)>,
     count: Option<Count>,
 }
 
 impl Watch {
-    pub fn new() -> Self {
-        Self { began_at: now(), stacks: Vec::new(), count: None }
+    /// With `allow_hot`, a function that is called very often will do if there is no other.
+    pub fn new(allow_hot: bool) -> Self {
+        Self { began_at: now(), allow_hot, stacks: Vec::new(), count: None }
     }
 
     pub fn add_sample(&mut self, sample: &Sample) {
@@ -94,12 +99,12 @@ impl Watch {
         if choice.is_none() {
             let likely: Vec<&str> = count.functions.iter().take(5).map(|function| function.name.as_str()).collect();
             let message = format!(
-                "the program has no marks, and none of its busy functions ({}) is called again and again; name a line in its main loop \
+                "the program has no marks, and none of its busy functions ({}) is called at a rate that can be counted; name a line in its main loop \
                  with --progress FILE:LINE, or use `run --end-to-end`",
                 likely.join(", ")
             );
             context.warn("no_progress_point", message);
-            *self = Self::new();
+            *self = Self::new(self.allow_hot);
         }
         choice
     }
@@ -124,6 +129,7 @@ impl Watch {
                         site,
                         own,
                         too_hot: false,
+                        may_be_hot: self.allow_hot && own && module.is_cheap_site(site),
                         contender: Contender::default(),
                     })
                 });
@@ -235,7 +241,7 @@ impl Count {
         };
         let ample =
             |best: &Contender| (best.visits >= ENOUGH_VISITS.0 && elapsed >= ENOUGH_VISITS.1) || elapsed >= SHORT_COUNT;
-        let has_fallback = || self.functions.iter().any(|function| function.contender.visits >= ENOUGH_VISITS.0);
+        let has_fallback = || self.choose().is_some_and(|choice| choice.visits >= ENOUGH_VISITS.0);
         elapsed >= LONGEST_COUNT
             || best.map_or(elapsed >= SECOND && has_fallback(), |best| ample(best) && !undecided(best))
     }
@@ -244,7 +250,7 @@ impl Count {
     fn choose(&self) -> Option<Choice> {
         let mut ranking = [rank(&self.contenders(true)), rank(&self.contenders(false))].concat();
         if ranking.is_empty() {
-            ranking.extend(self.functions.iter().position(|function| function.too_hot));
+            ranking.extend(self.functions.iter().position(|function| function.too_hot && function.may_be_hot));
         }
         let best = &self.functions[*ranking.first()?];
         let rate = |&index: &usize| {
@@ -254,6 +260,7 @@ impl Count {
         Some(Choice {
             module: best.module,
             site: best.site,
+            visits: best.contender.visits,
             rates: ranking.iter().take(1 + ALTERNATIVES).map(rate).collect(),
         })
     }

@@ -11,8 +11,10 @@ use tokio::sync::mpsc;
 
 static FASTER: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 static UNITS: AtomicU64 = AtomicU64::new(0);
+static TIME: AtomicU64 = AtomicU64::new(0);
 
 /// All on the line that uses it, and with no call, so that a line can stand for the whole function.
+#[collapse_debuginfo(yes)]
 macro_rules! burn {
     ($us:expr, $knob:expr) => {{
         let (mut left, mut x): (u64, u64) = ($us * 8 * (100 - FASTER[$knob].load(Relaxed)), black_box(1));
@@ -36,6 +38,7 @@ fn second() {
 fn main() -> io::Result<()> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).on_thread_start(coz::thread_init).build()?;
+    let began = Instant::now();
     let (sender, mut receiver) = mpsc::channel::<()>(4);
     runtime.spawn(async move {
         while sender.send(()).await.is_ok() {
@@ -46,19 +49,19 @@ fn main() -> io::Result<()> {
     runtime.spawn(async move {
         while receiver.recv().await.is_some() {
             second();
+            TIME.store(began.elapsed().as_nanos() as u64, Relaxed);
             UNITS.fetch_add(1, Relaxed);
             coz::progress!("done");
         }
     });
 
-    let began = Instant::now();
     println!("ready");
     for line in io::stdin().lines() {
         FASTER
             .iter()
             .zip(line?.split_whitespace().flat_map(str::parse))
             .for_each(|(knob, percent)| knob.store(percent, Relaxed));
-        println!("{} {} 0", UNITS.load(Relaxed), began.elapsed().as_nanos());
+        println!("{} {} 0", UNITS.load(Relaxed), TIME.load(Relaxed));
     }
     runtime.shutdown_background();
     Ok(())

@@ -1,0 +1,69 @@
+//! The benchmarks. Each prints a Markdown table. Run them with nothing else running.
+
+mod accuracy;
+mod barrier;
+mod coz;
+mod needle;
+mod overhead;
+mod scale;
+mod truth;
+
+use clap::{Args, ValueEnum};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Benchmark {
+    /// The workload `causal`, against its known answer
+    Barrier,
+    /// Time to the first experiment, memory, and growth with threads and duration
+    Scale,
+    /// Predictions against the measured truth, beside Coz
+    Accuracy,
+    /// Time to name the one function of 30 that matters, beside Coz
+    Needle,
+    /// What recording costs the target, its neighbours and the host
+    Overhead,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// [default: all]
+    benchmarks: Vec<Benchmark>,
+    /// Accuracy: only the shapes whose names contain one of these
+    #[arg(long, value_delimiter = ',')]
+    shapes: Vec<String>,
+    /// Accuracy: seconds for each shape and profiler
+    #[arg(long, default_value_t = 20.0)]
+    seconds: f64,
+    /// Leave Coz out
+    #[arg(long)]
+    no_coz: bool,
+}
+
+pub fn run(options: &Options) {
+    let wanted = |benchmark: &&Benchmark| options.benchmarks.is_empty() || options.benchmarks.contains(benchmark);
+    for benchmark in Benchmark::value_variants().iter().filter(wanted) {
+        match benchmark {
+            Benchmark::Barrier => barrier::run(),
+            Benchmark::Scale => scale::run(),
+            Benchmark::Accuracy => accuracy::run(options),
+            Benchmark::Needle => needle::run(options),
+            Benchmark::Overhead => overhead::run(),
+        }
+    }
+}
+
+fn heading(columns: &[&str]) {
+    println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    statrs::statistics::OrderStatistics::median(&mut statrs::statistics::Data::new(
+        values.into_iter().collect::<Vec<f64>>(),
+    ))
+}
+
+/// Seconds of CPU time that a process has used.
+fn cpu_seconds(process: &rprofd_tests::Running) -> f64 {
+    let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(process.pid() as i32)).unwrap();
+    std::time::Duration::from(clock.now().unwrap()).as_secs_f64()
+}
