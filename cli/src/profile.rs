@@ -92,7 +92,7 @@ impl Profile {
                 true
             }
             Kind::Activity(activity) => {
-                activity.candidate_samples = self.candidates.of_keys(&activity.candidate_samples);
+                activity.candidate_cpu_ns = self.candidates.of_keys(&activity.candidate_cpu_ns);
                 activity.point_visits = self.points.of_keys(&activity.point_visits);
                 true
             }

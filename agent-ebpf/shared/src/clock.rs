@@ -13,16 +13,27 @@ pub const PAUSES_PER_ITERATION: u64 = 10;
 /// The time over which spread credit is paid out.
 pub const SPREAD_TIME: u64 = 3 * SAMPLE_PERIOD;
 
+/// Credit that was earned in one stretch of a thread's routine, and is paid out over the next passes through it.
+///
+/// One sample stands for many iterations of a thread that synchronises often. Granted at once, its credit would exceed
+/// the slack of the one iteration that it landed in and be lost there. Granted evenly, credit earned outside a lock
+/// would shorten the time that the lock is held.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
+pub struct Pool {
+    /// Tells the stretch by the syscall or probe at which it begins.
+    stretch: u64,
+    credit: u64,
+    paid_at: u64,
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
 pub struct Clock {
     /// The experiment that the other fields belong to.
     pub round: u64,
     pub local: u64,
-    /// Credit earned by samples and not yet added to `local`.
-    pub unspread: u64,
-    /// When `unspread` was last drawn on.
-    pub spread_at: u64,
+    pub pools: [Pool; 4],
     /// Non-zero if its last sample found it spinning while debt was building up.
     pub was_spinning: u64,
 }
@@ -58,16 +69,25 @@ impl Clock {
         self.was_spinning = (spins && debt > 0).into();
     }
 
-    /// Pays out the share of `unspread` that has fallen due, and tells whether there was any.
-    ///
-    /// One sample stands for many iterations of a thread that synchronises often. Granted at once, its credit would
-    /// exceed the slack of the one iteration that it landed in and be lost there.
+    /// Adds to the pool of `stretch`. If it has none, it takes over the emptiest.
     #[inline(always)]
-    pub fn spread(&mut self, now: u64) -> bool {
-        let elapsed = now.saturating_sub(self.spread_at).min(SPREAD_TIME);
-        let due = self.unspread * elapsed / SPREAD_TIME;
-        self.spread_at = now;
-        self.unspread -= due;
+    pub fn deposit(&mut self, stretch: u64, credit: u64, now: u64) {
+        let need = |pool: &Pool| if pool.stretch == stretch { 0 } else { pool.credit + 1 };
+        let [first, rest @ ..] = &mut self.pools;
+        let pool = rest.iter_mut().fold(first, |best, pool| if need(pool) < need(best) { pool } else { best });
+        if pool.stretch != stretch {
+            (pool.stretch, pool.paid_at) = (stretch, now);
+        }
+        pool.credit += credit;
+    }
+
+    /// Pays out what has fallen due in the pool of `stretch`, and tells whether there was any.
+    #[inline(always)]
+    pub fn spread(&mut self, stretch: u64, now: u64) -> bool {
+        let Some(pool) = self.pools.iter_mut().find(|pool| pool.stretch == stretch) else { return false };
+        let due = pool.credit * now.saturating_sub(pool.paid_at).min(SPREAD_TIME) / SPREAD_TIME;
+        pool.paid_at = now;
+        pool.credit -= due;
         self.local += due;
         due > 0
     }
@@ -91,25 +111,27 @@ mod tests {
         }
 
         #[test]
-        fn spreading_neither_makes_nor_loses_credit(credit in 0..1u64 << 30, steps in prop::collection::vec(0..SPREAD_TIME, 0..50)) {
-            let mut clock = Clock { unspread: credit, ..Clock::default() };
-            let mut now = 0;
-            for step in steps {
-                now += step;
-                clock.spread(now);
-                prop_assert_eq!(clock.local + clock.unspread, credit);
+        fn spreading_neither_makes_nor_loses_credit(steps in prop::collection::vec((1..9u64, 0..SAMPLE_PERIOD, 0..SPREAD_TIME), 0..50)) {
+            let (mut clock, mut now, mut earned) = (Clock::default(), 0, 0);
+            for (stretch, credit, time) in steps {
+                clock.deposit(stretch, credit, now);
+                (now, earned) = (now + time, earned + credit);
+                clock.spread(stretch, now);
             }
-            clock.spread(now + SPREAD_TIME);
-            prop_assert_eq!(clock.local, credit);
+            for stretch in 1..9 {
+                clock.spread(stretch, now + SPREAD_TIME);
+            }
+            prop_assert_eq!(clock.local, earned);
         }
     }
 
     #[test]
-    fn a_new_round_forgets_the_last() {
-        let mut clock = Clock { round: 1, local: 7, unspread: 3, ..Clock::default() };
+    fn credit_is_paid_only_in_the_stretch_and_the_round_that_earned_it() {
+        let mut clock = Clock::default();
+        clock.deposit(7, 900, 0);
+        assert!(!clock.spread(8, SPREAD_TIME / 3) && clock.spread(7, SPREAD_TIME / 3));
+        assert_eq!(clock.debt(1000), 700);
         clock.enter(1);
-        assert_eq!(clock.debt(10), 3);
-        clock.enter(2);
-        assert_eq!((clock.local, clock.unspread), (0, 0));
+        assert!(!clock.spread(7, SPREAD_TIME) && clock.local == 0);
     }
 }

@@ -26,6 +26,8 @@ pub struct Header {
 pub struct Sample {
     pub header: Header,
     pub in_syscall: u64,
+    /// The nanoseconds that it stands for.
+    pub cpu_time: u64,
     /// The sampled instruction, then the last byte of each call that led to it.
     pub frames: [Place; MAX_FRAMES],
 }

@@ -32,6 +32,10 @@ pub struct Thread {
     pub asked_at: u64,
     /// When it last woke, or was woken by, a thread of the recording.
     pub synced_at: u64,
+    /// Where in its routine it is; see [`crate::clock::Pool`].
+    pub stretch: u64,
+    /// Until it runs again: the `local` of the thread that woke it.
+    pub waker_local: u64,
     /// Syscalls finished.
     pub syscalls: u64,
     /// By index of latency point, modulo 64: it has begun a request; it ended one before that.

@@ -17,7 +17,10 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
     let child = Task(context.arg(1));
     if child.is_traced() {
         pause::wind(control, parent, maps::now());
-        let thread = Thread { clock: Clock { unspread: 0, ..parent.clock }, ..Thread::default() };
+        let thread = Thread {
+            clock: Clock { round: parent.clock.round, local: parent.clock.local, ..Clock::default() },
+            ..Thread::default()
+        };
         if THREADS.insert(child.tid(), thread, 0).is_err() {
             control.counters.threads_full.add(1);
             debug!(&context, "the thread table has no room for {}", child.tid());

@@ -19,19 +19,22 @@ const PATIENCE: u64 = 5 * SAMPLE_PERIOD;
 #[inline(always)]
 pub fn wind(control: &Control, thread: &mut Thread, now: u64) {
     thread.clock.enter(control.round.get());
-    if thread.clock.spread(now) {
+    if thread.clock.spread(thread.stretch, now) {
         control.global(thread.clock.round).raise(thread.clock.local);
     }
 }
 
 /// Call only on the way back to user mode: a signal that arrives inside a syscall would interrupt it.
 #[inline(always)]
-pub fn settle(control: &Control, thread: &mut Thread, now: u64) {
+pub fn settle(control: &Control, thread: &mut Thread) {
+    let debt = thread.clock.debt(control.global(thread.clock.round).get());
+    if debt < LEAST_PAUSE {
+        return;
+    }
     // Only wake-ups carry a debt across a wait. A thread that waits in some other way must keep close.
-    let carried = control.least_pause.get();
-    let least = if now - thread.synced_at < 4 * PAUSES_PER_ITERATION * carried { carried } else { LEAST_PAUSE };
-    let in_debt = thread.clock.debt(control.global(thread.clock.round).get()) >= least;
-    if !in_debt || (thread.asked != 0 && now - thread.asked_at < PATIENCE) {
+    let (now, carried) = (maps::now(), control.least_pause.get());
+    let can_carry = debt < carried && now - thread.synced_at < 4 * PAUSES_PER_ITERATION * carried;
+    if can_carry || (thread.asked != 0 && now - thread.asked_at < PATIENCE) {
         return;
     }
     if signal(thread, now) || interrupt(thread, now) {

@@ -34,6 +34,10 @@ pub fn probe(context: ProbeContext) -> u32 {
     };
     if let Some(action) = action {
         act(control, thread, action);
+        // A request's latency must not be credited with what happens outside it.
+        if matches!(action.role(), Action::BEGIN | Action::END | Action::OPEN_GATE | Action::CLOSE_GATE) {
+            thread.stretch = registers.stretch();
+        }
     }
     0
 }

@@ -167,6 +167,7 @@ fn take(data: *const bpf_perf_event_data) -> Option<()> {
         walk.registers = Registers { ip: user.ip(), sp: user.sp(), bp: user.bp() };
         walk.sample.header = Header { kind: event::SAMPLE, pid: current_pid() };
         walk.sample.in_syscall = (!in_user_mode && user.in_syscall()).into();
+        walk.sample.cpu_time = period;
         walk.depth.set(0);
         walk.verdict.set(Class::Transparent as u64);
         repeat(MAX_FRAMES as u32, frame);
@@ -182,7 +183,7 @@ fn take(data: *const bpf_perf_event_data) -> Option<()> {
             let credit = period * control.speedup.get() / 100;
             if thread.syncs >= FINE_GRAINED {
                 control.counters.spread_hits.add(1);
-                thread.clock.unspread += credit;
+                thread.clock.deposit(thread.stretch, credit, now);
             } else {
                 thread.clock.local += credit;
                 control.global(thread.clock.round).raise(thread.clock.local);
@@ -192,7 +193,7 @@ fn take(data: *const bpf_perf_event_data) -> Option<()> {
     }
     (thread.state, thread.syncs) = (Thread::RUNNABLE, 0);
     if in_user_mode {
-        pause::settle(control, thread, maps::now());
+        pause::settle(control, thread);
     }
     Some(())
 }

@@ -78,15 +78,16 @@ fn arrive(control: &Control, thread: &mut Thread, previous: Task, predecessor: O
         }
         thread.asked_at = now;
     }
-    if let Some(local) = predecessor {
+    // A thread that is later than its waker in virtual time would not have slept, and so not have had to be woken.
+    // And a CPU is handed over like a lock. Neither wait puts a clock back.
+    let waker_local = if queued_at >= control.round_at.get() { thread.waker_local } else { 0 };
+    thread.clock.follow(predecessor.unwrap_or(waker_local).max(thread.clock.local), queued);
+    if predecessor.is_some() {
         control.counters.queued_behind_own.add(queued);
-        // A CPU is handed over like a lock, but waiting for one never puts a clock back.
-        thread.clock.follow(local.max(thread.clock.local), queued);
     } else if !behind_us {
         control.counters.queued_behind_others.add(queued);
     }
-    thread.clock.spread_at = now;
-    (thread.state, thread.queued_at, thread.held_at) = (Thread::RUNNABLE, 0, 0);
+    (thread.state, thread.queued_at, thread.held_at, thread.waker_local) = (Thread::RUNNABLE, 0, 0, 0);
 }
 
 #[btf_tracepoint(function = "sched_waking")]
@@ -116,6 +117,7 @@ fn wake(task: Task) -> Option<()> {
         if waker.interrupts == 0 {
             pause::wind(control, waker, now);
             sleeper.clock.follow(waker.clock.local, slept);
+            sleeper.waker_local = waker.clock.local;
             waker.syncs += 1;
             sleeper.syncs += 1;
             (waker.synced_at, sleeper.synced_at) = (now, now);

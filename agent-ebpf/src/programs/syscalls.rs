@@ -24,6 +24,12 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
     let Some(control) = maps::control() else { return 0 };
     let (registers, result) = (UserRegisters(context.arg(0)), context.arg::<i64>(1));
     let syscall = registers.syscall();
+    // What the last stretch earned was paid before a sleep, and must not be paid after it.
+    let (speeding, slept) = (control.speedup.get() != 0, thread.slept_at != 0);
+    if speeding && !slept {
+        pause::wind(control, thread, maps::now());
+    }
+    thread.stretch = registers.stretch() ^ syscall << 1 ^ u64::from(slept);
     thread.syscalls += 1;
     thread.interrupts = 0;
     if result > PIPE_BUF && moves_data(syscall) {
@@ -49,10 +55,9 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
         return 0;
     }
     thread.slept_at = 0;
-    if control.speedup.get() != 0 && syscall != RT_SIGRETURN {
-        let now = maps::now();
-        pause::wind(control, thread, now);
-        pause::settle(control, thread, now);
+    if speeding && syscall != RT_SIGRETURN {
+        thread.clock.enter(control.round.get());
+        pause::settle(control, thread);
     }
     0
 }

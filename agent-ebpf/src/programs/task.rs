@@ -101,6 +101,12 @@ macro_rules! registers {
 registers!(ip: rip, sp: rsp, bp: rbp, syscall: orig_rax, first_argument: rdi, third_argument: rdx);
 
 impl UserRegisters {
+    /// Tells apart the places in a thread's routine from which it enters the kernel.
+    #[inline(always)]
+    pub fn stretch(self) -> u64 {
+        self.ip() << 16 ^ self.sp()
+    }
+
     #[inline(always)]
     pub fn in_syscall(self) -> bool {
         self.syscall() as i64 >= 0

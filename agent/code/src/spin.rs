@@ -43,10 +43,10 @@ fn only_waits(instructions: &[Instruction]) -> bool {
                 FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch
             ) => {}
             (Mnemonic::Mov | Mnemonic::Movzx | Mnemonic::Movsxd, Some(register)) if loads => {
-                drop(loaded.insert(register))
+                loaded.insert(register);
             }
             (Mnemonic::Add | Mnemonic::Sub | Mnemonic::Inc | Mnemonic::Dec, Some(register)) if pauses && !loads => {
-                drop(counters.insert(register))
+                counters.insert(register);
             }
             _ => return false,
         }

@@ -33,7 +33,7 @@ impl Measure {
             let arm = self.arms.entry(trial).or_default();
             arm.observations.push(observation);
             if arm.recent.is_none_or(|recent| arm.observations.len() > recent.experiments + recent.experiments / 20) {
-                arm.recent = Some(interval::estimate(&arm.observations, self.pairing.noise(), 0.0));
+                arm.recent = Some(interval::estimate(&arm.observations, self.pairing.noise(), 0.0, None));
             }
         }
     }
@@ -73,8 +73,8 @@ impl Analysis {
 
     fn add_activity(&mut self, activity: &Activity) {
         self.conditions.add(activity);
-        for (&candidate, &samples) in &activity.candidate_samples {
-            *self.samples.entry(candidate).or_default() += samples as f64;
+        for (&candidate, &cpu_ns) in &activity.candidate_cpu_ns {
+            *self.samples.entry(candidate).or_default() += cpu_ns as f64 / SAMPLE_PERIOD as f64;
         }
         for (point, &visits) in &activity.point_visits {
             self.measures.entry(*point).and_modify(|measure| measure.visits = measure.visits.saturating_add(visits));
@@ -113,6 +113,7 @@ impl Analysis {
         self.measures.values().map(|measure| (&measure.point, measure.visits))
     }
 
+    /// Its CPU time, in samples of the mean period.
     pub fn samples(&self, candidate: u32) -> f64 {
         self.samples.get(&candidate).copied().unwrap_or(0.0)
     }
@@ -137,7 +138,11 @@ impl Analysis {
             let noise = measure.pairing.noise();
             for (trial, arm) in &measure.arms {
                 *effort.entry(trial.speedup).or_default() += 1;
-                let estimate = interval::estimate(&arm.observations, noise, self.conditions.doubt());
+                let time_per_visit =
+                    self.samples(trial.candidate) * SAMPLE_PERIOD as f64 / measure.visits.max(1) as f64;
+                let dose = time_per_visit * measure.pairing.rate() / 1e9 * f64::from(trial.speedup) / 100.0;
+                let dose = (measure.point.kind() == point::Kind::Throughput).then_some(dose);
+                let estimate = interval::estimate(&arm.observations, noise, self.conditions.doubt(), dose);
                 gains.entry((point, trial.candidate)).or_default().push((trial.speedup, estimate));
             }
         }
@@ -150,7 +155,7 @@ impl Analysis {
             Some(Curve {
                 candidate: self.candidates.get(&candidate)?,
                 point: &self.measures[&point].point,
-                cpu_share: 100.0 * self.samples(candidate) / self.conditions.samples.max(1.0),
+                cpu_share: 100.0 * self.samples(candidate) * SAMPLE_PERIOD as f64 / self.conditions.cpu.max(1.0),
                 headline: *gains.iter().min_by_key(|(speedup, _)| speedup.abs_diff(common))?,
                 gains,
             })

@@ -20,7 +20,7 @@ const UNPAUSABLE: f64 = 0.1;
 pub struct Conditions {
     pub elapsed: f64,
     pub samples: f64,
-    cpu: f64,
+    pub cpu: f64,
     behind_own: f64,
     behind_others: f64,
     stolen: f64,

@@ -16,7 +16,7 @@ const NOISE_MEMORY: usize = 256;
 #[derive(Clone, Debug)]
 pub struct Observation {
     pub gain: f64,
-    /// The time taken off the candidate, over the length of the experiment.
+    /// The time taken off the candidate, over the time that the experiment's work takes in a baseline.
     pub dose: f64,
     pub reference: Reference,
 }
@@ -112,6 +112,9 @@ impl Pairing {
         let credited = |side: &Measurement| 1.0 - side.virtual_ns as f64 / side.real_ns as f64;
         let background = sides.iter().map(credited).sum::<f64>() / 2.0;
 
+        let pace = |side: &Measurement| side.real_ns as f64 / side.visits as f64;
+        let baseline_pace = sides.iter().map(pace).sum::<f64>() / 2.0;
+
         let observe = |pending: Pending| {
             let itself = Reference::Itself { variance: pending.grain.powi(2) * pending.hits.max(1) as f64 };
             let (gain, reference) = if pending.hits == 0 {
@@ -122,7 +125,12 @@ impl Pairing {
                 let first = self.baselines - u32::from(before.is_some());
                 (1.0 - self.cost(&pending.measurement) / baseline, Reference::Baselines(first, self.baselines))
             };
-            (pending.trial, Observation { gain, dose: pending.dose, reference })
+            let stretched = if matches!(reference, Reference::Itself { .. }) {
+                1.0
+            } else {
+                pace(&pending.measurement) / baseline_pace
+            };
+            (pending.trial, Observation { gain, dose: pending.dose * stretched, reference })
         };
         pending.into_iter().map(observe).collect()
     }

@@ -19,7 +19,7 @@ fn record(seed: u64) -> Analysis {
         Activity { elapsed_ns: 1_000_000_000, cpu_ns: 1_600_000_000, samples: 1600, ..Activity::default() };
     for (id, (load, _)) in (0..).zip(PROGRAM) {
         analysis.add(&Kind::Candidate(Candidate { id, ..Candidate::default() }));
-        activity.candidate_samples.insert(id, (1000.0 * load) as u64);
+        activity.candidate_cpu_ns.insert(id, (1e9 * load) as u64);
     }
     analysis.add(&Kind::Activity(activity));
 

@@ -33,6 +33,7 @@ const BATCH: usize = 1 << 14;
 
 pub struct Sample {
     pub in_syscall: bool,
+    pub cpu_ns: u64,
     /// Innermost first.
     pub frames: Vec<Place>,
 }
@@ -117,7 +118,11 @@ fn decode(bytes: &[u8]) -> Option<Message> {
     Some(match header.kind {
         event::SAMPLE => {
             let mut words = rest.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
-            Message::Sample(Sample { in_syscall: words.next()? != 0, frames: words.map(Place).collect() })
+            Message::Sample(Sample {
+                in_syscall: words.next()? != 0,
+                cpu_ns: words.next()?,
+                frames: words.map(Place).collect(),
+            })
         }
         event::EDGE => Message::Edge(Edge::read_from_bytes(bytes).ok()?),
         event::MAPPED => Message::Mapped(header.pid),

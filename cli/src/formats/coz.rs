@@ -46,7 +46,7 @@ pub fn render(profile: &Profile) -> String {
     }
     out += &format!("runtime\ttime={}\n", profile.elapsed_ns);
     for candidate in analysis.candidates() {
-        out += &format!("samples\tlocation={}\tcount={}\n", names[&candidate.id], analysis.samples(candidate.id));
+        out += &format!("samples\tlocation={}\tcount={:.0}\n", names[&candidate.id], analysis.samples(candidate.id));
     }
     out
 }

@@ -84,10 +84,10 @@ fn ours(shape: &'static str, seconds: f64) -> (Truth, Report) {
         seconds / 2.0
     );
     let halves = [(); 2].map(|()| {
-        truth.measure(&mut target, &SPEEDUPS, seconds / 6.0);
+        truth.measure(&mut target, &SPEEDUPS, seconds / 4.0);
         rprofctl(&format!("attach {} {options}", target.pid()), &[]).succeeded()
     });
-    truth.measure(&mut target, &SPEEDUPS, seconds / 6.0);
+    truth.measure(&mut target, &SPEEDUPS, seconds / 4.0);
     let profiles = halves.each_ref().map(|half| half.profile().display().to_string());
     (truth, Report::parse(&rprofctl("report --format json", &[&profiles[0], &profiles[1]]).succeeded().stdout))
 }

@@ -45,7 +45,7 @@ impl Totals {
 pub struct Tally {
     since: Totals,
     samples: u64,
-    pub candidate_samples: BTreeMap<u32, u64>,
+    pub candidate_cpu_ns: BTreeMap<u32, u64>,
     pub point_visits: BTreeMap<u32, u64>,
 }
 
@@ -55,15 +55,15 @@ impl Tally {
         self.since.0[0]
     }
 
-    pub fn add_sample(&mut self, candidates: &[u32]) {
+    pub fn add_sample(&mut self, candidates: &[u32], cpu_ns: u64) {
         self.samples += 1;
-        candidates.iter().for_each(|&candidate| *self.candidate_samples.entry(candidate).or_default() += 1);
+        candidates.iter().for_each(|&candidate| *self.candidate_cpu_ns.entry(candidate).or_default() += cpu_ns);
     }
 
     /// Ends the present record and begins the next.
     pub fn take(&mut self, context: &mut Context) -> Activity {
         let totals = Totals::read(&context.kernel.control.counters);
-        let Self { since, samples, candidate_samples, point_visits } =
+        let Self { since, samples, candidate_cpu_ns, point_visits } =
             std::mem::replace(self, Self { since: totals, ..Self::default() });
         let [
             elapsed_ns,
@@ -89,7 +89,7 @@ impl Tally {
             elapsed_ns,
             cpu_ns,
             samples,
-            candidate_samples,
+            candidate_cpu_ns,
             point_visits,
             queued_behind_own_ns,
             queued_behind_others_ns,

@@ -105,7 +105,7 @@ impl Lab {
                 let waits = sample.frames.first().is_some_and(|&place| self.spins.contain(&context.library, place));
                 let candidates = if waits { Vec::new() } else { self.atlas.attribute(context, &sample.frames) };
                 candidates.iter().for_each(|&candidate| self.announce(context, candidate));
-                self.tally.add_sample(&candidates);
+                self.tally.add_sample(&candidates, sample.cpu_ns);
             }
             Event::Module(number, module) => {
                 self.atlas.add_module(number, module);

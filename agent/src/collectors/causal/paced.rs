@@ -20,8 +20,9 @@ use crate::{
 /// Experiments start short, to get round all candidates soon. They grow with the recording, because a queue in the
 /// program can hide a bottleneck for as long as it takes to fill or drain.
 const SHORTEST_WINDOW: u64 = 40 * MILLISECOND;
-const LONGEST_WINDOW: u64 = 200 * MILLISECOND;
-const WINDOWS_PER_RECORDING: u64 = 100;
+const LONGEST_WINDOW: u64 = 120 * MILLISECOND;
+/// A window is this part of the recording so far: when candidates have to be screened, and when they were selected.
+const WINDOWS_PER_RECORDING: [u64; 2] = [80, 12];
 /// How long the first experiment waits for a point that has not been reached, when others have.
 const PATIENCE: u64 = 1500 * MILLISECOND;
 /// How often to look while there is nothing to measure.
@@ -108,7 +109,7 @@ impl Paced {
         let time = now();
         self.points.observe(context, &mut self.lab);
         let is_due = time - self.lab.tally.began_at() >= ACTIVITY_EVERY.min(self.elapsed() / 4);
-        if is_due || (!self.lab.has_candidates() && !self.lab.tally.candidate_samples.is_empty()) {
+        if is_due || (!self.lab.has_candidates() && !self.lab.tally.candidate_cpu_ns.is_empty()) {
             self.lab.report_activity(context);
         }
         if self.elapsed() >= LEAST_RECORDING && std::mem::take(&mut self.names_unchecked) {
@@ -142,7 +143,8 @@ impl Paced {
         }
         let gauges = self.points.gauges();
         let trial = self.lab.begin(context, gauges.iter().map(|gauge| gauge.period).max().unwrap_or(0));
-        let length = (self.elapsed() / WINDOWS_PER_RECORDING).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
+        let windows = WINDOWS_PER_RECORDING[usize::from(!self.lab.atlas.selections.is_empty())];
+        let length = (self.elapsed() / windows).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
         self.phase = Phase::Measuring(Window::new(context, trial, gauges, length));
         Next::At(time)
     }

@@ -1,0 +1,88 @@
+//! One process. A pidfd and an open `/proc` folder tie it down, so a number that is used again cannot stand in for it.
+
+use std::{
+    fs,
+    io::Read,
+    os::fd::{AsFd, OwnedFd},
+};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use procfs::{
+    FromBufRead, ProcResult,
+    process::{StatFlags, Status},
+};
+use rustix::{
+    io::Errno,
+    process::{Pid, PidfdFlags, pidfd_open},
+};
+
+use crate::error::{Attempt, Error, Result};
+
+/// Bytes of a command line that go into a profile.
+const MAX_COMMAND: usize = 1024;
+
+pub struct Process {
+    /// In the daemon's PID namespace.
+    pub pid: u32,
+    pub proc: procfs::process::Process,
+    pidfd: OwnedFd,
+}
+
+impl Process {
+    pub fn open(pid: u32) -> Result<Self> {
+        if let Some(status) = Self::status_of(pid).filter(|status| status.tgid as u32 != pid) {
+            let reason = format!("it is a thread; name its process, {}", status.tgid);
+            return Err(Error::Unsuitable { pid, reason });
+        }
+        let number = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(Error::NoProcess(pid))?;
+        match pidfd_open(number, PidfdFlags::empty()) {
+            Err(Errno::SRCH | Errno::NOENT | Errno::INVAL) => Err(Error::NoProcess(pid)),
+            result => Self::with_pidfd(pid, result.to("open a pidfd")?),
+        }
+    }
+
+    pub fn with_pidfd(pid: u32, pidfd: OwnedFd) -> Result<Self> {
+        let proc = procfs::process::Process::new(pid as i32).map_err(|_| Error::NoProcess(pid))?;
+        // The folder was found by number, so it is the right one only if the process has lived until now.
+        Some(Self { pid, proc, pidfd }).filter(Self::is_alive).ok_or(Error::NoProcess(pid))
+    }
+
+    pub fn is_alive(&self) -> bool {
+        poll(&mut [PollFd::new(self.pidfd.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(0)
+    }
+
+    /// The status of whichever thread has this number now.
+    pub fn status_of(tid: u32) -> Option<Status> {
+        let bytes = fs::read(format!("/proc/{tid}/status")).ok()?;
+        Status::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
+    }
+
+    /// One of its files in `/proc`. Names in those are the target's own, and need not be UTF-8.
+    pub fn read(&self, file: &str) -> ProcResult<String> {
+        let mut bytes = Vec::new();
+        self.proc.open_relative(file)?.read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn command(&self) -> String {
+        let words = self.read("cmdline").unwrap_or_default();
+        words[..words.floor_char_boundary(MAX_COMMAND)].replace('\0', " ").trim_end().to_owned()
+    }
+
+    /// Itself, then its parent, and so on.
+    pub fn ancestors(&self) -> impl Iterator<Item = u32> {
+        std::iter::successors(Some(self.pid), |&pid| Some(Self::status_of(pid)?.ppid as u32).filter(|&pid| pid != 0))
+    }
+
+    /// Refuses what has no code in user space that could be profiled.
+    pub fn require_user_program(&self) -> Result<()> {
+        let stat = self.proc.stat().map_err(|_| Error::NoProcess(self.pid))?;
+        let reason = match () {
+            () if stat.flags & StatFlags::PF_KTHREAD.bits() != 0 => "it is a kernel thread",
+            () if self.pid == std::process::id() => "it is rprofd itself",
+            () if stat.state == 'Z' => "its main thread has exited",
+            () => return Ok(()),
+        };
+        Err(Error::Unsuitable { pid: self.pid, reason: reason.to_owned() })
+    }
+}
