@@ -56,7 +56,7 @@ fn by_name(control: &Control, name: u64) -> Option<Action> {
         return None;
     }
     let action = by_key(&new.key);
-    if action.is_none() && KEYS.insert(&new.key, 0, BPF_NOEXIST.into()).is_ok() {
+    if action.is_none() && KEYS.insert(new.key, 0, BPF_NOEXIST.into()).is_ok() {
         maps::send(control, &new, size_of::<NewKey>(), true);
     }
     action
