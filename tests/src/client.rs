@@ -104,12 +104,15 @@ pub fn rprofctl(words: &str, more: &[&str]) -> Outcome {
     Session::start(words, more).finish()
 }
 
-/// A causal profile of `target`, which must succeed.
+/// A causal profile of `target`, which must succeed. One that says the hypervisor spoilt it is made again, up to twice.
 #[track_caller]
 pub fn attach(target: &Running, options: &str) -> Report {
-    Report::parse(
-        &rprofctl(&format!("attach {} --causal --format json {options}", target.pid()), &[]).succeeded().stdout,
-    )
+    let once = || {
+        Report::parse(
+            &rprofctl(&format!("attach {} --causal --format json {options}", target.pid()), &[]).succeeded().stdout,
+        )
+    };
+    (0..2).map(|_| once()).find(|report| !report.warns("steal_time")).unwrap_or_else(once)
 }
 
 /// An `rprofd` on a socket of its own.

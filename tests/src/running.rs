@@ -3,7 +3,7 @@
 use std::{
     ffi::OsStr,
     io::{BufRead, BufReader, Read, Write},
-    os::unix::process::CommandExt,
+    os::unix::{fs::FileExt, process::CommandExt},
     process::{Child, ChildStdout, Command, ExitStatus, Stdio},
     thread,
     time::{Duration, Instant},
@@ -13,7 +13,7 @@ use nix::{
     sys::signal::{Signal, kill, killpg},
     unistd::Pid,
 };
-use procfs::process::{Process, Status};
+use procfs::process::{MMPermissions, MMapPath, Process, Status};
 
 pub fn pause(seconds: f64) {
     thread::sleep(Duration::from_secs_f64(seconds));
@@ -96,6 +96,17 @@ impl Running {
 
     pub fn is_traced(&self) -> bool {
         self.threads().iter().any(|thread| thread.tracerpid != 0)
+    }
+
+    /// Whether the program's code in memory differs from its file.
+    pub fn has_probes(&self) -> bool {
+        let process = self.process();
+        let maps = process.maps().unwrap();
+        let code = maps.iter().find(|map| map.perms.contains(MMPermissions::EXECUTE)).unwrap();
+        let MMapPath::Path(path) = &code.pathname else { panic!("{code:?}") };
+        let mut loaded = vec![0; (code.address.1 - code.address.0) as usize];
+        process.mem().unwrap().read_exact_at(&mut loaded, code.address.0).unwrap();
+        !std::fs::read(path).unwrap()[code.offset as usize..].starts_with(&loaded)
     }
 
     /// Ends its input, and waits for it.

@@ -1,9 +1,8 @@
 //! The target behaves the same with us as without, whatever becomes of us.
 
-use std::{fs, os::unix::fs::FileExt, process::Command};
+use std::process::Command;
 
 use nix::sys::signal::Signal;
-use procfs::process::{MMPermissions, MMapPath};
 use rprofd_tests::*;
 
 const THROTTLE: &str = "--select busy --speedups 50";
@@ -125,17 +124,6 @@ fn a_signal_that_kills_it_still_does_and_the_report_is_made() {
     assert_eq!(std::os::unix::process::ExitStatusExt::signal(&target.finish()), Some(Signal::SIGUSR2 as i32));
 }
 
-/// Whether the program's code in memory differs from its file.
-fn has_probes(target: &Running) -> bool {
-    let process = target.process();
-    let maps = process.maps().unwrap();
-    let code = maps.iter().find(|map| map.perms.contains(MMPermissions::EXECUTE)).unwrap();
-    let MMapPath::Path(path) = &code.pathname else { panic!("{code:?}") };
-    let mut loaded = vec![0; (code.address.1 - code.address.0) as usize];
-    process.mem().unwrap().read_exact_at(&mut loaded, code.address.0).unwrap();
-    !fs::read(path).unwrap()[code.offset as usize..].starts_with(&loaded)
-}
-
 #[test]
 fn killing_the_daemon_or_the_client_leaves_nothing_behind() {
     let target = touchy("masked");
@@ -143,7 +131,7 @@ fn killing_the_daemon_or_the_client_leaves_nothing_behind() {
         let service = Service::start(&[]);
         let socket = if round % 3 == 2 { String::new() } else { service.option() };
         let session = throttle(&target, &format!("-d 60s --select busy --speedups 95 {socket}"));
-        assert!(has_probes(&target) && target.is_traced());
+        assert!(target.has_probes() && target.is_traced());
         if round % 3 == 0 {
             service.daemon.signal(Signal::SIGKILL);
             let outcome = session.finish();
@@ -155,7 +143,7 @@ fn killing_the_daemon_or_the_client_leaves_nothing_behind() {
         } else {
             session.client.signal(Signal::SIGKILL);
         }
-        eventually("nothing is left", || !target.is_traced() && !has_probes(&target));
+        eventually("nothing is left", || !target.is_traced() && !target.has_probes());
         assert!(target.threads().iter().all(|thread| !thread.state.starts_with(['t', 'T'])));
     }
     expect_unharmed(target);

@@ -4,9 +4,8 @@ use std::{process::Command, time::Instant};
 
 use rprofd_tests::{servers::Server, *};
 
-#[track_caller]
-fn expect_ranking(report: &Report) {
-    assert!(report.causal.curves.len() >= 3 && report.best().verdict == "gain", "{report:#?}");
+fn is_ranking(report: &Report) -> bool {
+    report.causal.curves.len() >= 3 && report.best().verdict == "gain"
 }
 
 /// Records with no flag while the load changes, and checks that the chosen point is visited as often for each unit of
@@ -38,6 +37,8 @@ fn expect_a_point_that_tracks(
         before = after;
         ratio
     });
+    let _load = loads[0]();
+    session.until("it has found a gain", is_ranking);
     session.client.signal(nix::sys::signal::Signal::SIGINT);
     let report = session.finish().succeeded().report();
     assert!(
@@ -45,7 +46,6 @@ fn expect_a_point_that_tracks(
         "{ratios:?} {:#?}",
         report.causal.progress
     );
-    expect_ranking(&report);
 }
 
 #[test]
@@ -53,9 +53,12 @@ fn redis_at_process_command() {
     let server = Server::redis();
     let mut load = server.redis_benchmark("-t set -r 10000");
     let (before, began) = (server.redis_info("total_commands_processed"), Instant::now());
-    let report = attach(&server.process, "-d 5s --progress processCommand");
+    let session = Session::start(&format!("attach {} --causal --progress processCommand", server.process.pid()), &[]);
+    session.until("it has found a gain", |report| report.seconds > 4.0 && is_ranking(report));
+    session.client.signal(nix::sys::signal::Signal::SIGINT);
+    let report = session.finish().succeeded().report();
     let rate = (server.redis_info("total_commands_processed") - before) / began.elapsed().as_secs_f64();
-    expect_ranking(&report);
+
     assert!((0.7..=1.3).contains(&(report.point("processCommand").per_second / rate)), "{rate} {report:#?}");
     assert!(load.child.try_wait().unwrap().is_none() && server.redis_info("total_error_replies") == 0.0);
 }

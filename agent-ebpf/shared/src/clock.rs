@@ -10,21 +10,23 @@ pub const LEAST_PAUSE: u64 = 100_000;
 /// A thread comes out of each pause a little slower, and no clock can see that. So debts are left to grow to this
 /// part of an iteration; the clocks carry them across waits.
 pub const PAUSES_PER_ITERATION: u64 = 10;
-/// The time over which spread credit is paid out.
-pub const SPREAD_TIME: u64 = 3 * SAMPLE_PERIOD;
+/// The samples of a stretch by which its share is judged. More would be slow to follow a change of phase.
+const MEMORY: u32 = 10;
+/// A share of one.
+const WHOLE: u32 = 1 << 16;
 
-/// Credit that was earned in one stretch of a thread's routine, and is paid out over the next passes through it.
+/// A stretch of a thread's routine, from one syscall or probe to the next, and how much of it is selected code.
 ///
 /// One sample stands for many iterations of a thread that synchronises often. Granted at once, its credit would exceed
 /// the slack of the one iteration that it landed in and be lost there. Granted evenly, credit earned outside a lock
-/// would shorten the time that the lock is held.
+/// would shorten the time that the lock is held. So each pass through a stretch is credited by that stretch's share.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
-pub struct Pool {
-    /// Tells the stretch by the syscall or probe at which it begins.
-    stretch: u64,
-    credit: u64,
-    paid_at: u64,
+pub struct Stretch {
+    /// Tells it by the place at which it begins.
+    key: u64,
+    samples: u32,
+    share: u32,
 }
 
 #[repr(C)]
@@ -33,9 +35,13 @@ pub struct Clock {
     /// The experiment that the other fields belong to.
     pub round: u64,
     pub local: u64,
-    pub pools: [Pool; 4],
+    /// Its running has been credited up to this time.
+    pub ran_until: u64,
+    pub stretches: [Stretch; 8],
+    /// One if it is credited by stretch, zero if by sample.
+    pub spreading: u32,
     /// Non-zero if its last sample found it spinning while debt was building up.
-    pub was_spinning: u64,
+    pub was_spinning: u32,
 }
 
 impl Clock {
@@ -69,27 +75,29 @@ impl Clock {
         self.was_spinning = (spins && debt > 0).into();
     }
 
-    /// Adds to the pool of `stretch`. If it has none, it takes over the emptiest.
+    /// Credits the time that the thread has run in the stretch `key`, and tells whether that came to anything.
     #[inline(always)]
-    pub fn deposit(&mut self, stretch: u64, credit: u64, now: u64) {
-        let need = |pool: &Pool| if pool.stretch == stretch { 0 } else { pool.credit + 1 };
-        let [first, rest @ ..] = &mut self.pools;
-        let pool = rest.iter_mut().fold(first, |best, pool| if need(pool) < need(best) { pool } else { best });
-        if pool.stretch != stretch {
-            (pool.stretch, pool.paid_at) = (stretch, now);
-        }
-        pool.credit += credit;
+    pub fn run(&mut self, key: u64, speedup: u64, now: u64) -> bool {
+        let ran = now.saturating_sub(self.ran_until);
+        self.ran_until += ran;
+        let Some(stretch) = self.stretches.iter().find(|stretch| stretch.key == key) else { return false };
+        let credit = u64::from(self.spreading) * ran * speedup * u64::from(stretch.share) / (100 * u64::from(WHOLE));
+        self.local += credit;
+        credit > 0
     }
 
-    /// Pays out what has fallen due in the pool of `stretch`, and tells whether there was any.
+    /// Notes a sample, and tells whether [`Self::run`] has already credited the time that it stands for. It has not for
+    /// the first sample of a stretch, and that makes up, on average, for all the passes before.
     #[inline(always)]
-    pub fn spread(&mut self, stretch: u64, now: u64) -> bool {
-        let Some(pool) = self.pools.iter_mut().find(|pool| pool.stretch == stretch) else { return false };
-        let due = pool.credit * now.saturating_sub(pool.paid_at).min(SPREAD_TIME) / SPREAD_TIME;
-        pool.paid_at = now;
-        pool.credit -= due;
-        self.local += due;
-        due > 0
+    pub fn sample(&mut self, key: u64, hit: bool, spread_from_now: bool) -> bool {
+        let worth = |stretch: &Stretch| if stretch.key == key { 0 } else { stretch.samples + 1 };
+        let [first, rest @ ..] = &mut self.stretches;
+        let stretch = rest.iter_mut().fold(first, |best, other| if worth(other) < worth(best) { other } else { best });
+        let known = stretch.key == key && stretch.samples > 0;
+        let before = if known { stretch.samples.min(MEMORY - 1) } else { 0 };
+        let share = (stretch.share * before + WHOLE * u32::from(hit)) / (before + 1);
+        *stretch = Stretch { key, samples: before + 1, share };
+        core::mem::replace(&mut self.spreading, spread_from_now.into()) != 0 && known
     }
 }
 
@@ -111,27 +119,28 @@ mod tests {
         }
 
         #[test]
-        fn spreading_neither_makes_nor_loses_credit(steps in prop::collection::vec((1..9u64, 0..SAMPLE_PERIOD, 0..SPREAD_TIME), 0..50)) {
-            let (mut clock, mut now, mut earned) = (Clock::default(), 0, 0);
-            for (stretch, credit, time) in steps {
-                clock.deposit(stretch, credit, now);
-                (now, earned) = (now + time, earned + credit);
-                clock.spread(stretch, now);
+        fn spreading_credits_as_much_as_the_samples_stand_for(routine in prop::collection::vec((any::<bool>(), 1..12u64, 5..90u64), 1..20)) {
+            let (mut clock, mut now, mut earned, mut next_sample) = (Clock::default(), 0, 0, 0);
+            let mut gaps = proptest::test_runner::TestRng::deterministic_rng(proptest::test_runner::RngAlgorithm::XorShift);
+            for &(hit, key, length) in routine.iter().cycle().take(20_000) {
+                (now, earned) = (now + 1000 * length, earned + 500 * length * u64::from(hit));
+                clock.run(key, 50, now);
+                while next_sample < now {
+                    next_sample += SAMPLE_PERIOD / 2 + gaps.next_u64() % SAMPLE_PERIOD;
+                    clock.local += u64::from(!clock.sample(key, hit, true) && hit) * SAMPLE_PERIOD / 2;
+                }
             }
-            for stretch in 1..9 {
-                clock.spread(stretch, now + SPREAD_TIME);
-            }
-            prop_assert_eq!(clock.local, earned);
+            prop_assert!(clock.local.abs_diff(earned) < now / 20, "{} for {earned} in {now}", clock.local);
         }
     }
 
     #[test]
-    fn credit_is_paid_only_in_the_stretch_and_the_round_that_earned_it() {
+    fn credit_is_given_only_in_the_stretch_and_the_round_that_earned_it() {
         let mut clock = Clock::default();
-        clock.deposit(7, 900, 0);
-        assert!(!clock.spread(8, SPREAD_TIME / 3) && clock.spread(7, SPREAD_TIME / 3));
-        assert_eq!(clock.debt(1000), 700);
+        assert!(!clock.sample(7, true, true) && clock.sample(7, false, true) && !clock.sample(8, false, true));
+        assert!(!clock.run(8, 50, 1000) && clock.run(7, 50, 2000));
+        assert_eq!(clock.debt(1000), 750);
         clock.enter(1);
-        assert!(!clock.spread(7, SPREAD_TIME) && clock.local == 0);
+        assert!(!clock.run(7, 50, 3000) && clock.local == 0);
     }
 }

@@ -19,6 +19,8 @@ pub struct Control {
     pub speedup: Word,
     /// A smaller debt is carried along.
     pub least_pause: Word,
+    /// How much later a thread gets going on a CPU because its timer has to be started.
+    pub timer_cost: Word,
     /// Non-zero if the selected code includes all that it calls.
     pub inclusive: Word,
     /// The length of the selection table.
@@ -79,6 +81,8 @@ pub struct Counters {
     pub spread_hits: Word,
     /// The CPU time of all samples.
     pub sampled_time: Word,
+    /// The time credited for starting timers.
+    pub timer_time: Word,
     /// Pauses asked for, and the time they took.
     pub pauses: Word,
     pub pause_time: Word,

@@ -32,7 +32,7 @@ pub struct Thread {
     pub asked_at: u64,
     /// When it last woke, or was woken by, a thread of the recording.
     pub synced_at: u64,
-    /// Where in its routine it is; see [`crate::clock::Pool`].
+    /// Where in its routine it is; see [`crate::clock::Stretch`].
     pub stretch: u64,
     /// Until it runs again: the `local` of the thread that woke it.
     pub waker_local: u64,
@@ -47,7 +47,7 @@ pub struct Thread {
     pub state: u32,
     /// Interrupt handlers now running on top of it.
     pub interrupts: u32,
-    /// Times it has woken, or been woken by, a thread of the recording since its last sample.
+    /// Times it has lately woken, or been woken by, a thread of the recording, in units of [`Self::ONE_SYNC`].
     pub syncs: u32,
     /// Non-zero once it has moved a block of data so large that an interruption could cut one short.
     pub bulk_io: u64,
@@ -57,6 +57,7 @@ impl Thread {
     pub const RUNNABLE: u32 = 0;
     pub const ASLEEP: u32 = 1;
     pub const STOPPED: u32 = 2;
+    pub const ONE_SYNC: u32 = 256;
 }
 
 /// Byte offsets in the running kernel's structures, from its BTF.

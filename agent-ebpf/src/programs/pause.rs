@@ -15,11 +15,12 @@ use super::{
 /// A request that has had no effect for this long is made again.
 const PATIENCE: u64 = 5 * SAMPLE_PERIOD;
 
-/// Joins the current round and collects the credit that has fallen due.
+/// Joins the current round and collects the credit for the time that the thread has run.
 #[inline(always)]
 pub fn wind(control: &Control, thread: &mut Thread, now: u64) {
     thread.clock.enter(control.round.get());
-    if thread.clock.spread(thread.stretch, now) {
+    let speedup = control.speedup.get();
+    if speedup != 0 && thread.clock.run(thread.stretch, speedup, now) {
         control.global(thread.clock.round).raise(thread.clock.local);
     }
 }

@@ -25,8 +25,10 @@ use super::{
     task::{Task, current_pid, current_tid},
 };
 
-/// A thread that synchronises this often between two samples has its credit spread.
-const FINE_GRAINED: u32 = 2;
+/// Each sample takes this part off [`Thread::syncs`].
+const SYNC_MEMORY: u32 = 8;
+/// A thread that synchronises at least once in three samples has its credit spread.
+const FINE_GRAINED: u32 = SYNC_MEMORY * Thread::ONE_SYNC / 3;
 
 /// The state of a walk. In map memory the verifier forgets each value, and so checks a loop's body only once.
 #[repr(C)]
@@ -177,21 +179,22 @@ fn take(data: *const bpf_perf_event_data) -> Option<()> {
         let spins = control.speedup.get() != 0
             && classify(control, walk, walk.sample.frames[0].among_spins()) == Class::Selected;
         let global = control.global(thread.clock.round).get();
-        if !spins && walk.verdict.get() == Class::Selected as u64 {
+        let hit = !spins && walk.verdict.get() == Class::Selected as u64;
+        let credited =
+            control.speedup.get() != 0 && thread.clock.sample(thread.stretch, hit, thread.syncs >= FINE_GRAINED);
+        if hit {
             control.counters.hits.add(1);
             control.counters.hit_time.add(period);
-            let credit = period * control.speedup.get() / 100;
-            if thread.syncs >= FINE_GRAINED {
+            if credited {
                 control.counters.spread_hits.add(1);
-                thread.clock.deposit(thread.stretch, credit, now);
             } else {
-                thread.clock.local += credit;
+                thread.clock.local += period * control.speedup.get() / 100;
                 control.global(thread.clock.round).raise(thread.clock.local);
             }
         }
         thread.clock.spin(spins, global, period);
     }
-    (thread.state, thread.syncs) = (Thread::RUNNABLE, 0);
+    (thread.state, thread.syncs) = (Thread::RUNNABLE, thread.syncs - thread.syncs / SYNC_MEMORY);
     if in_user_mode {
         pause::settle(control, thread);
     }

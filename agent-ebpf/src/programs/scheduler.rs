@@ -40,8 +40,8 @@ pub fn sched_switch(context: BtfTracePointContext) -> u32 {
 
 #[inline(always)]
 fn leave(control: &Control, thread: &mut Thread, state: u32, next: Task, now: u64) {
-    pause::wind(control, thread, now);
     let signalled = thread.asked != 0 && thread.asked != BY_INTERRUPT;
+    pause::wind(control, thread, if signalled { thread.asked_at } else { now });
     if state == 0 {
         thread.queued_at = now;
         if next.pid() == DAEMON.load() {
@@ -63,6 +63,7 @@ fn leave(control: &Control, thread: &mut Thread, state: u32, next: Task, now: u6
 #[inline(always)]
 fn arrive(control: &Control, thread: &mut Thread, previous: Task, predecessor: Option<u64>, now: u64) {
     thread.clock.enter(control.round.get());
+    thread.clock.ran_until = now;
     let queued_at = if thread.queued_at == 0 { now } else { thread.queued_at };
     let queued = now.saturating_sub(queued_at);
     let behind_us = previous.tid() == 0 || previous.pid() == DAEMON.load();
@@ -82,6 +83,8 @@ fn arrive(control: &Control, thread: &mut Thread, previous: Task, predecessor: O
     // And a CPU is handed over like a lock. Neither wait puts a clock back.
     let waker_local = if queued_at >= control.round_at.get() { thread.waker_local } else { 0 };
     thread.clock.follow(predecessor.unwrap_or(waker_local).max(thread.clock.local), queued);
+    thread.clock.local += control.timer_cost.get();
+    control.counters.timer_time.add(control.timer_cost.get());
     if predecessor.is_some() {
         control.counters.queued_behind_own.add(queued);
     } else if !behind_us {
@@ -118,8 +121,8 @@ fn wake(task: Task) -> Option<()> {
             pause::wind(control, waker, now);
             sleeper.clock.follow(waker.clock.local, slept);
             sleeper.waker_local = waker.clock.local;
-            waker.syncs += 1;
-            sleeper.syncs += 1;
+            waker.syncs = waker.syncs.saturating_add(Thread::ONE_SYNC);
+            sleeper.syncs = sleeper.syncs.saturating_add(Thread::ONE_SYNC);
             (waker.synced_at, sleeper.synced_at) = (now, now);
         }
     } else if u64::from(current_tid()) == control.tracer.get() {

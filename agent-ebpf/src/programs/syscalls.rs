@@ -24,9 +24,9 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
     let Some(control) = maps::control() else { return 0 };
     let (registers, result) = (UserRegisters(context.arg(0)), context.arg::<i64>(1));
     let syscall = registers.syscall();
-    // What the last stretch earned was paid before a sleep, and must not be paid after it.
+
     let (speeding, slept) = (control.speedup.get() != 0, thread.slept_at != 0);
-    if speeding && !slept {
+    if speeding {
         pause::wind(control, thread, maps::now());
     }
     thread.stretch = registers.stretch() ^ syscall << 1 ^ u64::from(slept);
@@ -56,7 +56,6 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
     }
     thread.slept_at = 0;
     if speeding && syscall != RT_SIGRETURN {
-        thread.clock.enter(control.round.get());
         pause::settle(control, thread);
     }
     0

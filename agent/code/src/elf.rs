@@ -9,13 +9,14 @@ use std::{
 
 use object::{
     CompressedData, CompressionFormat, LittleEndian as LE, ReadCache,
-    elf::{self, CompressionHeader64, FileHeader64},
+    elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64},
     read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader},
 };
 
 use crate::Error;
 
 const MAX_SECTION: u64 = 2 << 30;
+const PAGE: u64 = 4096;
 
 pub enum Source {
     File(File),
@@ -42,6 +43,8 @@ pub struct Elf {
     len: u64,
     /// The parts that are loaded from the file.
     pub segments: Vec<Segment>,
+    /// From the end of its writable data to the end of that page: mapped with it, but part of nothing.
+    pub spare: Range<u64>,
     pub sections: Vec<Section>,
     /// Why there are no sections, if their table is damaged. The segments are enough to tell addresses.
     pub damage: Option<Error>,
@@ -49,12 +52,12 @@ pub struct Elf {
 
 impl Elf {
     pub fn parse(source: Source) -> Result<Self, Error> {
-        let (len, (segments, sections)) = match &source {
+        let (len, (segments, spare, sections)) = match &source {
             Source::File(file) => (file.metadata()?.len(), layout(file)?),
             Source::Memory(bytes) => (bytes.len() as u64, layout(Cursor::new(bytes))?),
         };
         let (sections, damage) = sections.map_or_else(|error| (Vec::new(), Some(error)), |sections| (sections, None));
-        Ok(Self { source, len, segments, sections, damage })
+        Ok(Self { source, len, segments, spare, sections, damage })
     }
 
     pub fn section(&self, name: &str) -> Option<&Section> {
@@ -142,7 +145,7 @@ impl Elf {
     }
 }
 
-type Layout = (Vec<Segment>, Result<Vec<Section>, Error>);
+type Layout = (Vec<Segment>, Range<u64>, Result<Vec<Section>, Error>);
 
 fn layout(input: impl Read + Seek) -> Result<Layout, Error> {
     let data = &ReadCache::new(input);
@@ -151,6 +154,9 @@ fn layout(input: impl Read + Seek) -> Result<Layout, Error> {
     let span = |start: u64, size: u64| start..start.saturating_add(size);
 
     let loads = header.program_headers(LE, data)?.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD);
+    let end = |segment: &ProgramHeader64<LE>| segment.p_vaddr(LE).saturating_add(segment.p_memsz(LE));
+    let last = loads.clone().max_by_key(|segment| end(segment)).filter(|last| last.p_flags(LE) & elf::PF_W != 0);
+    let spare = last.and_then(|last| Some(end(last)..end(last).checked_next_multiple_of(PAGE)?)).unwrap_or_default();
     let segments = loads.map(|segment| Segment {
         addresses: span(segment.p_vaddr(LE), segment.p_filesz(LE)),
         offset: segment.p_offset(LE),
@@ -170,7 +176,7 @@ fn layout(input: impl Read + Seek) -> Result<Layout, Error> {
             })
             .collect()
     };
-    Ok((segments.collect(), sections()))
+    Ok((segments.collect(), spare, sections()))
 }
 
 /// The text from the start of `bytes` up to the first zero, and what follows that zero.

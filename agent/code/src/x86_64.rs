@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, OpKind};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
 
 pub struct Body {
     pub instructions: Vec<Instruction>,
@@ -17,6 +17,16 @@ pub fn target(instruction: &Instruction) -> Option<u64> {
 
 pub fn is_call(instruction: &Instruction) -> bool {
     matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
+}
+
+pub fn is_store(instruction: &Instruction) -> bool {
+    instruction.mnemonic() == Mnemonic::Mov && instruction.op0_kind() == OpKind::Memory
+}
+
+/// The address of the static variable of `size` bytes that an instruction touches.
+pub fn static_operand(instruction: &Instruction, size: usize) -> Option<u64> {
+    (instruction.is_ip_rel_memory_operand() && instruction.memory_size().size() == size)
+        .then(|| instruction.ip_rel_memory_address())
 }
 
 /// A uprobe on one of these costs one trap. On anything else the kernel also single-steps, at many times the cost.

@@ -8,8 +8,10 @@ use crate::Estimate;
 pub const LEAST_EXPERIMENTS: usize = 3;
 /// A gain or loss counts if it is surely at least this many percent.
 pub const NOTABLE: f64 = 0.5;
-/// Code is not worth the work if at most this share of its own speedup can reach the program.
-const NEGLIGIBLE_SHARE: f64 = 0.1;
+/// Code is not worth the work if making it `speedup` percent faster gains no more than this.
+fn negligible(speedup: f64) -> f64 {
+    (speedup / 10.0).max(2.0).min(speedup / 4.0)
+}
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Verdict {
@@ -44,11 +46,10 @@ impl Curve<'_> {
             passing.min_by_key(|(speedup, _)| speedup.abs_diff(self.headline.0)).copied()
         };
         let gain = || Some((Verdict::Gain, shown_by(&|_, estimate| estimate.low >= NOTABLE)?));
-        let loss =
-            || Some((Verdict::Loss, shown_by(&|speedup, estimate| estimate.high <= -NEGLIGIBLE_SHARE * speedup)?));
-        let negligible =
-            || Some((Verdict::Negligible, shown_by(&|speedup, estimate| estimate.high <= NEGLIGIBLE_SHARE * speedup)?));
-        gain().or_else(loss).or_else(negligible).unwrap_or((Verdict::Unsure, self.headline))
+        let loss = || Some((Verdict::Loss, shown_by(&|speedup, estimate| estimate.high <= -negligible(speedup))?));
+        let little =
+            || Some((Verdict::Negligible, shown_by(&|speedup, estimate| estimate.high <= negligible(speedup))?));
+        gain().or_else(loss).or_else(little).unwrap_or((Verdict::Unsure, self.headline))
     }
 
     /// Larger is better: proven gains first, each marked down for its uncertainty.

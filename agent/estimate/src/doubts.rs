@@ -8,6 +8,10 @@ use rprofd_proto::v1::{Activity, Warning};
 const OVERSUBSCRIBED: f64 = 0.25;
 const BUSY_HOST: f64 = 0.1;
 const STOLEN: f64 = 0.05;
+/// The share of the targets' CPU time that may go to starting timers.
+const FINE_GRAINED: f64 = 0.05;
+/// The share of a dose by which spreading its credit may bend a gain.
+const SPREADING_ERROR: f64 = 0.05;
 /// With less than this many CPUs busy, the targets mostly wait.
 const MOSTLY_IDLE: f64 = 0.5;
 /// The share of the recording spent waiting for one process that makes it worth naming.
@@ -27,6 +31,9 @@ pub struct Conditions {
     host_busy: f64,
     pauses: f64,
     unpausable: f64,
+    timer: f64,
+    hits: f64,
+    spread_hits: f64,
     outsiders: BTreeMap<String, f64>,
 }
 
@@ -42,6 +49,9 @@ impl Conditions {
             (&mut self.host_busy, activity.host_busy_ns),
             (&mut self.pauses, activity.pauses),
             (&mut self.unpausable, activity.unpausable),
+            (&mut self.timer, activity.timer_ns),
+            (&mut self.hits, activity.hits),
+            (&mut self.spread_hits, activity.spread_hits),
         ] {
             *sum += more as f64;
         }
@@ -73,6 +83,12 @@ impl Conditions {
                 "of this machine's CPU time was withheld by its hypervisor",
             ),
             (
+                "fine_grained",
+                share(self.timer, self.cpu),
+                FINE_GRAINED,
+                "of its CPU time went to sampling, because its threads sleep so often; the gains are corrected for that only by an estimate",
+            ),
+            (
                 "unpausable",
                 share(self.unpausable, self.pauses),
                 UNPAUSABLE,
@@ -84,9 +100,10 @@ impl Conditions {
             .map(|(kind, share, _, text)| (kind, share, text))
     }
 
-    /// The share of a dose by which the disturbances may have bent a gain.
+    /// The share of a dose by which these conditions may have bent a gain.
     pub fn doubt(&self) -> f64 {
-        self.disturbances().map(|(_, share, _)| share / 2.0).sum()
+        let spreading = SPREADING_ERROR * (self.spread_hits / self.hits.max(1.0)).min(1.0);
+        spreading + self.disturbances().map(|(_, share, _)| share / 2.0).sum::<f64>()
     }
 
     pub fn warnings(&self) -> Vec<Warning> {

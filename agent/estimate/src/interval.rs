@@ -19,7 +19,10 @@ const UNEVEN: f64 = 0.3;
 /// How many observations the expected variance counts for. It keeps a few that agree by luck from looking certain.
 const PRIOR_WEIGHT: usize = 3;
 /// The error of the method itself, as a share of the dose. No number of repeats removes it.
-const METHOD_ERROR: f64 = 0.04;
+const METHOD_ERROR: f64 = 0.05;
+/// Debts that are still carried when a measurement ends can add this much to a gain, though no more than this share
+/// of the dose.
+const CARRIED_ERROR: (f64, f64) = (0.01, 0.25);
 
 /// Percent of the time for each unit of progress that would be saved.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -111,7 +114,8 @@ pub fn estimate(observations: &[Observation], noise: (f64, usize), doubt: f64, t
     let variance = (squares + prior * expected) / freedom * overlap(observations) / count as f64;
     let chance = StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |t| t.inverse_cdf(0.975) * variance.sqrt());
 
-    let half_width = chance.hypot((METHOD_ERROR + doubt) * observations.iter().map(|one| one.dose).mean());
+    let dose = observations.iter().map(|one| one.dose).mean();
+    let half_width = chance.hypot((METHOD_ERROR + doubt) * dose).hypot(CARRIED_ERROR.0.min(CARRIED_ERROR.1 * dose));
     let gain = gain.min(1.0);
     let (low, high) = ((gain - half_width).max(gain.min(0.0) - 1.0), (gain + half_width).min(1.0));
     Estimate { gain: 100.0 * gain, low: 100.0 * low, high: 100.0 * high, experiments: count }

@@ -120,7 +120,7 @@ impl Pairing {
             let (gain, reference) = if pending.hits == 0 {
                 (0.0, itself)
             } else if pending.undisturbed && !self.latency {
-                (credited(&pending.measurement) - background, itself)
+                ((credited(&pending.measurement) - background) / (1.0 - background), itself)
             } else {
                 let first = self.baselines - u32::from(before.is_some());
                 (1.0 - self.cost(&pending.measurement) / baseline, Reference::Baselines(first, self.baselines))

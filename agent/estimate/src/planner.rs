@@ -80,7 +80,9 @@ impl Planner {
         let selected: Vec<u32> =
             analysis.candidates().filter(|candidate| candidate.selected).map(|candidate| candidate.id).collect();
         if !selected.is_empty() {
-            return selected.into_iter().flat_map(trials).map(|trial| prospect(trial, Stake::Ranking)).collect();
+            let stake =
+                |trial: Trial| if analysis.load(trial.candidate) > 0.0 { Stake::Ranking } else { Stake::Outclassed };
+            return selected.into_iter().flat_map(trials).map(|trial| prospect(trial, stake(trial))).collect();
         }
 
         let mut loads: Vec<(u32, f64)> =

@@ -66,11 +66,14 @@ impl Links {
             self.closing.extend(thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link)));
         }
     }
+    pub fn await_closing(&mut self) {
+        self.closing.drain(..).for_each(|thread| drop(thread.join()));
+    }
 }
 
 impl Drop for Links {
     fn drop(&mut self) {
         self.close(|_| true);
-        self.closing.drain(..).for_each(|thread| drop(thread.join()));
+        self.await_closing();
     }
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rprofd_code::{
     Module,
-    marks::{Mark, Role},
+    marks::{Counter, Mark, Role},
     standard,
 };
 use rprofd_proto::v1::Warning;
@@ -35,12 +35,14 @@ pub struct Group(u32);
 pub struct Site {
     pub address: u64,
     pub semaphore: Option<u64>,
+    /// A way to count its visits without the probe.
+    pub counter: Option<Counter>,
     pub action: Action,
 }
 
 impl Site {
     pub fn plain(address: u64, action: Action) -> Self {
-        Self { address, semaphore: None, action }
+        Self { address, semaphore: None, counter: None, action }
     }
 }
 
@@ -100,7 +102,11 @@ impl Probes {
         action: Action,
     ) -> Result<()> {
         match mark.object {
-            None => self.add(group, module, Site { address: mark.site, semaphore: mark.semaphore, action }),
+            None => self.add(
+                group,
+                module,
+                Site { address: mark.site, semaphore: mark.semaphore, counter: mark.counter, action },
+            ),
             Some(object) => {
                 kernel.bind_key(&object_key(object, mark.site), action)?;
                 self.add(SHARED, module, Site::plain(mark.site, Action::new(Action::BY_OBJECT, 0)));
@@ -147,7 +153,7 @@ impl Probes {
         if let Kind::Usdt { provider, name } = &spec.kind {
             for probe in module.usdt_probes().iter().filter(|probe| probe.provider == *provider && probe.name == *name)
             {
-                self.add(*group, number, Site { address: probe.site, semaphore: probe.semaphore, action: *action });
+                self.add(*group, number, Site { semaphore: probe.semaphore, ..Site::plain(probe.site, *action) });
                 spec.found = true;
             }
             return Ok(());
@@ -178,12 +184,23 @@ impl Probes {
             .map(|request| request.spec.absence(library))
     }
 
+    /// Each with its module.
+    pub fn sites_of(&self, group: Group) -> impl Iterator<Item = (u32, &Site)> {
+        let modules = self.sites.range((group, 0)..=(group, u32::MAX));
+        modules.flat_map(|(&(_, module), sites)| sites.iter().map(move |site| (module, site)))
+    }
+
     pub fn switch(&mut self, group: Group, on: bool) {
         if on {
             self.stale |= self.off.remove(&group);
         } else if self.off.insert(group) {
             self.links.close(|key| key.0 == group);
         }
+    }
+
+    /// Waits until the probes that were switched off or removed have gone.
+    pub fn await_removal(&mut self) {
+        self.links.await_closing();
     }
 
     pub fn remove(&mut self, group: Group) {
@@ -208,7 +225,7 @@ impl Probes {
         }
         for (&(group, number), sites) in self.sites.iter().filter(|((group, _), _)| !self.off.contains(group)) {
             let Some(module) = library.get(number) else { continue };
-            for process in members.using(number) {
+            for (process, _) in members.using(number) {
                 for (address, error) in
                     self.links.attach((group, process.pid, number), &kernel.probe_program, process, module, sites)
                 {

@@ -47,9 +47,9 @@ impl Members {
         self.all.values().map(|member| &member.process)
     }
 
-    /// The processes that have `module` mapped.
-    pub fn using(&self, module: u32) -> impl Iterator<Item = &Process> {
-        self.all.values().filter(move |member| member.maps(module)).map(|member| &*member.process)
+    /// The processes that have `module` mapped, each with the bias of its addresses there.
+    pub fn using(&self, module: u32) -> impl Iterator<Item = (&Arc<Process>, u64)> {
+        self.all.values().filter_map(move |member| Some((&member.process, member.mapping_of(module)?.bias)))
     }
 
     /// Reads the mappings of `pid` again, and tells whether they have changed.
@@ -75,7 +75,7 @@ impl Members {
         self.rows.insert(number, first.map_or((0, 0), |first| (first, rows.len() as u32)));
         self.all
             .values()
-            .filter(|member| member.maps(number))
+            .filter(|member| member.mapping_of(number).is_some())
             .try_for_each(|member| member.publish(kernel, library, &self.rows))?;
         let message =
             || format!("there is no room for the unwind table of {}, so its callers may be missed", module.name());
@@ -84,8 +84,8 @@ impl Members {
 }
 
 impl Member {
-    fn maps(&self, module: u32) -> bool {
-        self.mappings.iter().any(|mapping| mapping.module == module)
+    fn mapping_of(&self, module: u32) -> Option<&CodeMapping> {
+        self.mappings.iter().find(|mapping| mapping.module == module)
     }
 
     pub fn has_too_many_mappings(&self) -> bool {

@@ -7,7 +7,9 @@ use std::{
 
 use perf_event_open_sys::{bindings, ioctls, perf_event_open};
 
-use super::{checked, descriptor};
+use rprofd_shared::clock::SAMPLE_PERIOD;
+
+use super::{checked, descriptor, now};
 
 pub struct CpuTimer(OwnedFd);
 
@@ -28,6 +30,20 @@ impl CpuTimer {
     pub fn run(&self, program: BorrowedFd) -> io::Result<()> {
         // SAFETY: the request takes a descriptor by value.
         checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) }.into()).map(drop)
+    }
+
+    /// What it costs to start a timer, as the kernel does whenever a sampled thread gets a CPU. Under a hypervisor
+    /// that is several microseconds. Zero if timers are refused.
+    pub fn starting_cost() -> u64 {
+        let Ok(timer) = Self::open(0, SAMPLE_PERIOD) else { return 0 };
+        let time = |on: bool| {
+            timer.switch(false);
+            let began = now();
+            timer.switch(on);
+            now() - began
+        };
+        let mut costs = [(); 31].map(|()| time(true).saturating_sub(time(false)));
+        *costs.select_nth_unstable(15).1
     }
 
     pub fn switch(&self, on: bool) {

@@ -12,6 +12,7 @@ use procfs::{
     process::{StatFlags, Status},
 };
 use rustix::{
+    fs::OFlags,
     io::Errno,
     process::{Pid, PidfdFlags, pidfd_open},
 };
@@ -62,6 +63,10 @@ impl Process {
         let mut bytes = Vec::new();
         self.proc.open_relative(file)?.read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn memory(&self) -> ProcResult<fs::File> {
+        self.proc.open_relative_flags("mem", OFlags::RDWR | OFlags::CLOEXEC)
     }
 
     pub fn command(&self) -> String {

@@ -33,8 +33,8 @@ const DISTURBED: [&str; 2] = ["four-threads", "busy-neighbour"];
 const FUNCTIONS: [&str; 2] = ["first", "second"];
 const SPEEDUPS: [u32; 3] = [20, 40, 60];
 const SOURCE: &str = "shapes/shapes.c";
-/// Warnings that the host, not the program, bent the result.
-const FLAGS: [&str; 3] = ["oversubscribed", "busy_host", "steal_time"];
+/// Warnings that the result may be bent.
+const FLAGS: [&str; 4] = ["oversubscribed", "busy_host", "steal_time", "fine_grained"];
 
 struct Prediction {
     truth: f64,
@@ -84,10 +84,10 @@ fn ours(shape: &'static str, seconds: f64) -> (Truth, Report) {
         seconds / 2.0
     );
     let halves = [(); 2].map(|()| {
-        truth.measure(&mut target, &SPEEDUPS, seconds / 4.0);
+        truth.measure(&mut target, &SPEEDUPS, seconds / 2.0);
         rprofctl(&format!("attach {} {options}", target.pid()), &[]).succeeded()
     });
-    truth.measure(&mut target, &SPEEDUPS, seconds / 4.0);
+    truth.measure(&mut target, &SPEEDUPS, seconds / 2.0);
     let profiles = halves.each_ref().map(|half| half.profile().display().to_string());
     (truth, Report::parse(&rprofctl("report --format json", &[&profiles[0], &profiles[1]]).succeeded().stdout))
 }

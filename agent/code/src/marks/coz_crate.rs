@@ -24,7 +24,14 @@ pub fn marks(module: &Module) -> Vec<Mark> {
     let counters = module.symbols().objects().filter(|symbol| symbol.name.contains("COUNTER"));
     let counters = counters.filter_map(|symbol| Some((describe(module, &symbol, &pointers)?, symbol.addresses.start)));
     let at_each_site = |((name, role), object): ((String, Role), u64)| {
-        sites.iter().map(move |&site| Mark { name: name.clone(), role, site, semaphore: None, object: Some(object) })
+        sites.iter().map(move |&site| Mark {
+            name: name.clone(),
+            role,
+            site,
+            semaphore: None,
+            object: Some(object),
+            counter: None,
+        })
     };
     counters.flat_map(at_each_site).collect()
 }

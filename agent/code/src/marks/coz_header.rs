@@ -7,11 +7,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::{Mark, Role};
+use super::{Counter, Mark, Role, coz_counter};
 use crate::{
     Module,
     elf::c_string,
-    x86_64::{self, Body},
+    x86_64::{self, Body, is_store},
 };
 
 /// The symbol that every user of the header asks the loader for.
@@ -37,21 +37,15 @@ pub fn marks(module: &Module) -> Vec<Mark> {
             found.filter_map(|at| Some(module.function_at(segment.addresses.start + at as u64)?.addresses.start)),
         );
     }
-    stores
-        .into_iter()
-        .filter_map(|start| module.function_at(start))
-        .flat_map(|function| in_body(module, &module.body(&function)))
-        .collect()
+    let functions = stores.into_iter().filter_map(|start| module.function_at(start));
+    let mut marks: Vec<Mark> = functions.flat_map(|function| in_body(module, &module.body(&function))).collect();
+    coz_counter::allot(&mut marks, &module.elf.spare);
+    marks
 }
 
 /// The static byte that an instruction touches.
 fn flag(instruction: &Instruction) -> Option<u64> {
-    (instruction.is_ip_rel_memory_operand() && instruction.memory_size().size() == 1)
-        .then(|| instruction.ip_rel_memory_address())
-}
-
-fn is_store(instruction: &Instruction) -> bool {
-    instruction.mnemonic() == Mnemonic::Mov && instruction.op0_kind() == OpKind::Memory
+    x86_64::static_operand(instruction, 1)
 }
 
 fn in_body(module: &Module, body: &Body) -> Vec<Mark> {
@@ -63,7 +57,7 @@ fn in_body(module: &Module, body: &Body) -> Vec<Mark> {
             && let Some((role, name)) = follow(module, body, index, Some(flag), hoisted.clone())
             && let Some(site) = body.cheap_site(instruction.ip())
         {
-            marks.push(Mark { name, role, site, semaphore: None, object: None });
+            marks.push(Mark { name, role, site, semaphore: None, object: None, counter: Counter::behind(body, flag) });
         }
         if instruction.mnemonic() != Mnemonic::Pop {
             track(instruction, &mut hoisted);
@@ -87,7 +81,7 @@ fn follow(
         if seen.len() > MAX_STEPS || !seen.insert((index, lookup.is_some())) {
             continue;
         }
-        if flag.is_some() && self::flag(instruction) == flag && index != start {
+        if flag.is_some() && self::flag(instruction) == flag && seen.len() > 1 {
             match lookup {
                 Some(found) if is_store(instruction) => return Some(found),
                 _ => continue,

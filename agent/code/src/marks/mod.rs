@@ -1,10 +1,11 @@
 //! Progress marks that programs already carry, for us or for other profilers.
 
+mod coz_counter;
 mod coz_crate;
 mod coz_header;
 mod usdt;
 
-pub use self::usdt::Usdt;
+pub use self::{coz_counter::Counter, usdt::Usdt};
 use crate::{Module, names::Pattern};
 
 /// The USDT provider whose probes are progress points.
@@ -41,6 +42,7 @@ pub struct Mark {
     pub semaphore: Option<u64>,
     /// If the site serves many marks: the first argument that stands for this one.
     pub object: Option<u64>,
+    pub counter: Option<Counter>,
 }
 
 impl Module {
@@ -57,6 +59,7 @@ impl Module {
             site,
             semaphore,
             object: None,
+            counter: None,
         });
         let mut marks: Vec<_> = ours.chain(coz_header::marks(self)).chain(coz_crate::marks(self)).collect();
         marks.sort();

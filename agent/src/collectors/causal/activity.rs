@@ -13,7 +13,7 @@ const OUTSIDERS: usize = 3;
 
 /// Running totals, so that a record can hold their growth.
 #[derive(Clone, Copy, Default)]
-struct Totals([u64; 10]);
+struct Totals([u64; 11]);
 
 impl Totals {
     fn read(counters: &Counters) -> Self {
@@ -32,12 +32,13 @@ impl Totals {
             spread_hits,
             pauses,
             unpausable,
+            timer_time,
             ..
         } = counters;
-        let [cpu, own, others, hits, spread, pauses, unpausable] =
-            [sampled_time, queued_behind_own, queued_behind_others, hits, spread_hits, pauses, unpausable]
+        let [cpu, own, others, hits, spread, pauses, unpausable, timer] =
+            [sampled_time, queued_behind_own, queued_behind_others, hits, spread_hits, pauses, unpausable, timer_time]
                 .map(|word| word.get());
-        Self([now(), cpu, own, others, stolen, busy, hits, spread, pauses, unpausable])
+        Self([now(), cpu, own, others, stolen, busy, hits, spread, pauses, unpausable, timer])
     }
 }
 
@@ -76,6 +77,7 @@ impl Tally {
             spread_hits,
             pauses,
             unpausable,
+            timer_ns,
         ] = std::array::from_fn(|index| totals.0[index].saturating_sub(since.0[index]));
 
         let mut waits = context.kernel.take_outsiders();
@@ -100,6 +102,7 @@ impl Tally {
             spread_hits,
             pauses,
             unpausable,
+            timer_ns,
         }
     }
 }

@@ -2,18 +2,20 @@
 
 use rprofd_estimate::{Analysis, Planner, Trial};
 use rprofd_proto::v1::{CausalOptions, Experiment, experiment::Measurement, record::Kind};
-use rprofd_shared::clock::{LEAST_PAUSE, PAUSES_PER_ITERATION};
+use rprofd_shared::clock::PAUSES_PER_ITERATION;
 
 use super::{MILLISECOND, activity::Tally, atlas::Atlas, spins::Spins};
 use crate::{
     collectors::Event,
     error::{Error, Result},
     recording::Context,
-    sys::now,
+    sys::{now, perf::CpuTimer},
 };
 
 const DEFAULT_SPEEDUPS: [u32; 4] = [10, 25, 50, 75];
 const DEFAULT_MAX_PAUSE: u64 = 20 * MILLISECOND;
+/// The bounds of the debt that a thread which synchronises may carry along instead of pausing.
+const CARRIED: (u64, u64) = (MILLISECOND / 2, 2 * MILLISECOND);
 /// Experiments between two baselines.
 const BLOCK: u32 = 2;
 
@@ -68,6 +70,7 @@ pub struct Lab {
 impl Lab {
     pub fn new(options: &CausalOptions, context: &Context) -> Result<Self> {
         context.tracer.limit_pauses(if options.max_pause_ns == 0 { DEFAULT_MAX_PAUSE } else { options.max_pause_ns });
+        context.kernel.control.timer_cost.set(CpuTimer::starting_cost());
         let mut speedups =
             if options.speedups.is_empty() { DEFAULT_SPEEDUPS.to_vec() } else { options.speedups.clone() };
         speedups.retain(|&speedup| speedup > 0);
@@ -159,7 +162,7 @@ impl Lab {
     /// Starts the next experiment, which is `None` for a baseline. `iteration` is the time between visits of the
     /// slowest point, or zero if that is unknown.
     pub fn begin(&mut self, context: &Context, iteration: u64) -> Option<Trial> {
-        context.kernel.control.least_pause.set((iteration / PAUSES_PER_ITERATION).clamp(LEAST_PAUSE, 2 * MILLISECOND));
+        context.kernel.control.least_pause.set((iteration / PAUSES_PER_ITERATION).clamp(CARRIED.0, CARRIED.1));
         let trial = if self.in_block < BLOCK { self.planner.next(&self.analysis) } else { None };
         self.in_block = trial.map_or(0, |_| self.in_block + 1);
         self.block_is_whole |= trial.is_some();
@@ -170,6 +173,18 @@ impl Lab {
             context.kernel.control.speedup.set(speedup.into());
         }
         trial
+    }
+
+    /// Does `work` while every thread is in debt, and so pauses at its next sample or as it leaves a syscall.
+    pub fn with_all_paused<T>(&self, context: &Context, work: impl FnOnce() -> T) -> T {
+        let control = &context.kernel.control;
+        self.end(context);
+        context.kernel.store_selection(&[]);
+        control.speedup.set(100);
+        control.global(control.round.get()).set(DEFAULT_MAX_PAUSE);
+        let result = work();
+        self.end(context);
+        result
     }
 
     /// Ends the speedup, levels all clocks, and lets every thread run.

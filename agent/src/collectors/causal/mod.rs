@@ -13,6 +13,7 @@ mod points;
 mod roster;
 mod scope;
 mod spins;
+mod tap;
 mod watch;
 mod window;
 

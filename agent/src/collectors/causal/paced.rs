@@ -20,9 +20,9 @@ use crate::{
 /// Experiments start short, to get round all candidates soon. They grow with the recording, because a queue in the
 /// program can hide a bottleneck for as long as it takes to fill or drain.
 const SHORTEST_WINDOW: u64 = 40 * MILLISECOND;
-const LONGEST_WINDOW: u64 = 120 * MILLISECOND;
-/// A window is this part of the recording so far: when candidates have to be screened, and when they were selected.
-const WINDOWS_PER_RECORDING: [u64; 2] = [80, 12];
+const LONGEST_WINDOW: u64 = 150 * MILLISECOND;
+/// A window is this part of the time since the first: when candidates have to be screened, and when they were selected.
+const WINDOWS_PER_RECORDING: [u64; 2] = [80, 20];
 /// How long the first experiment waits for a point that has not been reached, when others have.
 const PATIENCE: u64 = 1500 * MILLISECOND;
 /// How often to look while there is nothing to measure.
@@ -53,6 +53,7 @@ pub struct Paced {
     began_at: Option<u64>,
     /// When a point was first seen to be reached.
     first_reached_at: Option<u64>,
+    first_experiment_at: Option<u64>,
     /// Whether names that match nothing in a launched program have yet to be mentioned.
     names_unchecked: bool,
     /// Whether hot points are being probed, and until when that holds.
@@ -70,6 +71,7 @@ impl Paced {
             stop_when_settled,
             began_at: None,
             first_reached_at: None,
+            first_experiment_at: None,
             names_unchecked: context.launching,
             hot_turn: (true, 0),
         })
@@ -144,7 +146,8 @@ impl Paced {
         let gauges = self.points.gauges();
         let trial = self.lab.begin(context, gauges.iter().map(|gauge| gauge.period).max().unwrap_or(0));
         let windows = WINDOWS_PER_RECORDING[usize::from(!self.lab.atlas.selections.is_empty())];
-        let length = (self.elapsed() / windows).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
+        let length =
+            ((time - *self.first_experiment_at.get_or_insert(time)) / windows).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
         self.phase = Phase::Measuring(Window::new(context, trial, gauges, length));
         Next::At(time)
     }
@@ -202,8 +205,10 @@ impl Collector for Paced {
             }
             Phase::Measuring(mut window) => match window.advance(context) {
                 Outcome::Until(time) => {
+                    let edges = self.points.tapped_edges(context);
+                    edges.iter().for_each(|&edge| window.add_edge(context, edge));
                     self.phase = Phase::Measuring(window);
-                    return Ok(Next::At(time));
+                    return Ok(Next::At(if edges.is_empty() { time } else { 0 }));
                 }
                 Outcome::Measured(experiment) => {
                     self.lab.end(context);

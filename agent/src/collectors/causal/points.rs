@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use rprofd_code::{Module, marks::Role, standard};
 use rprofd_proto::v1::{self, CausalOptions, point::Rate, record::Kind};
 use rprofd_shared::{
+    event::{self, Edge, Header},
     latency::Ledger,
     probe::{Action, Key},
 };
 
-use super::{MILLISECOND, SECOND, lab::Lab, watch::Choice, window::Gauge};
+use super::{MILLISECOND, SECOND, lab::Lab, tap::Tap, watch::Choice, window::Gauge};
 use crate::{
     error::Result,
     probes::{Group, spec::Spec},
@@ -21,6 +22,9 @@ use crate::{
 pub const MAX_POINTS: usize = 128;
 /// A probe costs about a microsecond, so one that is hit more often than once in this long distorts the program.
 const HOT_PERIOD: u64 = 10_000;
+/// A mark that can count its own visits does so below this period. Above it, a probe costs little and tells the exact
+/// virtual time of each visit.
+const TAP_PERIOD: u64 = 100_000;
 /// At this period the probe is most of what the program does. Nobody asked for a chosen point, so it is given up.
 const RUINOUS_PERIOD: u64 = 2_500;
 
@@ -47,6 +51,10 @@ struct Point {
     reported_visits: u64,
     attached: bool,
     hot: bool,
+    /// If it is counted without its probes.
+    tap: Option<Tap>,
+    /// A tap is tried once.
+    may_tap: bool,
 }
 
 #[derive(Default)]
@@ -55,6 +63,8 @@ pub struct Points {
     marks: BTreeMap<(String, bool), u8>,
     /// Whether the user named no points, so that the program's own marks are wanted.
     automatic: bool,
+    /// A tap can neither rest nor tell the visits `--between` two points from the others.
+    probes_only: bool,
     /// Whether the program can name marks while it runs.
     pub expects_marks: bool,
     /// Whether a chosen point has proved too costly.
@@ -67,8 +77,9 @@ fn visits(context: &Context, index: usize) -> u64 {
 
 impl Points {
     pub fn new(options: &CausalOptions, context: &mut Context) -> Result<Self> {
-        let mut points =
-            Self { automatic: options.progress.is_empty() && options.latency.is_empty(), ..Self::default() };
+        let automatic = options.progress.is_empty() && options.latency.is_empty();
+        let probes_only = options.max_slowdown > 0.0 || context.kernel.control.gate.closed_at.get() != 0;
+        let mut points = Self { automatic, probes_only, ..Self::default() };
         let throughput = options.progress.iter().map(|text| vec![(text, Action::PROGRESS)]);
         for ends in throughput
             .chain(options.latency.iter().map(|pair| vec![(&pair.begin, Action::BEGIN), (&pair.end, Action::END)]))
@@ -107,6 +118,8 @@ impl Points {
             reported_visits: 0,
             attached: true,
             hot: false,
+            tap: None,
+            may_tap: !latency && !self.probes_only,
         });
         Some((self.all.len() as u8 - 1, group))
     }
@@ -193,6 +206,7 @@ impl Points {
             self.all.iter_mut().enumerate().filter(|(_, point)| point.attached && point.origin != Origin::Retired)
         {
             context.kernel.control.points[index].armed.set(1);
+            point.read_tap(context, index);
             let (visits, elapsed) = (visits(context, index), time - point.since.0);
             if visits - point.since.1 >= 2 && elapsed >= 20 * MILLISECOND {
                 point.period = Some(elapsed / (visits - point.since.1));
@@ -205,7 +219,14 @@ impl Points {
                 self.chose_too_hot = true;
                 continue;
             }
-            if !point.hot && !point.latency && point.period.is_some_and(|period| period < HOT_PERIOD) {
+            if point.period.is_some_and(|period| period < TAP_PERIOD) && std::mem::take(&mut point.may_tap) {
+                point.open_tap(context, lab, index);
+            }
+            if !point.hot
+                && !point.latency
+                && point.tap.is_none()
+                && point.period.is_some_and(|period| period < HOT_PERIOD)
+            {
                 point.hot = true;
                 let message = format!(
                     "{} is reached over 100,000 times a second, so its probe slows the program and bends its own curves; a rarer point is more exact",
@@ -239,8 +260,9 @@ impl Points {
         for (index, point) in self.all.iter_mut().enumerate().filter(|(_, point)| !point.latency) {
             let on = if point.hot { hot } else { ordinary };
             if std::mem::replace(&mut point.attached, on) != on {
+                point.read_tap(context, index);
                 point.since = (now(), visits(context, index));
-                context.probes.switch(point.group, on);
+                context.probes.switch(point.group, on && point.tap.is_none());
             }
         }
         context.attach_probes();
@@ -260,6 +282,22 @@ impl Points {
         self.live().filter(|(_, point)| point.attached).filter_map(gauge).collect()
     }
 
+    /// Stands in for the probes of tapped points, where an edge is wanted. Their visits are so close together that the
+    /// present moment will do, by the clock that all threads keep up with.
+    pub fn tapped_edges(&mut self, context: &mut Context) -> Vec<Edge> {
+        let mut edges = Vec::new();
+        for (index, point) in self.all.iter_mut().enumerate() {
+            if context.kernel.control.points[index].edge_wanted.get() != 0 && point.read_tap(context, index) {
+                let (control, header) = (&context.kernel.control, Header { kind: event::EDGE, pid: 0 });
+                let (round, visits) = (control.round.get(), visits(context, index));
+                let (time, local) = (now(), control.global(round).get());
+                control.points[index].edge_wanted.set(0);
+                edges.push(Edge { header, point: index as u64, round, time, local, visits, ledger: 0 });
+            }
+        }
+        edges
+    }
+
     /// Warns of latency points whose begins and ends do not pair up.
     pub fn check_balance(&self, context: &mut Context) {
         for (index, point) in self.live().filter(|(_, point)| point.latency) {
@@ -276,6 +314,30 @@ impl Points {
 }
 
 impl Point {
+    fn open_tap(&mut self, context: &mut Context, lab: &mut Lab, index: usize) {
+        self.tap = Tap::open(context, lab, self.group);
+        if self.tap.is_some() {
+            context.probes.switch(self.group, false);
+            // The probes take a moment to go, and until then each visit counts twice.
+            context.probes.await_removal();
+            self.tap.iter_mut().for_each(|tap| _ = tap.take_visits(context, self.group));
+            (self.period, self.since) = (None, (now(), visits(context, index)));
+            lab.break_block();
+        }
+    }
+
+    /// Brings its visits up to date, and tells whether it is tapped. If the tap has failed, the probes take over.
+    fn read_tap(&mut self, context: &mut Context, index: usize) -> bool {
+        let Some(tap) = &mut self.tap else { return false };
+        match tap.take_visits(context, self.group) {
+            Some(more) => context.kernel.control.points[index].visits.set(visits(context, index) + more),
+            None => {
+                self.tap = None;
+                context.probes.switch(self.group, self.attached);
+            }
+        }
+        self.tap.is_some()
+    }
     fn retire(&mut self, context: &mut Context) {
         (self.origin, self.period) = (Origin::Retired, None);
         context.probes.remove(self.group);

@@ -67,7 +67,7 @@ impl Window {
             length: length.max(gauges[0].period * 3 / 2),
             tracks: gauges.into_iter().map(|gauge| Track { gauge, first: None, last: None }).collect(),
             stage: Stage::WarmingUp,
-            stage_ends: began_at + length / 4,
+            stage_ends: began_at + length / 3,
             start: None,
         }
     }
