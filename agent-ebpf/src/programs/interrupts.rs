@@ -2,14 +2,14 @@
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 
-use super::{maps, task::current_tid};
+use super::{maps, task::Task};
 
 /// Loopback traffic is delivered in the sender's own soft interrupt, so that one does act for the thread.
 const NET_RX_SOFTIRQ: u32 = 3;
 
 #[inline(always)]
 fn nest(by: i32) -> u32 {
-    if let Some(thread) = maps::thread(current_tid()) {
+    if let Some(thread) = maps::thread(Task::current()) {
         thread.interrupts = thread.interrupts.saturating_add_signed(by);
     }
     0

@@ -7,13 +7,13 @@ use rprofd_shared::{clock::Clock, task::Thread};
 use super::{
     maps::{self, SPACES, THREADS},
     pause,
-    task::{Task, current_pid, current_tid},
+    task::{Task, current_pid},
 };
 
 /// A new task starts at its creator's virtual time. The tracer removes those that it does not follow.
 #[btf_tracepoint(function = "sched_process_fork")]
 pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
-    let (Some(parent), Some(control)) = (maps::thread(current_tid()), maps::control()) else { return 0 };
+    let (Some(parent), Some(control)) = (maps::thread(Task::current()), maps::control()) else { return 0 };
     let child = Task(context.arg(1));
     if child.is_traced() {
         pause::wind(control, parent, maps::now());
@@ -31,7 +31,7 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
 
 #[btf_tracepoint(function = "sched_process_exec")]
 pub fn sched_process_exec(_: BtfTracePointContext) -> u32 {
-    if maps::thread(current_tid()).is_some() {
+    if maps::thread(Task::current()).is_some() {
         let _ = SPACES.remove(current_pid());
     }
     0
@@ -40,13 +40,11 @@ pub fn sched_process_exec(_: BtfTracePointContext) -> u32 {
 /// The entry stays until the tracer reaps the thread, because it has yet to wake whoever waits for it.
 #[btf_tracepoint(function = "sched_process_exit")]
 pub fn sched_process_exit(_: BtfTracePointContext) -> u32 {
-    let (Some(thread), Some(control)) = (maps::thread(current_tid()), maps::control()) else { return 0 };
+    let (Some(thread), Some(control)) = (maps::thread(Task::current()), maps::control()) else { return 0 };
     let now = maps::now();
     pause::wind(control, thread, now);
     control.exit_at.set(now);
     control.exit_local.set(thread.clock.local);
-    if !Task::current().is_traced() {
-        let _ = THREADS.remove(current_tid());
-    }
+
     0
 }

@@ -14,6 +14,8 @@ use rprofd_shared::{
     task::{MAX_PROCESSES, MAX_THREADS, Thread},
 };
 
+use super::task::Task;
+
 const MMAPABLE: usize = BPF_F_MMAPABLE as usize;
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
 
@@ -43,12 +45,16 @@ pub fn control() -> Option<&'static Control> {
     CONTROL.get(0)
 }
 
-/// The state of `tid`, if it belongs to the recording.
+/// The state of `task`, if it belongs to the recording. Every task of the host comes through here, so those that are
+/// not traced are dropped without so much as a call.
 #[inline(always)]
-pub fn thread(tid: u32) -> Option<&'static mut Thread> {
+pub fn thread(task: Task) -> Option<&'static mut Thread> {
+    if !task.is_traced() {
+        return None;
+    }
     // SAFETY: the entry outlives the program. Only the thread's own CPU writes it while it runs, and only its
     // waker, under the scheduler's locks, while it does not.
-    THREADS.get_ptr_mut(tid).map(|thread| unsafe { &mut *thread })
+    THREADS.get_ptr_mut(task.tid()).map(|thread| unsafe { &mut *thread })
 }
 
 #[inline(always)]

@@ -18,12 +18,12 @@ use rprofd_shared::{
 use super::{
     maps::{self, KEYS},
     pause,
-    task::{UserRegisters, current_pid, current_tid},
+    task::{Task, UserRegisters, current_pid},
 };
 
 #[uprobe]
 pub fn probe(context: ProbeContext) -> u32 {
-    let (Some(thread), Some(control)) = (maps::thread(current_tid()), maps::control()) else { return 0 };
+    let (Some(thread), Some(control)) = (maps::thread(Task::current()), maps::control()) else { return 0 };
     let registers = UserRegisters(context.regs);
     // SAFETY: the helper takes the program's own context.
     let action = Action(unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u16);

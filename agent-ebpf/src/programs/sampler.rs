@@ -22,7 +22,7 @@ use rprofd_shared::{
 use super::{
     maps::{self, TABLES},
     pause,
-    task::{Task, current_pid, current_tid},
+    task::{Task, current_pid},
 };
 
 /// Each sample takes this part off [`Thread::syncs`].
@@ -157,7 +157,7 @@ pub fn sample(context: PerfEventContext) -> u32 {
 
 #[inline(always)]
 fn take(data: *const bpf_perf_event_data) -> Option<()> {
-    let thread = maps::thread(current_tid())?;
+    let thread = maps::thread(Task::current())?;
     let (control, walk) = (maps::control()?, walk()?);
     // SAFETY: the verifier checks accesses to the program's context.
     let (period, in_user_mode) = unsafe { ((*data).sample_period, (*data).regs.cs & 3 != 0) };

@@ -20,19 +20,18 @@ static DAEMON: Global<u32> = Global::new(0);
 #[btf_tracepoint(function = "sched_switch")]
 pub fn sched_switch(context: BtfTracePointContext) -> u32 {
     let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)));
-    let (leaving, arriving) = (maps::thread(previous.tid()), maps::thread(next.tid()));
-    if leaving.is_none() && arriving.is_none() {
+    if !previous.is_traced() && !next.is_traced() {
         return 0;
     }
     let Some(control) = maps::control() else { return 0 };
     let now = maps::now();
     let mut predecessor = None;
-    if let Some(thread) = leaving {
+    if let Some(thread) = maps::thread(previous) {
         let preempted = context.arg::<u64>(0) as u8 != 0;
         leave(control, thread, if preempted { 0 } else { context.arg(3) }, next, now);
         predecessor = Some(thread.clock.local);
     }
-    if let Some(thread) = arriving {
+    if let Some(thread) = maps::thread(next) {
         arrive(control, thread, previous, predecessor, now);
     }
     0
@@ -101,7 +100,7 @@ pub fn sched_waking(context: BtfTracePointContext) -> u32 {
 
 #[inline(always)]
 fn wake(task: Task) -> Option<()> {
-    let sleeper = maps::thread(task.tid())?;
+    let sleeper = maps::thread(task)?;
     let control = maps::control()?;
     // A thread can be woken before it has left the CPU.
     if sleeper.state == Thread::RUNNABLE {
@@ -116,7 +115,7 @@ fn wake(task: Task) -> Option<()> {
     sleeper.clock.enter(control.round.get());
     let slept = now.saturating_sub(sleeper.slept_at);
 
-    if let Some(waker) = maps::thread(current_tid()) {
+    if let Some(waker) = maps::thread(Task::current()) {
         if waker.interrupts == 0 {
             pause::wind(control, waker, now);
             sleeper.clock.follow(waker.clock.local, slept);

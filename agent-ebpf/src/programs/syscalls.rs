@@ -10,7 +10,7 @@ use rprofd_shared::{
 
 use super::{
     maps, pause, points,
-    task::{UserRegisters, current_pid, current_tid},
+    task::{Task, UserRegisters, current_pid},
 };
 
 const EINTR: i64 = 4;
@@ -20,7 +20,7 @@ const PIPE_BUF: i64 = 4096;
 
 #[btf_tracepoint(function = "sys_exit")]
 pub fn sys_exit(context: BtfTracePointContext) -> u32 {
-    let Some(thread) = maps::thread(current_tid()) else { return 0 };
+    let Some(thread) = maps::thread(Task::current()) else { return 0 };
     let Some(control) = maps::control() else { return 0 };
     let (registers, result) = (UserRegisters(context.arg(0)), context.arg::<i64>(1));
     let syscall = registers.syscall();

@@ -45,7 +45,7 @@ fn demangle(raw: &str, in_full: bool) -> String {
             .ok()
             .map(|name| if in_full { format!("{name}") } else { format!("{name:#}") })
     } else {
-        let options = DemangleOptions::new().no_return_type();
+        let options = DemangleOptions::new().no_return_type().hide_expression_literal_types();
         let options = if in_full { options } else { options.no_params() };
         cpp_demangle::Symbol::new(function).ok().and_then(|symbol| symbol.demangle_with_options(&options).ok())
     };

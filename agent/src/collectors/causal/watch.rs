@@ -97,7 +97,7 @@ impl Watch {
         context.probes.remove(count.group);
         let choice = count.choose();
         if choice.is_none() {
-            let likely: Vec<&str> = count.functions.iter().take(5).map(|function| function.name.as_str()).collect();
+            let likely: Vec<&str> = count.functions.iter().take(8).map(|function| function.name.as_str()).collect();
             let message = format!(
                 "the program has no marks, and none of its busy functions ({}) is called at a rate that can be counted; name a line in its main loop \
                  with --progress FILE:LINE, or use `run --end-to-end`",
