@@ -116,7 +116,7 @@ fn wake(task: Task) -> Option<()> {
     let slept = now.saturating_sub(sleeper.slept_at);
 
     if let Some(waker) = maps::thread(Task::current()) {
-        if waker.interrupts == 0 {
+        if waker.interrupts == 0 && Task::current().user_registers().in_syscall() {
             pause::wind(control, waker, now);
             sleeper.clock.follow(waker.clock.local, slept);
             sleeper.waker_local = waker.clock.local;
