@@ -173,26 +173,38 @@ impl Recording {
     }
 
     fn take_messages(&mut self) -> Result<()> {
+        let mut unfamiliar = self.take_batch(&BTreeSet::new())?;
+        while !unfamiliar.is_empty() {
+            for &module in &unfamiliar {
+                let Context { members, kernel, library, sink, .. } = &mut self.context;
+                members.teach_unwinding(kernel, library, module)?.into_iter().for_each(|warning| sink.warn(warning));
+            }
+            // The rows of a large module take a while to make, and what was sampled meanwhile did without them.
+            unfamiliar = self.take_batch(&unfamiliar)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the modules that stacks ran into without unwind rows. Those stacks are guesswork, and are dropped.
+    fn take_batch(&mut self, just_taught: &BTreeSet<u32>) -> Result<BTreeSet<u32>> {
         let (mut remapped, mut unfamiliar) = (BTreeSet::new(), BTreeSet::new());
         for message in self.context.kernel.receive() {
             match message {
                 Message::Mapped(pid) => drop(remapped.insert(pid)),
                 Message::Edge(edge) => self.dispatch(&Event::Edge(edge))?,
                 Message::NewKey(key) => self.dispatch(&Event::NewKey(key))?,
-                // A stack that ran into a module without rows is guesswork from there on.
                 Message::Sample(sample) => {
-                    match sample.frames.iter().find(|place| !self.context.members.can_unwind(place.module())) {
-                        Some(place) => drop(unfamiliar.insert(place.module())),
+                    let lacked_rows =
+                        |module: &u32| just_taught.contains(module) || !self.context.members.can_unwind(*module);
+                    match sample.frames.iter().map(|place| place.module()).find(lacked_rows) {
+                        Some(module) => drop(unfamiliar.insert(module)),
                         None => self.dispatch(&Event::Sample(&sample))?,
                     }
                 }
             }
         }
-        for module in unfamiliar {
-            let Context { members, kernel, library, sink, .. } = &mut self.context;
-            members.teach_unwinding(kernel, library, module)?.into_iter().for_each(|warning| sink.warn(warning));
-        }
-        remapped.into_iter().try_for_each(|pid| self.rescan(pid))
+        remapped.into_iter().try_for_each(|pid| self.rescan(pid))?;
+        Ok(&unfamiliar - just_taught)
     }
 
     fn dispatch(&mut self, event: &Event) -> Result<()> {

@@ -9,6 +9,7 @@ mod budget;
 mod end_to_end;
 mod lab;
 mod paced;
+mod point;
 mod points;
 mod roster;
 mod scope;

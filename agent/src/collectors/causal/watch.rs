@@ -31,6 +31,8 @@ pub struct Choice {
     pub module: u32,
     pub site: u64,
     visits: u64,
+    /// The time between visits while it was counted.
+    pub period: u64,
     /// Its own, then those of the alternatives, all relative to its own.
     pub rates: Vec<Rate>,
 }
@@ -67,6 +69,9 @@ impl Watch {
     }
 
     pub fn add_sample(&mut self, sample: &Sample) {
+        if self.stacks.is_empty() {
+            self.began_at = now();
+        }
         if self.count.is_none() && self.stacks.len() < 10 * ENOUGH_STACKS.0 {
             self.stacks.push((sample.frames.clone(), sample.in_syscall));
         }
@@ -261,6 +266,7 @@ impl Count {
             module: best.module,
             site: best.site,
             visits: best.contender.visits,
+            period: (now() - self.began_at) / best.contender.visits.max(1),
             rates: ranking.iter().take(1 + ALTERNATIVES).map(rate).collect(),
         })
     }
