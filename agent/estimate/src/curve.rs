@@ -9,7 +9,7 @@ pub const LEAST_EXPERIMENTS: usize = 3;
 /// A gain or loss counts if it is surely at least this many percent.
 pub const NOTABLE: f64 = 0.5;
 /// Code is not worth the work if making it `speedup` percent faster gains no more than this.
-fn negligible(speedup: f64) -> f64 {
+pub(crate) fn negligible(speedup: f64) -> f64 {
     (speedup / 10.0).max(2.0).min(speedup / 4.0)
 }
 

@@ -6,7 +6,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 
 use crate::{
     Analysis, Estimate,
-    curve::{LEAST_EXPERIMENTS, NOTABLE},
+    curve::{LEAST_EXPERIMENTS, NOTABLE, negligible},
 };
 
 /// Candidates are screened at the speedup nearest to this: large enough to show, small enough to stay realistic.
@@ -127,10 +127,13 @@ impl Planner {
             let tries = self.tries.get(&trial).copied().unwrap_or(0);
             let measured = estimate.filter(|_| tries >= LEAST_EXPERIMENTS).map(|estimate| estimate.half_width());
             let doubt = if evenly { 1.0 } else { measured.unwrap_or(potential).min(potential) };
+            let lacks_verdict = |one: Estimate| one.low < NOTABLE && one.high > negligible(trial.speedup.into());
             let weight = match stake {
                 Stake::Ranking => 1.0,
                 Stake::Curve => 0.4,
                 Stake::Outclassed if measured.is_none() => 0.4,
+                // Users also want to hear what not to bother with.
+                Stake::Outclassed if estimate.is_some_and(lacks_verdict) => 0.8,
                 Stake::Outclassed => 0.2,
                 Stake::Spare => 0.02,
             };

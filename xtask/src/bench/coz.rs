@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 use rprofd_tests::{Running, pause, sh, workspace};
 
-/// It reads no newer debug info, and finds callers by frame pointers.
-pub const FLAGS: &str = "-DMARKS_COZ -gdwarf-4 -fno-omit-frame-pointer";
+/// It reads neither newer debug info nor location views, and finds callers by frame pointers.
+pub const FLAGS: &str = "-DMARKS_COZ -gdwarf-4 -gno-variable-location-views -fno-omit-frame-pointer";
 
 pub fn version() -> String {
     sh(workspace(), "dpkg-query --show --showformat '${Version}' coz-profiler")

@@ -49,7 +49,9 @@ fn theirs() -> String {
     let (program, profile, needle) =
         (compile(SOURCE, coz::FLAGS), tempfile::NamedTempFile::new().unwrap(), line_of(SOURCE, "STEP(17"));
     let _running = coz::start(profile.path(), "", &[program.to_str().unwrap()]);
-    right_since(COZ_SECONDS, || steepest(profile.path()).is_some_and(|line| line.ends_with(&needle)))
+    let time = right_since(COZ_SECONDS, || steepest(profile.path()).is_some_and(|line| line.ends_with(&needle)));
+    assert!(!coz::costs(profile.path()).is_empty(), "Coz made no experiment, so there is nothing to compare");
+    time
 }
 
 pub fn run(options: &Options) {
