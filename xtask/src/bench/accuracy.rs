@@ -106,7 +106,7 @@ fn theirs(shape: &'static str, seconds: f64) -> Vec<Option<f64>> {
             &[path.to_str().unwrap(), argument],
             seconds / (1 + 2 * SPEEDUPS.len()) as f64,
         );
-        coz::costs(profile.path()).into_values().next()
+        coz::costs(profile.path()).into_values().next().filter(|_| coz::has_sampled_its_selection(profile.path()))
     };
     let baseline = cost(&lines[0], 0);
     lines
@@ -156,7 +156,7 @@ pub fn run(options: &Options) {
         (all.iter().map(|one| one.error()).collect(), all.iter().filter_map(|one| one.coz_error()).collect());
     let summary = |errors: &[f64]| format!("mean {:.2}, worst {:.1}", errors.mean(), errors.max());
     let idle: Vec<&Prediction> =
-        all.iter().copied().filter(|one| one.truth.abs() <= one.truth_half_width.max(1.0)).collect();
+        all.iter().copied().filter(|one| one.truth.abs() <= one.truth_half_width.clamp(1.0, 3.0)).collect();
     let is_beaten = |outcome: &&Outcome| {
         let margins =
             outcome.predictions.iter().filter_map(|one| Some(one.error() - one.coz_error()? - one.truth_half_width));

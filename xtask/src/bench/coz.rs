@@ -27,6 +27,12 @@ pub fn record(profile: &Path, options: &str, command: &[&str], seconds: f64) {
     running.finish();
 }
 
+/// If not, it cannot see that code, and would have drawn no curve for it unless told to.
+pub fn has_sampled_its_selection(profile: &Path) -> bool {
+    let text = fs::read_to_string(profile).unwrap_or_default();
+    text.split_whitespace().filter_map(|field| field.strip_prefix("selected-samples=")).any(|count| count != "0")
+}
+
 /// By line and speedup in percent: the time for each unit of progress, or the mean latency.
 pub fn costs(profile: &Path) -> BTreeMap<(String, u32), f64> {
     let text = fs::read_to_string(profile).unwrap_or_default();

@@ -13,18 +13,18 @@ use statrs::{
 pub struct Truth(BTreeMap<(usize, u32), Vec<f64>>);
 
 impl Truth {
-    /// Goes round all settings at least once, and until `seconds` have passed.
+    /// Goes round all settings at least three times, and until `seconds` have passed.
     pub fn measure(&mut self, target: &mut Running, speedups: &[u32], seconds: f64) {
         let began = Instant::now();
         let mut before = cost(target, [0, 0]);
-        loop {
+        for round in 1.. {
             for (knob, &speedup) in (0..2).flat_map(|knob| speedups.iter().map(move |speedup| (knob, speedup))) {
                 let turned = cost(target, std::array::from_fn(|index| if index == knob { speedup } else { 0 }));
                 let after = cost(target, [0, 0]);
                 self.0.entry((knob, speedup)).or_default().push(100.0 - 200.0 * turned / (before + after));
                 before = after;
             }
-            if began.elapsed().as_secs_f64() >= seconds {
+            if round >= 3 && began.elapsed().as_secs_f64() >= seconds {
                 return;
             }
         }
