@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use rprofd_tests::{Gain, Report, Running, binary, compile, line_of, rprofctl};
 use statrs::statistics::Statistics;
 
-use super::{Options, coz, heading, median, truth::Truth};
+use super::{Options, coz, heading, median, steal, truth::Truth};
 
 const QUIET: [&str; 19] = [
     "one-thread",
@@ -54,7 +54,7 @@ impl Prediction {
 }
 
 struct Outcome {
-    shape: &'static str,
+    shape: String,
     predictions: Vec<Prediction>,
     flagged: bool,
 }
@@ -115,11 +115,8 @@ fn theirs(shape: &'static str, seconds: f64) -> Vec<Option<f64>> {
         .collect()
 }
 
-fn measure(shape: &'static str, options: &Options) -> Outcome {
-    let _neighbour = (shape == "busy-neighbour").then(|| Running::start(program(shape, "").0, "one-thread"));
-    let (truth, report) = ours(shape, options.seconds);
-    let mut coz = if options.no_coz { Vec::new() } else { theirs(shape, options.seconds) }.into_iter();
-    let mut predictions = Vec::new();
+fn outcome(shape: String, truth: &Truth, report: &Report, coz: Vec<Option<f64>>) -> Outcome {
+    let (mut coz, mut predictions) = (coz.into_iter(), Vec::new());
     let flags: Vec<&str> = FLAGS.into_iter().filter(|kind| report.warns(kind)).collect();
     for (knob, function) in FUNCTIONS.into_iter().enumerate() {
         let curve = report.curve(function, &report.causal.progress[0].name);
@@ -140,12 +137,28 @@ fn measure(shape: &'static str, options: &Options) -> Outcome {
     Outcome { shape, predictions, flagged: !flags.is_empty() }
 }
 
+/// The last attempt at a shape, and those before it that the hypervisor spoiled.
+fn measure(shape: &'static str, options: &Options) -> (Outcome, Vec<Outcome>) {
+    let _neighbour = (shape == "busy-neighbour").then(|| Running::start(program(shape, "").0, "one-thread"));
+    let ((truth, report), spoiled) = steal::avoid(|| ours(shape, options.seconds));
+    let coz = if options.no_coz { Vec::new() } else { steal::avoid(|| theirs(shape, options.seconds)).0 };
+    let spoiled = spoiled
+        .iter()
+        .map(|((truth, report), stolen)| outcome(format!("{shape}, {stolen:.0}% stolen"), truth, report, Vec::new()));
+    let spoiled = spoiled.collect();
+    (outcome(shape.to_owned(), &truth, &report, coz), spoiled)
+}
+
 pub fn run(options: &Options) {
     let wanted =
         |shape: &&str| options.shapes.is_empty() || options.shapes.iter().any(|part| shape.contains(part.as_str()));
     heading(&["Shape", "Function", "True gain at 20, 40, 60%", "rprofd", &format!("Coz {}", coz::version()), "Flags"]);
-    let [quiet, disturbed] = [&QUIET[..], &DISTURBED]
-        .map(|shapes| shapes.iter().copied().filter(wanted).map(|shape| measure(shape, options)).collect::<Vec<_>>());
+    let (mut quiet, mut disturbed) = (Vec::new(), Vec::new());
+    for shape in QUIET.into_iter().chain(DISTURBED).filter(wanted) {
+        let (last, spoiled) = measure(shape, options);
+        disturbed.extend(spoiled);
+        if QUIET.contains(&shape) { &mut quiet } else { &mut disturbed }.push(last);
+    }
 
     let all: Vec<&Prediction> = quiet.iter().flat_map(|outcome| &outcome.predictions).collect();
     let share = |of: &[&Prediction], holds: &dyn Fn(&Prediction) -> bool| {
@@ -162,7 +175,7 @@ pub fn run(options: &Options) {
             outcome.predictions.iter().filter_map(|one| Some(one.error() - one.coz_error()? - one.truth_half_width));
         margins.mean() > 0.0
     };
-    let beaten: Vec<&str> = quiet.iter().filter(is_beaten).map(|outcome| outcome.shape).collect();
+    let beaten: Vec<&str> = quiet.iter().filter(is_beaten).map(|outcome| outcome.shape.as_str()).collect();
 
     heading(&["What", "Measured"]);
     println!("| Error of rprofd, in points | {} |", summary(&errors));

@@ -6,6 +6,7 @@ mod coz;
 mod needle;
 mod overhead;
 mod scale;
+mod steal;
 mod truth;
 
 use clap::{Args, ValueEnum};

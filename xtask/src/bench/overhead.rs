@@ -78,7 +78,7 @@ fn bystander_slowdown() {
         let (before, (), after) = (count(), pause(0.7), count());
         (after.0 - before.0) / (after.1 - before.1).as_secs_f64()
     };
-    let loss = median([(); 2 * ROUNDS].map(|()| 100.0 - 100.0 * while_recording(idle.pid(), "", rate) / rate()));
+    let loss = median([(); 5 * ROUNDS].map(|()| 100.0 - 100.0 * while_recording(idle.pid(), "", rate) / rate()));
     println!("| Slowdown of a redis-server that is not being recorded | {loss:.1}% |");
 }
 
