@@ -6,6 +6,7 @@ use rprofd_proto::v1::{Point, finished::Reason, point::Kind};
 use crate::{profile::Profile, terminal::plain};
 
 const WIDTH: usize = 100;
+const LONGEST_COMMAND: usize = 2 * WIDTH;
 /// Curves drawn for one point, besides those that the user selected.
 const SHOWN: usize = 12;
 /// Names in one sentence of advice.
@@ -131,11 +132,15 @@ pub fn render(profile: &Profile) -> String {
     let analysis = &profile.analysis;
     let pids: std::collections::HashSet<u32> = profile.processes.iter().map(|process| process.pid).collect();
     let command = profile.processes.first().map_or("no process", |process| &process.command);
+    let end = command.floor_char_boundary(LONGEST_COMMAND);
+    let command = format!("{}{}", &command[..end], if end < command.len() { "..." } else { "" });
     let others = if pids.len() > 1 { format!(" ({} processes)", pids.len()) } else { String::new() };
     let settled = if profile.ending == Some(Reason::Settled) { ", until the ranking settled" } else { "" };
     let (seconds, experiments) = (profile.elapsed_ns as f64 / 1e9, analysis.experiments());
-    let mut out =
-        format!("Causal profile of {}{others}\n{experiments} experiments in {seconds:.1} s{settled}\n", plain(command));
+    let mut out = format!(
+        "Causal profile of {}{others}\n{experiments} experiments in {seconds:.1} s{settled}\n",
+        plain(&command)
+    );
 
     let curves = analysis.curves();
     let mut conclusions = String::new();
