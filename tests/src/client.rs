@@ -104,15 +104,15 @@ pub fn rprofctl(words: &str, more: &[&str]) -> Outcome {
     Session::start(words, more).finish()
 }
 
-/// A causal profile of `target`, which must succeed. One that says the hypervisor spoilt it is made again, up to twice.
-#[track_caller]
+/// Records again, up to twice, if the report says that the hypervisor spoilt it.
+pub fn unspoilt(record: impl Fn() -> Report) -> Report {
+    (0..2).map(|_| record()).find(|report| !report.warns("steal_time")).unwrap_or_else(&record)
+}
+
+/// A causal profile of `target`, which must succeed.
 pub fn attach(target: &Running, options: &str) -> Report {
-    let once = || {
-        Report::parse(
-            &rprofctl(&format!("attach {} --causal --format json {options}", target.pid()), &[]).succeeded().stdout,
-        )
-    };
-    (0..2).map(|_| once()).find(|report| !report.warns("steal_time")).unwrap_or_else(once)
+    let words = format!("attach {} --causal --format json {options}", target.pid());
+    unspoilt(|| Report::parse(&rprofctl(&words, &[]).succeeded().stdout))
 }
 
 /// An `rprofd` on a socket of its own.

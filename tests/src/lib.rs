@@ -7,7 +7,7 @@ mod running;
 pub mod servers;
 mod workload;
 
-pub use client::{Outcome, Service, Session, attach, rprofctl};
+pub use client::{Outcome, Service, Session, attach, rprofctl, unspoilt};
 pub use report::{Curve, Gain, Report};
 pub use running::{Running, eventually, pause};
 pub use workload::{binary, compile, line_of, sh, source, workspace};

@@ -56,9 +56,11 @@ fn an_exec_is_followed() {
 #[test]
 fn a_shell_pipeline() {
     let script = format!("{0} make 1500 | {0} use", compile("processes/filter.c", "").display());
-    let outcome = rprofctl("run --causal --speedups 40 -d 1m -- sh -c", &[&script]).succeeded();
-    assert!(outcome.stderr.contains("1500 blocks"));
-    let report = outcome.report();
+    let report = unspoilt(|| {
+        let outcome = rprofctl("run --causal --speedups 40 -d 1m -- sh -c", &[&script]).succeeded();
+        assert!(outcome.stderr.contains("1500 blocks"));
+        outcome.report()
+    });
     report.expect_best("make_block");
     report.curve("use_block", "block").expect(40, -12.0..=10.0);
 }
@@ -78,10 +80,13 @@ fn a_server_is_told_to_be_waiting_for_its_client_unless_both_are_recorded() {
 fn mpi_ranks_under_mpirun() {
     let ranks = compile("processes/ranks.c", "$(mpicc --showme:compile) $(mpicc --showme:link)");
     let mpirun = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo -n 2";
-    let outcome = rprofctl(&format!("run --causal --speedups 40 -d 1m -- {mpirun}"), &[ranks.to_str().unwrap(), "400"])
-        .succeeded();
-    assert!(outcome.stderr.contains("2 ranks"));
-    let report = outcome.report();
+    let report = unspoilt(|| {
+        let outcome =
+            rprofctl(&format!("run --causal --speedups 40 -d 1m -- {mpirun}"), &[ranks.to_str().unwrap(), "400"])
+                .succeeded();
+        assert!(outcome.stderr.contains("2 ranks"));
+        outcome.report()
+    });
     report.expect_best("heavy_rank");
     report.curve("light_rank", "step").expect(40, -15.0..=12.0);
 }
@@ -99,7 +104,7 @@ fn a_container_whose_files_exist_only_there() {
         Running::ready(Command::new("unshare").args(["--pid", "--mount", "--kill-child", "bash", "-ec", &script]));
     let inner = outer.process().task_main_thread().unwrap().children().unwrap()[0];
     assert!(!folder.path().join("app").exists());
-    let report = rprofctl(&format!("attach {inner} --causal -d 2s --mode line"), &[]).succeeded().report();
+    let report = unspoilt(|| rprofctl(&format!("attach {inner} --causal -d 2s --mode line"), &[]).succeeded().report());
     report.expect_best(&line_of("code/pair.c", "the slow line"));
     assert_eq!(report.best().module, "inside");
 }

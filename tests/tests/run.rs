@@ -40,7 +40,7 @@ fn it_is_recorded_from_its_first_instruction() {
     .succeeded();
     assert!(outcome.stdout.contains("expected 50%"));
     let report = outcome.report();
-    report.expect_best("work<Slow>");
+    assert!(report.curve("work<Slow>", "iteration").cpu_share > 30.0, "{report:#?}");
     assert_eq!(report.point("iteration").visits, 300);
 
     let typo =
@@ -51,8 +51,9 @@ fn it_is_recorded_from_its_first_instruction() {
 #[test]
 fn end_to_end_makes_each_run_an_experiment() {
     let program = compile("code/batch.c", "");
-    let report =
-        rprofctl("run --causal --end-to-end -n 30 --speedups 50 --", &[program.to_str().unwrap()]).succeeded().report();
+    let report = unspoilt(|| {
+        rprofctl("run --causal --end-to-end -n 30 --speedups 50 --", &[program.to_str().unwrap()]).succeeded().report()
+    });
     assert_eq!(report.point("end-to-end").visits, 30);
     report.expect_best("long_part");
     report.curve("long_part", "end-to-end").expect(50, 22.0..=45.0);

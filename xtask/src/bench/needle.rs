@@ -8,7 +8,7 @@ use super::{Options, coz, heading};
 
 const SOURCE: &str = "shapes/needle.c";
 const OUR_SECONDS: f64 = 20.0;
-const COZ_SECONDS: f64 = 120.0;
+const COZ_SECONDS: f64 = 60.0;
 const RUNS: usize = 3;
 
 /// Asks twice a second whether the answer so far is right, and returns since when it has been.
