@@ -25,6 +25,8 @@ const SHORT_COUNT: u64 = 300 * MILLISECOND;
 const LONGEST_COUNT: u64 = 3 * SECOND;
 /// A function called more often than once in this long is too costly to go on counting beside the others.
 const TOO_HOT: u64 = 25_000;
+/// The same, where its probe is cheap. The handlers of a quick server's requests must stay in the count.
+const TOO_HOT_IF_CHEAP: u64 = 10_000;
 const ALTERNATIVES: usize = 3;
 
 pub struct Choice {
@@ -231,7 +233,8 @@ impl Count {
             self.functions.iter_mut().zip(&context.kernel.control.points[MAX_POINTS..]).filter(|(one, _)| !one.too_hot)
         {
             function.contender.visits = point.visits.get();
-            function.too_hot = function.contender.visits * TOO_HOT > elapsed;
+            let least_period = if function.may_be_hot { TOO_HOT_IF_CHEAP } else { TOO_HOT };
+            function.too_hot = function.contender.visits * least_period > elapsed;
             shed |= function.too_hot;
         }
         if shed {
