@@ -23,7 +23,7 @@ fn expect_only_the_slow_side_to_gain(target: &Running, slow: &str, fast: &str, d
 
 #[test]
 fn selected_functions_gain_up_to_the_slack() {
-    for (variant, amount) in [("rng", "1.5e6"), ("cpu", "1e7")] {
+    for (variant, amount) in [("rng", "8e5"), ("cpu", "1e7")] {
         expect_only_the_slow_side_to_gain(&causal(variant, amount), "slow_function", "fast_function", "4s");
     }
 }
@@ -31,7 +31,7 @@ fn selected_functions_gain_up_to_the_slack() {
 #[test]
 fn call_sites_tell_apart_code_that_shares_its_lines() {
     let (slow, fast) = (line_of(SOURCE, "the slow call site"), line_of(SOURCE, "the fast call site"));
-    for (variant, amount) in [("rng", "1.5e6"), ("cpu", "1e7")] {
+    for (variant, amount) in [("rng", "8e5"), ("cpu", "1e7")] {
         expect_only_the_slow_side_to_gain(&causal(variant, amount), &slow, &fast, "4s");
     }
 }
@@ -62,7 +62,7 @@ fn each_mark_gets_its_own_curves_and_a_hot_one_is_flagged() {
 
 #[test]
 fn one_idle_point_is_named_and_the_rest_is_reported() {
-    let report = attach(&causal("rng", "1.5e6"), "-d 5s");
+    let report = attach(&causal("rng", "8e5"), "-d 5s");
     report.expect_best("work<Slow>");
     assert!(report.warning("point_never_hit").contains("spin"));
 }

@@ -6,7 +6,7 @@ use rprofd_tests::*;
 
 fn expect_marks(flags: &str) {
     let target =
-        Running::spawn(Command::new(compile("causal/causal.cpp", flags)).args(["rng", "50", "1e9", "1", "1e6"]));
+        Running::spawn(Command::new(compile("causal/causal.cpp", flags)).args(["rng", "50", "1e9", "1", "6e5"]));
     pause(0.1);
     let report = attach(&target, "-d 3s --speedups 40");
     assert_eq!(

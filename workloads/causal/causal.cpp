@@ -48,7 +48,13 @@ template <typename Pace>
     std::uint64_t sum = 0;
     if (job.rng) {
         std::mt19937 generator(job.seed);
-        for (std::uint64_t draw = 0; draw < job.amount; ++draw) sum += generator();
+        // Each draw feeds a chain of multiplications that outlasts it. Bare draws run a fifth faster or slower with what
+        // shares the core, and then the arithmetic above is not the truth.
+        for (std::uint64_t draw = 0; draw < job.amount; ++draw) {
+            const std::uint64_t value = generator();
+#pragma GCC unroll 7
+            for (int step = 0; step < 7; ++step) sum = sum * sum + value;
+        }
     }
     if (job.cpu) {
         timespec now{};

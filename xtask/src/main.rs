@@ -104,8 +104,7 @@ fn run(Arguments { task, prepared }: Arguments) -> Result {
 }
 
 fn demo() -> Result {
-    let target =
-        Running::spawn(Command::new(compile("causal/causal.cpp", "")).args(["rng", "70", "1e9", "1", "1.5e6"]));
+    let target = Running::spawn(Command::new(compile("causal/causal.cpp", "")).args(["rng", "70", "1e9", "1", "8e5"]));
     let profile = binary("rprofctl").with_file_name("demo.rprof");
     let _ = std::fs::remove_file(&profile);
     eprintln!("\nTwo threads meet at a barrier, and one has 30% less to do than the other. Running:\n");

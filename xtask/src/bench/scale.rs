@@ -7,6 +7,9 @@ use rprofd_tests::{Report, Running, Service, attach, compile, pause, servers::Se
 
 use super::{cpu_seconds, heading};
 
+/// How long it takes to choose a point depends on what the target is doing at that moment.
+const RUNS: usize = 3;
+
 struct Cost {
     /// From the command to the first experiment with a speedup.
     delay: f64,
@@ -63,9 +66,9 @@ pub fn run() {
         let redis = Server::redis();
         let _load = redis.redis_benchmark("-t set");
         pause(0.5);
-        row("redis-server", &record(&redis.process, 3));
+        (0..RUNS).for_each(|_| row("redis-server", &record(&redis.process, 3)));
     }
-    {
+    for _ in 0..RUNS {
         let folder = tempfile::tempdir().unwrap();
         let rustc = compiler(folder.path());
         pause(6.0);
