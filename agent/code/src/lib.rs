@@ -10,6 +10,7 @@ pub mod names;
 mod sites;
 mod spin;
 pub mod standard;
+mod switches;
 mod symbols;
 mod unwind;
 mod x86_64;

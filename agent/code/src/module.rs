@@ -157,7 +157,9 @@ impl Module {
     pub(crate) fn body(&self, function: &Symbol) -> Body {
         let Range { start, end } = function.addresses;
         let bytes = self.elf.loaded(start..end.min(start.saturating_add(MAX_BODY))).filter(|_| self.elf.is_code(start));
-        Body::decode(start, &bytes.unwrap_or_default())
+        let mut body = Body::decode(start, &bytes.unwrap_or_default());
+        body.follow_tables(&|address, len| self.elf.loaded(address..address.saturating_add(len)));
+        body
     }
 
     pub(crate) fn frames(&self, function: &Symbol, address: u64) -> Vec<Frame> {

@@ -1,13 +1,15 @@
 //! The decoded instructions of one function, and what its control flow tells.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
 
 pub struct Body {
     pub instructions: Vec<Instruction>,
-    /// Where its direct jumps lead.
-    targets: HashSet<u64>,
+    /// Where its jumps lead.
+    pub targets: HashSet<u64>,
+    /// By the index of a jump through a table, the indices that it leads to.
+    pub cases: HashMap<usize, Vec<usize>>,
 }
 
 /// Where a direct jump or call leads.
@@ -45,7 +47,7 @@ impl Body {
         let decoder = Decoder::with_ip(64, bytes, start, DecoderOptions::NONE);
         let instructions: Vec<_> = decoder.into_iter().take_while(|instruction| !instruction.is_invalid()).collect();
         let targets = instructions.iter().filter(|instruction| !is_call(instruction)).filter_map(target).collect();
-        Self { instructions, targets }
+        Self { instructions, targets, cases: HashMap::new() }
     }
 
     pub fn index(&self, address: u64) -> Option<usize> {
@@ -92,7 +94,7 @@ impl Body {
             .then(|| last.ip())
     }
 
-    /// The instructions that can follow the one at `index`. Jump tables are not followed.
+    /// The instructions that can follow the one at `index`.
     pub fn successors(&self, index: usize) -> impl Iterator<Item = usize> {
         use FlowControl::{Exception, IndirectBranch, Return, UnconditionalBranch};
         let instruction = &self.instructions[index];
@@ -101,6 +103,7 @@ impl Body {
         let next = Some(index + 1).filter(|&next| falls_through && next < self.instructions.len());
         next.into_iter()
             .chain(target(instruction).filter(|_| !is_call(instruction)).and_then(|target| self.index(target)))
+            .chain(self.cases.get(&index).into_iter().flatten().copied())
     }
 
     /// Whether the instruction that covers `address` can run more than once in one call.

@@ -14,7 +14,9 @@ pub struct Contender {
     /// Samples with it on the stack, and those of them taken in a syscall.
     pub samples: u64,
     pub in_syscall: u64,
-    /// The contenders that it was seen to reach from inside a loop.
+    /// The frames outside it, in a stack that it was seen on.
+    pub depth: usize,
+    /// The contenders that it was seen to reach from inside a loop, once for each sample.
     pub loops_over: Vec<usize>,
 }
 
@@ -38,12 +40,13 @@ pub fn rank(contenders: &[Contender]) -> Vec<usize> {
         };
         let group: Vec<usize> = peers(centre).collect();
         let merit = |&index: &usize| {
-            let Contender { samples, in_syscall, loops_over, .. } = &contenders[index];
-            (
-                4 * in_syscall <= *samples,
-                !loops_over.iter().any(|inner| *inner != index && group.contains(inner)),
-                *samples,
-            )
+            let Contender { samples, in_syscall, loops_over, depth, .. } = &contenders[index];
+            let repeats = |peer: &usize| {
+                *peer != index
+                    && 4 * loops_over.iter().filter(|inner| *inner == peer).count() as u64 >= (*samples).max(1)
+            };
+            // A callee with all of its caller's samples may still serve only one kind of request.
+            (4 * in_syscall <= *samples, !group.iter().any(repeats), *samples, std::cmp::Reverse(*depth))
         };
         ranking.extend(group.iter().copied().max_by_key(merit));
         left.retain(|index| !group.contains(index));
@@ -60,14 +63,16 @@ mod tests {
             visits,
             samples,
             in_syscall,
-            loops_over: loops_over.to_vec(),
+            depth: 0,
+            loops_over: loops_over.repeat(25),
         };
         let contenders = [
-            one(0, 100, 60, &[1, 2, 3, 4]), // main
-            one(1000, 70, 40, &[3]),        // reads a socket
-            one(1001, 30, 0, &[3]),         // takes each request from the buffer
-            one(1000, 25, 0, &[]),          // handles one
-            one(9000, 10, 0, &[]),          // allocates
+            one(0, 100, 60, &[1, 2, 3, 4]),                  // main
+            one(1000, 70, 40, &[3]),                         // reads a socket
+            one(1001, 30, 0, &[3]),                          // takes each request from the buffer
+            one(1000, 25, 0, &[]),                           // handles one
+            one(9000, 10, 0, &[]),                           // allocates
+            Contender { depth: 1, ..one(1000, 25, 0, &[]) }, // handles one kind
         ];
         assert_eq!(rank(&contenders), [3, 4]);
     }

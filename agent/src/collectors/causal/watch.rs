@@ -171,7 +171,7 @@ impl Watch {
         let mut loops: HashMap<Place, bool> = HashMap::new();
         for chain in chains {
             let (mut below, mut repeated) = (Vec::new(), 0);
-            for (place, entry) in chain {
+            for (depth, &(place, entry)) in chain.iter().rev().enumerate().rev() {
                 let in_loop = || {
                     context.library.get(place.module()).is_some_and(|module| module.is_in_loop(place.address().into()))
                 };
@@ -180,6 +180,7 @@ impl Watch {
                 }
                 if let Some(&index) = index.get(&entry) {
                     functions[index].contender.loops_over.extend(&below[..repeated]);
+                    functions[index].contender.depth = depth;
                     below.push(index);
                 }
             }
