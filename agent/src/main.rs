@@ -3,11 +3,13 @@
 mod collectors;
 mod doctor;
 mod error;
+mod inject;
 mod kernel;
 mod list;
 mod probes;
 mod recording;
 mod service;
+mod spans;
 mod sys;
 mod target;
 mod tracer;

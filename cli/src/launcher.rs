@@ -9,6 +9,7 @@ use std::{
         net::UnixStream,
         process::{CommandExt, ExitStatusExt},
     },
+    path::PathBuf,
     process::{self, ExitCode, ExitStatus},
 };
 
@@ -33,7 +34,7 @@ pub struct Launcher {
 
 impl Launcher {
     /// With no `runs`, the launcher becomes the command; otherwise it runs the command that often.
-    pub async fn start(command: &[OsString], runs: u32) -> Result<Self> {
+    pub async fn start(command: &[OsString], runs: u32, variables: Vec<(&str, PathBuf)>) -> Result<Self> {
         let folder = tempfile::tempdir().context("cannot make a folder for the launcher")?;
         let path = folder.path().join("gate");
         let listener = UnixListener::bind(&path)?;
@@ -43,6 +44,7 @@ impl Launcher {
             .arg(runs.to_string())
             .arg("--")
             .args(command)
+            .envs(variables)
             .spawn()?;
         let pid = child.id().unwrap_or_default();
         let (gate, _) = tokio::select! {

@@ -4,6 +4,7 @@ mod arguments;
 mod commands;
 mod daemon;
 mod formats;
+mod kokkos_tool;
 mod launcher;
 mod profile;
 mod progress;

@@ -54,6 +54,8 @@ impl Progress {
                     estimate.half_width()
                 )
             }
+            None if !profile.has("causal") && profile.has_spans() => format!("{} spans", profile.trace.count()),
+            None if !profile.has("causal") => format!("{} samples", profile.samples.total()),
             None if analysis.points().any(|(_, visits)| visits > 0) => "running the first experiments".to_owned(),
             None => "waiting for the program to make progress".to_owned(),
         };

@@ -28,8 +28,8 @@ pub fn say(message: impl fmt::Display) {
 }
 
 /// Writes to standard output. A reader that has had enough, such as `head`, is no error.
-pub fn print(text: &str) -> io::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
+pub fn print(bytes: impl AsRef<[u8]>) -> io::Result<()> {
+    match io::stdout().write_all(bytes.as_ref()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }

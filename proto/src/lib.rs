@@ -12,6 +12,19 @@ pub mod v1 {
         }
     }
 
+    impl RecordRequest {
+        /// The names of the collectors that it asks for.
+        pub fn collectors(&self) -> Vec<String> {
+            let all = [
+                ("causal", self.causal.is_some()),
+                ("sample", self.sample.is_some()),
+                ("trace", self.trace.is_some()),
+                ("kokkos", self.kokkos.is_some()),
+            ];
+            all.into_iter().filter(|(_, wanted)| *wanted).map(|(name, _)| name.to_owned()).collect()
+        }
+    }
+
     impl Warning {
         pub fn new(kind: &str, message: impl Into<String>) -> Self {
             Self { kind: kind.to_owned(), message: message.into() }

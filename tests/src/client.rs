@@ -88,6 +88,24 @@ impl Session {
         });
     }
 
+    /// Starts to record `pid`, and waits until that has begun.
+    pub fn begun(pid: u32, options: &str) -> Self {
+        let mut session = Self::start(&format!("attach {pid} {options}"), &[]);
+        eventually("the recording begins", || {
+            session.profile().exists() || session.client.child.try_wait().unwrap().is_some()
+        });
+        session
+    }
+
+    /// Ends it as Ctrl-C would.
+    #[track_caller]
+    pub fn stop(mut self) -> Outcome {
+        if self.client.child.try_wait().unwrap().is_none() {
+            self.client.signal(nix::sys::signal::Signal::SIGINT);
+        }
+        self.finish().succeeded()
+    }
+
     pub fn finish(mut self) -> Outcome {
         let stdout = self.client.rest();
         let status = self.client.finish().code();
@@ -113,6 +131,17 @@ pub fn unspoilt(record: impl Fn() -> Report) -> Report {
 pub fn attach(target: &Running, options: &str) -> Report {
     let words = format!("attach {} --causal --format json {options}", target.pid());
     unspoilt(|| Report::parse(&rprofctl(&words, &[]).succeeded().stdout))
+}
+
+/// Records `target` while it answers `questions`, and checks that the first word of each answer is as it was before.
+#[track_caller]
+pub fn recorded(target: &mut Running, options: &str, questions: &[&str]) -> Outcome {
+    let ask = |target: &mut Running| -> Vec<String> {
+        questions.iter().map(|question| target.ask(question).split(' ').next().unwrap().to_owned()).collect()
+    };
+    let (before, session) = (ask(target), Session::begun(target.pid(), options));
+    assert_eq!(ask(target), before);
+    session.stop()
 }
 
 /// An `rprofd` on a socket of its own.

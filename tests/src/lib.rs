@@ -2,12 +2,14 @@
 
 mod client;
 pub mod knobs;
+pub mod perfetto;
 mod report;
 mod running;
 pub mod servers;
+mod spans;
 mod workload;
 
-pub use client::{Outcome, Service, Session, attach, rprofctl, unspoilt};
+pub use client::{Outcome, Service, Session, attach, recorded, rprofctl, unspoilt};
 pub use report::{Curve, Gain, Report};
 pub use running::{Running, eventually, pause};
-pub use workload::{binary, compile, line_of, sh, source, workspace};
+pub use workload::{MPIRUN, binary, compile, compile_with_kokkos, line_of, sh, source, workspace};

@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, ops::RangeInclusive, path::Path};
 
 use serde::Deserialize;
 
+use crate::spans::{Kokkos, Samples, Trace};
+
 #[derive(Debug, Deserialize)]
 pub struct Report {
     pub version: u32,
@@ -13,13 +15,21 @@ pub struct Report {
     pub processes: Vec<Process>,
     pub warnings: Vec<Warning>,
     pub lost: BTreeMap<String, u64>,
+    #[serde(default)]
     pub causal: Causal,
+    #[serde(default)]
+    pub samples: Samples,
+    #[serde(default)]
+    pub trace: Trace,
+    #[serde(default)]
+    pub kokkos: Kokkos,
 }
 
 #[derive(Debug, Deserialize)]
 pub struct Process {
     pub pid: u32,
     pub command: String,
+    pub rank: Option<u32>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -28,7 +38,7 @@ pub struct Warning {
     pub message: String,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub struct Causal {
     pub experiments: u64,
     pub pauses: u64,

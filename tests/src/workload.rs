@@ -7,11 +7,14 @@ use std::{
     process::Command,
 };
 
+/// It keeps to shared memory and loopback.
+pub const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo";
+
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this crate lies in the workspace")
 }
 
-fn target() -> PathBuf {
+pub(crate) fn target() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
@@ -68,4 +71,10 @@ pub fn compile(name: &str, flags: &str) -> PathBuf {
         ),
     );
     folder.join(program.to_string())
+}
+
+/// Builds a workload with Debian's Kokkos, OpenMP and Open MPI.
+pub fn compile_with_kokkos(name: &str, flags: &str) -> PathBuf {
+    let kokkos = "-isystem /usr/include/trilinos -fopenmp -ltrilinos_kokkoscore";
+    compile(name, &format!("{kokkos} $(mpicc --showme:compile) $(mpicc --showme:link) {flags}"))
 }

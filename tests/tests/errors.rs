@@ -78,7 +78,18 @@ fn wrong_usage_is_status_two() {
         let outcome = try_attach(target.pid(), options);
         assert!(outcome.status == Some(2) && !outcome.stderr.is_empty(), "{options}: {outcome:?}");
     }
-    let outcome = rprofctl(&format!("attach {}", target.pid()), &[]);
+    for options in [
+        "--causal -F 99",
+        "-F 0",
+        "--loops",
+        "--trace [",
+        "--trace main --label colour",
+        "--trace main --overhead-budget=-1",
+    ] {
+        let outcome = rprofctl(&format!("attach {} {options}", target.pid()), &[]);
+        assert!(outcome.status == Some(2) && !outcome.stderr.is_empty(), "{options}: {outcome:?}");
+    }
+    let outcome = rprofctl(&format!("attach {} --progress round", target.pid()), &[]);
     assert!(outcome.status == Some(2) && outcome.stderr.contains("--causal"), "{outcome:?}");
 }
 

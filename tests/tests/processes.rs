@@ -79,10 +79,9 @@ fn a_server_is_told_to_be_waiting_for_its_client_unless_both_are_recorded() {
 #[test]
 fn mpi_ranks_under_mpirun() {
     let ranks = compile("processes/ranks.c", "$(mpicc --showme:compile) $(mpicc --showme:link)");
-    let mpirun = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo -n 2";
     let report = unspoilt(|| {
         let outcome =
-            rprofctl(&format!("run --causal --speedups 40 -d 1m -- {mpirun}"), &[ranks.to_str().unwrap(), "400"])
+            rprofctl(&format!("run --causal --speedups 40 -d 1m -- {MPIRUN} -n 2"), &[ranks.to_str().unwrap(), "400"])
                 .succeeded();
         assert!(outcome.stderr.contains("2 ranks"));
         outcome.report()

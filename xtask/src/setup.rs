@@ -1,5 +1,6 @@
-//! Installs what is missing: Debian packages, and the source of Rust's standard library.
+//! Installs what is missing: Debian packages, the source of Rust's standard library, and Perfetto's trace processor.
 
+use rprofd_tests::perfetto;
 use xshell::{Shell, cmd};
 
 use crate::{Result, cross};
@@ -17,10 +18,11 @@ const PACKAGES: [(Needs, &str); 3] = [
     (Needs::Demo, "g++ systemtap-sdt-dev"),
     (
         Needs::Test,
-        "binutils bsdutils coz-profiler dwz gdb golang-go libjemalloc2 libmemcached-tools libopenmpi-dev memcached \
-         openmpi-bin pigz postgresql redis-server redis-tools util-linux",
+        "binutils bsdutils coz-profiler dwz gdb golang-go libjemalloc2 libmemcached-tools libopenmpi-dev \
+         libtrilinos-kokkos-dev memcached nodejs openmpi-bin pigz postgresql python3-pip redis-server redis-tools \
+         strace util-linux",
     ),
-    (Needs::Bench, "linux-perf"),
+    (Needs::Bench, "bpftrace linux-perf"),
 ];
 
 pub fn is_root() -> bool {
@@ -29,6 +31,15 @@ pub fn is_root() -> bool {
 
 pub fn install(shell: &Shell, needs: Needs) -> Result {
     library_source(shell)?;
+    debian_packages(shell, needs)?;
+    let (folder, package) = (perfetto::folder(), perfetto::PACKAGE);
+    if needs >= Needs::Test && !folder.exists() {
+        cmd!(shell, "python3 -m pip install --quiet --no-deps --no-compile --target {folder} {package}").run()?;
+    }
+    Ok(())
+}
+
+fn debian_packages(shell: &Shell, needs: Needs) -> Result {
     let is_installed = |package: &str| {
         let status = cmd!(shell, "dpkg-query --show --showformat").args(["${db:Status-Status}", package]);
         status.quiet().ignore_stderr().read().is_ok_and(|status| status == "installed")

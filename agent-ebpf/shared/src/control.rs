@@ -30,6 +30,13 @@ pub struct Control {
     /// When a thread last exited, and its `local` then.
     pub exit_at: Word,
     pub exit_local: Word,
+    /// Non-zero if a thread that maps code waits until that code has its probes.
+    pub hold_for_code: Word,
+    /// The probes of [`crate::probe::Action::TRACE`] that count. A new set replaces the old at one stroke.
+    pub generation: Word,
+    /// The bits of [`crate::kokkos::OpenLabels`] that are in use, and the one that is sped up.
+    pub watched_labels: Word,
+    pub selected_labels: Word,
     pub gate: Gate,
     pub counters: Counters,
     pub points: [Point; MAX_POINTS],

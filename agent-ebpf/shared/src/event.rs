@@ -12,9 +12,11 @@ pub const EDGE: u32 = 2;
 /// A process mapped code. The event is a bare [`Header`].
 pub const MAPPED: u32 = 3;
 pub const NEW_KEY: u32 = 4;
+pub const HIT: u32 = 5;
+pub const KOKKOS: u32 = 6;
 
 #[repr(C)]
-#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
 pub struct Header {
     pub kind: u32,
     pub pid: u32,
@@ -25,6 +27,10 @@ pub struct Header {
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
 pub struct Sample {
     pub header: Header,
+    pub tid: u64,
+    pub time: u64,
+    /// The selected Kokkos labels that are open.
+    pub labels: u64,
     pub in_syscall: u64,
     /// The nanoseconds that it stands for.
     pub cpu_time: u64,
@@ -52,4 +58,43 @@ pub struct Edge {
 pub struct NewKey {
     pub header: Header,
     pub key: Key,
+}
+
+/// In [`Hit::site`]: the thread has exited.
+pub const THREAD_EXIT: u32 = u32::MAX;
+
+/// A thread passed a probe of the trace collector.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
+pub struct Hit {
+    pub header: Header,
+    pub tid: u32,
+    /// The number that the probe carries.
+    pub site: u32,
+    /// The processor's flags, which tell where a branch will go.
+    pub flags: u32,
+    pub gate_closed: u32,
+    pub time: u64,
+    /// In a goroutine, whose stack can move, this counts from the stack's top.
+    pub sp: u64,
+    /// Zero outside Go.
+    pub goroutine: u64,
+}
+
+/// Kokkos told its tool of something. Each text ends at a zero.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+pub struct Kokkos {
+    pub header: Header,
+    pub tid: u32,
+    /// One of the constants in [`crate::kokkos`].
+    pub what: u32,
+    pub from_helper: u32,
+    pub gate_closed: u32,
+    pub time: u64,
+    pub size: u64,
+    pub address: u64,
+    pub label: [u8; 256],
+    /// The space of an allocation, or the source of a copy.
+    pub other: [u8; 64],
 }

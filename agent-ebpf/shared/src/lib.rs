@@ -7,6 +7,7 @@
 pub mod clock;
 pub mod control;
 pub mod event;
+pub mod kokkos;
 pub mod latency;
 pub mod place;
 pub mod probe;

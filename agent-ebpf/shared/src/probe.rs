@@ -1,4 +1,4 @@
-//! What a probe does when it is hit. A uprobe carries this as its cookie.
+//! What a probe does when it is hit. A uprobe carries this in the low bits of its cookie, and a number in the high half.
 
 /// Tells apart the marks that share one probed function: a name, cut to 63 bytes and padded with zeros.
 pub type Key = [u8; 64];
@@ -17,6 +17,14 @@ impl Action {
     pub const BY_NAME: u8 = 6;
     /// The real action is looked up by [`object_key`] of the first argument.
     pub const BY_OBJECT: u8 = 7;
+    /// Reports the hit. In place of a point it has its generation, and [`Self::IN_GO`].
+    pub const TRACE: u8 = 8;
+    /// Stops the thread and hands it to the recording.
+    pub const SUMMON: u8 = 9;
+    /// The helper reports an event of Kokkos. With an event in place of the point, this is Kokkos's own function.
+    pub const KOKKOS: u8 = 10;
+
+    pub const IN_GO: u8 = 0x80;
 
     pub fn new(role: u8, point: u8) -> Self {
         Self(u16::from_be_bytes([role, point]))
@@ -39,5 +47,16 @@ pub fn object_key(object: u64, probe: u64) -> Key {
     let mut key: Key = [0; 64];
     // No name has anything after a leading zero.
     key[8..16].copy_from_slice(&object.wrapping_sub(probe).to_ne_bytes());
+    key
+}
+
+/// The first byte of the key of a Kokkos label. The label follows.
+pub const LABEL: u8 = 1;
+
+/// The key of a Kokkos label: its first 62 bytes.
+pub fn label_key(label: &[u8]) -> Key {
+    let (mut key, len) = ([0; 64], label.len().min(62));
+    key[0] = LABEL;
+    key[1..=len].copy_from_slice(&label[..len]);
     key
 }

@@ -50,7 +50,9 @@ pub struct Thread {
     /// Times it has lately woken, or been woken by, a thread of the recording, in units of [`Self::ONE_SYNC`].
     pub syncs: u32,
     /// Non-zero once it has moved a block of data so large that an interruption could cut one short.
-    pub bulk_io: u64,
+    pub bulk_io: u32,
+    /// Non-zero if the stop that was asked for is to hand it to the recording.
+    pub summoned: u32,
 }
 
 impl Thread {

@@ -5,6 +5,9 @@ pub const SIGNAL_BP: u64 = 120;
 pub const SIGNAL_SP: u64 = 160;
 pub const SIGNAL_IP: u64 = 168;
 
+/// Where Go keeps the top of a goroutine's stack, from the pointer in `r14`.
+pub const GO_STACK_TOP: u64 = 8;
+
 pub const MMAP: u64 = 9;
 pub const MPROTECT: u64 = 10;
 pub const RT_SIGRETURN: u64 = 15;

@@ -8,6 +8,7 @@ use super::{
     maps::{self, SPACES, THREADS},
     pause,
     task::{Task, current_pid},
+    trace,
 };
 
 /// A new task starts at its creator's virtual time. The tracer removes those that it does not follow.
@@ -45,6 +46,6 @@ pub fn sched_process_exit(_: BtfTracePointContext) -> u32 {
     pause::wind(control, thread, now);
     control.exit_at.set(now);
     control.exit_local.set(thread.clock.local);
-
+    trace::report_exit(control, now);
     0
 }

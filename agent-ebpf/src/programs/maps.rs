@@ -1,14 +1,17 @@
 //! The maps, with accessors that hand out references.
 
 use aya_ebpf::{
-    bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     btf_maps::{Array, HashMap, LruHashMap, RingBuf},
-    helpers::generated::{bpf_ktime_get_ns, bpf_ringbuf_output},
+    helpers::generated::{
+        bpf_ktime_get_ns, bpf_ringbuf_output, bpf_ringbuf_query, bpf_ringbuf_reserve, bpf_ringbuf_submit,
+    },
     macros::btf_map,
 };
 use rprofd_shared::{
     control::Control,
     event::Header,
+    kokkos::OpenLabels,
     place::{AddressSpace, MAX_BOUNDARIES, MAX_ROWS},
     probe::Key,
     task::{MAX_PROCESSES, MAX_THREADS, Thread},
@@ -18,6 +21,7 @@ use super::task::Task;
 
 const MMAPABLE: usize = BPF_F_MMAPABLE as usize;
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
+const RING: usize = 1 << 24;
 
 #[btf_map]
 static CONTROL: Array<Control, 1, MMAPABLE> = Array::new();
@@ -28,14 +32,17 @@ pub static TABLES: Array<u64, { MAX_ROWS + MAX_BOUNDARIES }, MMAPABLE> = Array::
 pub static THREADS: HashMap<u32, Thread, MAX_THREADS> = HashMap::new();
 #[btf_map]
 pub static SPACES: HashMap<u32, AddressSpace, MAX_PROCESSES, ON_DEMAND> = HashMap::new();
-/// The action for each key of a keyed probe.
+/// The action for each key of a keyed probe and, in the high half, the bit of a selected label.
 #[btf_map]
 pub static KEYS: HashMap<Key, u64, 1024> = HashMap::new();
 /// By process outside the recording, how long our threads slept until it woke them.
 #[btf_map]
 pub static OUTSIDERS: LruHashMap<u32, u64, 1024> = LruHashMap::new();
+/// By process.
 #[btf_map]
-static EVENTS: RingBuf<Header, { 1 << 23 }> = RingBuf::new();
+pub static LABELS: LruHashMap<u32, OpenLabels, MAX_PROCESSES> = LruHashMap::new();
+#[btf_map]
+static EVENTS: RingBuf<Header, RING> = RingBuf::new();
 /// Threads for the tracer to interrupt. They have a ring of their own because they cannot wait behind samples.
 #[btf_map]
 pub static INTERRUPTS: RingBuf<u32, { 1 << 16 }> = RingBuf::new();
@@ -69,13 +76,41 @@ pub fn now() -> u64 {
     unsafe { bpf_ktime_get_ns() }
 }
 
-/// Sends the first `len` bytes of `event`. The daemon collects events that are not `urgent` in its own time.
+#[inline(always)]
+fn ring() -> *mut core::ffi::c_void {
+    (&raw const EVENTS).cast_mut().cast()
+}
+
+/// The daemon collects events that are not `urgent` in its own time, unless they pile up.
+#[inline(always)]
+fn wakeup(urgent: bool) -> u64 {
+    // SAFETY: the helper only reads the ring's counters.
+    let waiting = || unsafe { bpf_ringbuf_query(ring(), BPF_RB_AVAIL_DATA.into()) } as usize;
+    // Waking it at every event of a flood would cost more than the event.
+    if urgent || (waiting() + 512) % (RING / 16) < 512 { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
+}
+
+/// Sends an event that is too large for the stack. `fill` finds in it what earlier events have left.
+#[inline(always)]
+pub fn send_in_place<T>(control: &Control, fill: impl FnOnce(&mut T)) {
+    // SAFETY: the space is ours until it is submitted, and events consist of integers.
+    unsafe {
+        match bpf_ringbuf_reserve(ring(), size_of::<T>() as u64, 0).cast::<T>().as_mut() {
+            Some(event) => {
+                fill(event);
+                bpf_ringbuf_submit((&raw mut *event).cast(), wakeup(false));
+            }
+            None => drop(control.counters.ring_full.add(1)),
+        }
+    }
+}
+
+/// Sends the first `len` bytes of `event`.
 #[inline(always)]
 pub fn send<T>(control: &Control, event: &T, len: usize, urgent: bool) -> bool {
-    let flags = if urgent { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-    let (ring, data) = ((&raw const EVENTS).cast_mut().cast(), (&raw const *event).cast_mut().cast());
+    let (flags, data) = (wakeup(urgent), (&raw const *event).cast_mut().cast());
     // SAFETY: the helper only reads, and no further than the end of `event`.
-    let sent = unsafe { bpf_ringbuf_output(ring, data, len.min(size_of::<T>()) as u64, flags.into()) } == 0;
+    let sent = unsafe { bpf_ringbuf_output(ring(), data, len.min(size_of::<T>()) as u64, flags) } == 0;
     if !sent {
         control.counters.ring_full.add(1);
     }

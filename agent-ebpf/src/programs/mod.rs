@@ -1,6 +1,7 @@
 //! One module for each group of kernel events, over the maps and the task accessors that they share.
 
 mod interrupts;
+mod kokkos;
 mod lifecycle;
 mod maps;
 mod pause;
@@ -9,6 +10,7 @@ mod sampler;
 mod scheduler;
 mod syscalls;
 mod task;
+mod trace;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

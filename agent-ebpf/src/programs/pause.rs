@@ -66,6 +66,12 @@ pub fn signal(thread: &mut Thread, now: u64) -> bool {
     sent
 }
 
+/// Makes the thread wait for the recording before it is back in user mode.
+#[inline(always)]
+pub fn summon(thread: &mut Thread) {
+    thread.summoned = signal(thread, maps::now()).into();
+}
+
 /// Asks the tracer to interrupt the thread. That lands a moment later, perhaps inside a syscall.
 #[inline(always)]
 fn interrupt(thread: &mut Thread, now: u64) -> bool {

@@ -16,9 +16,11 @@ use rprofd_shared::{
 };
 
 use super::{
+    kokkos,
     maps::{self, KEYS},
     pause,
     task::{Task, UserRegisters, current_pid},
+    trace,
 };
 
 #[uprobe]
@@ -26,8 +28,18 @@ pub fn probe(context: ProbeContext) -> u32 {
     let (Some(thread), Some(control)) = (maps::thread(Task::current()), maps::control()) else { return 0 };
     let registers = UserRegisters(context.regs);
     // SAFETY: the helper takes the program's own context.
-    let action = Action(unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u16);
+    let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
+    let action = Action(cookie as u16);
     let action = match action.role() {
+        Action::TRACE => {
+            trace::report(control, registers, action, (cookie >> 32) as u32);
+            None
+        }
+        Action::SUMMON => {
+            pause::summon(thread);
+            None
+        }
+        Action::KOKKOS => kokkos::report(control, registers, action),
         Action::BY_NAME => by_name(control, registers.first_argument()),
         Action::BY_OBJECT => by_key(&object_key(registers.first_argument(), registers.ip())),
         _ => Some(action),

@@ -20,9 +20,10 @@ use rprofd_shared::{
 };
 
 use super::{
+    kokkos,
     maps::{self, TABLES},
     pause,
-    task::{Task, current_pid},
+    task::{Task, current_pid, current_tid},
 };
 
 /// Each sample takes this part off [`Thread::syncs`].
@@ -169,7 +170,8 @@ fn take(data: *const bpf_perf_event_data) -> Option<()> {
         walk.registers = Registers { ip: user.ip(), sp: user.sp(), bp: user.bp() };
         walk.sample.header = Header { kind: event::SAMPLE, pid: current_pid() };
         walk.sample.in_syscall = (!in_user_mode && user.in_syscall()).into();
-        walk.sample.cpu_time = period;
+        (walk.sample.tid, walk.sample.time, walk.sample.cpu_time) = (current_tid().into(), now, period);
+        walk.sample.labels = kokkos::open_labels(control);
         walk.depth.set(0);
         walk.verdict.set(Class::Transparent as u64);
         repeat(MAX_FRAMES as u32, frame);
@@ -179,7 +181,8 @@ fn take(data: *const bpf_perf_event_data) -> Option<()> {
         let spins = control.speedup.get() != 0
             && classify(control, walk, walk.sample.frames[0].among_spins()) == Class::Selected;
         let global = control.global(thread.clock.round).get();
-        let hit = !spins && walk.verdict.get() == Class::Selected as u64;
+        let in_label = control.speedup.get() != 0 && walk.sample.labels & control.selected_labels.get() != 0;
+        let hit = !spins && (in_label || walk.verdict.get() == Class::Selected as u64);
         let credited =
             control.speedup.get() != 0 && thread.clock.sample(thread.stretch, hit, thread.syncs >= FINE_GRAINED);
         if hit {

@@ -74,7 +74,7 @@ fn arrive(control: &Control, thread: &mut Thread, previous: Task, predecessor: O
         thread.clock.local += held;
         if thread.state == Thread::STOPPED && thread.asked != 0 {
             control.counters.pause_time.add(held);
-            thread.asked = 0;
+            (thread.asked, thread.summoned) = (0, 0);
         }
         thread.asked_at = now;
     }

@@ -15,6 +15,7 @@ use super::{
 
 const EINTR: i64 = 4;
 const PROT_EXEC: u64 = 4;
+const MAP_ANONYMOUS: u64 = 0x20;
 /// A pipe takes this much in one piece or not at all.
 const PIPE_BUF: i64 = 4096;
 
@@ -38,6 +39,9 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
     if (syscall == MMAP || syscall == MPROTECT) && result >= 0 && registers.third_argument() & PROT_EXEC != 0 {
         let header = Header { kind: event::MAPPED, pid: current_pid() };
         maps::send(control, &header, size_of::<Header>(), syscall == MMAP);
+        if syscall == MMAP && registers.fourth_argument() & MAP_ANONYMOUS == 0 && control.hold_for_code.get() != 0 {
+            pause::summon(thread);
+        }
     }
 
     let actions =

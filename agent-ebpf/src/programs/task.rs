@@ -98,7 +98,8 @@ macro_rules! registers {
     };
 }
 
-registers!(ip: rip, sp: rsp, bp: rbp, syscall: orig_rax, first_argument: rdi, third_argument: rdx);
+registers!(ip: rip, sp: rsp, bp: rbp, syscall: orig_rax, flags: eflags, goroutine: r14);
+registers!(first_argument: rdi, second_argument: rsi, third_argument: rdx, fourth_argument: r10, fifth_argument: r8);
 
 impl UserRegisters {
     /// Tells apart the places in a thread's routine from which it enters the kernel.

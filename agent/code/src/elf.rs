@@ -16,7 +16,7 @@ use object::{
 use crate::Error;
 
 const MAX_SECTION: u64 = 2 << 30;
-const PAGE: u64 = 4096;
+pub const PAGE: u64 = 4096;
 
 pub enum Source {
     File(File),

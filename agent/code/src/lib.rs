@@ -4,9 +4,11 @@
 mod debug_files;
 mod dwarf;
 mod elf;
+mod imports;
 pub mod marks;
 mod module;
 pub mod names;
+pub mod route;
 mod sites;
 mod spin;
 pub mod standard;
@@ -16,7 +18,7 @@ mod unwind;
 mod x86_64;
 
 pub use debug_files::Opener;
-pub use dwarf::Frame;
+pub use dwarf::{Frame, Signature};
 pub use elf::Source;
 pub use module::{Module, Span};
 pub use sites::SourceLine;

@@ -2,17 +2,18 @@
 
 use std::{
     cell::OnceCell,
+    collections::HashMap,
     ops::Range,
     path::{Path, PathBuf},
     rc::Rc,
 };
 
 use crate::{
-    Error, Frame, Opener, Source, Symbol,
+    Error, Frame, Opener, Signature, Source, Symbol,
     debug_files::{DebugFile, DebugFiles},
     dwarf::DebugInfo,
     elf::Elf,
-    names,
+    imports, names,
     standard::Origins,
     symbols::Symbols,
     unwind,
@@ -39,6 +40,7 @@ pub struct Module {
     bounds: OnceCell<Vec<Range<u64>>>,
     debug_info: OnceCell<Option<DebugInfo>>,
     origins: OnceCell<Origins>,
+    imports: OnceCell<HashMap<u64, String>>,
 }
 
 impl Module {
@@ -48,8 +50,8 @@ impl Module {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let files = DebugFiles::new(path, opener);
         files.check(&files.module, elf.damage.take().map_or(Ok(()), Err));
-        let (separate, symbols, bounds, debug_info, origins) = Default::default();
-        Ok(Self { name, elf, files, separate, symbols, bounds, debug_info, origins })
+        let (separate, symbols, bounds, debug_info, origins, imports) = Default::default();
+        Ok(Self { name, elf, files, separate, symbols, bounds, debug_info, origins, imports })
     }
 
     pub fn name(&self) -> &str {
@@ -85,6 +87,17 @@ impl Module {
 
     pub fn file_offset(&self, address: u64) -> Option<u64> {
         self.elf.file_offset(address)
+    }
+
+    /// From the end of its code to the end of that page: mapped as code, but part of nothing.
+    pub fn spare_code(&self) -> Option<Range<u64>> {
+        let start = self.elf.segments.iter().rfind(|segment| segment.executable)?.addresses.end;
+        let spare = start..start.checked_next_multiple_of(crate::elf::PAGE)?;
+        self.elf.segments.iter().all(|segment| !spare.contains(&segment.addresses.start)).then_some(spare)
+    }
+
+    pub(crate) fn imports(&self) -> &HashMap<u64, String> {
+        self.imports.get_or_init(|| self.check(imports::read(&self.elf)))
     }
 
     pub fn is_go(&self) -> bool {
@@ -162,7 +175,12 @@ impl Module {
         body
     }
 
-    pub(crate) fn frames(&self, function: &Symbol, address: u64) -> Vec<Frame> {
+    pub fn signature(&self, function: &Symbol) -> Option<Signature> {
+        self.ask(|info| Ok(info.signature(function.addresses.start)))
+    }
+
+    /// Innermost first; never empty.
+    pub fn frames(&self, function: &Symbol, address: u64) -> Vec<Frame> {
         let mut frames = self.ask(|info| info.frames(address));
         if frames.is_empty() {
             frames.push(Frame { function: String::new(), arguments: None, file: None, line: 0 });

@@ -20,6 +20,10 @@ pub fn identity(raw: &str) -> &str {
     before(before(raw, &COPIES), &PIECES)
 }
 
+pub fn is_piece(raw: &str) -> bool {
+    PIECES.iter().any(|suffix| raw.contains(suffix))
+}
+
 /// Whether each call of the function starts at this symbol.
 pub fn is_entry(raw: &str) -> bool {
     !PIECES.iter().chain(&REGIONS).any(|suffix| raw.contains(suffix))

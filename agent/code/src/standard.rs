@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::{elf::Elf, names};
 
-/// Language runtimes, allocators and MPI, by file name up to the first dot.
+/// Language runtimes, allocators, MPI and Kokkos, by file name up to the first dot.
 const LIBRARIES: [&str; 27] = [
     "[vdso]",
     "libc",
@@ -34,7 +34,11 @@ const LIBRARIES: [&str; 27] = [
     "libfabric",
     "libasan",
 ];
-const LIBRARY_PREFIXES: [&str; 11] = [
+const LIBRARY_PREFIXES: [&str; 15] = [
+    "rprofd-helper",
+    "libkokkoscore",
+    "libtrilinos_kokkoscore",
+    "memfd:rprofd-helper",
     "ld-",
     "libc-",
     "libnss_",

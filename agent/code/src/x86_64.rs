@@ -33,7 +33,7 @@ pub fn static_operand(instruction: &Instruction, size: usize) -> Option<u64> {
 
 /// A uprobe on one of these costs one trap. On anything else the kernel also single-steps, at many times the cost.
 /// Long `nop`s are left out because newer kernels rewrite them to a call, which overwrites the red zone.
-fn is_emulated(instruction: &Instruction) -> bool {
+pub fn is_emulated(instruction: &Instruction) -> bool {
     match instruction.code() {
         Code::Nopd => instruction.len() == 1,
         Code::Push_r64 | Code::Call_rel32_64 | Code::Jmp_rel8_64 | Code::Jmp_rel32_64 => true,
@@ -55,7 +55,7 @@ impl Body {
     }
 
     /// The instructions that run exactly as often as the one at `address`, from that one on.
-    fn block(&self, address: u64) -> &[Instruction] {
+    pub fn block(&self, address: u64) -> &[Instruction] {
         let rest = self.index(address).map_or(&[][..], |index| &self.instructions[index..]);
         let ends =
             |last: &Instruction| last.flow_control() != FlowControl::Next || self.targets.contains(&last.next_ip());

@@ -94,6 +94,7 @@ pub fn load() -> Result<(Kernel, TracerMaps)> {
         control,
         tables: mapped(&ebpf, "TABLES")?,
         rows_used: 0,
+        uses_labels: false,
         spaces: take(&mut ebpf, "SPACES")?,
         keys: take(&mut ebpf, "KEYS")?,
         outsiders: take(&mut ebpf, "OUTSIDERS")?,

@@ -15,23 +15,28 @@ use aya::{
 use rprofd_shared::{
     Word,
     control::Control,
-    event::{self, Edge, Header, NewKey},
+    event::{self, Edge, Header, Hit, Kokkos, NewKey},
     place::{AddressSpace, MAX_BOUNDARIES, MAX_ROWS, Place},
-    probe::{Action, Key},
+    probe::{Action, Key, label_key},
     task::Thread,
 };
 use zerocopy::FromBytes;
 
 pub use self::load::{load, require_host_pid_namespace};
 use crate::{
-    error::{Attempt, Result},
+    error::{Attempt, Error, Result},
     sys::shared_memory::SharedMemory,
 };
 
 /// Events taken in one go, so that a flood cannot keep the recording from its other work.
-const BATCH: usize = 1 << 14;
+pub const BATCH: usize = 1 << 14;
 
 pub struct Sample {
+    pub pid: u32,
+    pub tid: u32,
+    pub time: u64,
+    /// The bits of the selected Kokkos labels that were open.
+    pub labels: u64,
     pub in_syscall: bool,
     pub cpu_ns: u64,
     /// Innermost first.
@@ -44,6 +49,8 @@ pub enum Message {
     /// This process mapped code.
     Mapped(u32),
     NewKey(Key),
+    Hit(Hit),
+    Kokkos(Box<Kokkos>),
 }
 
 /// The parts that the tracer works with.
@@ -59,6 +66,8 @@ pub struct Kernel {
     pub probe_program: OwnedFd,
     tables: SharedMemory<[Word; MAX_ROWS + MAX_BOUNDARIES]>,
     rows_used: usize,
+    /// Whether a Kokkos label serves as a point or as selected code.
+    pub uses_labels: bool,
     spaces: HashMap<MapData, u32, AddressSpace>,
     keys: HashMap<MapData, Key, u64>,
     outsiders: HashMap<MapData, u32, u64>,
@@ -105,6 +114,18 @@ impl Kernel {
         self.keys.insert(key, u64::from(action.0), 0).to("add a mark")
     }
 
+    /// Makes the start of a Kokkos label do `action`, and marks the samples inside it with `bit`. Either may be zero.
+    pub fn bind_label(&mut self, label: &str, action: Action, bit: u32) -> Result<()> {
+        let key = label_key(label.as_bytes());
+        let bound = self.keys.get(&key, 0).unwrap_or(0);
+        if action.0 != 0 && bound as u16 != 0 {
+            return Err(Error::Limit(format!("kokkos:{label} can serve as a point only once in a recording")));
+        }
+        self.uses_labels = true;
+        self.control.watched_labels.set(self.control.watched_labels.get() | u64::from(bit));
+        self.keys.insert(key, bound | u64::from(bit) << 32 | u64::from(action.0), 0).to("add a label")
+    }
+
     /// By process outside the recording, how long our threads have waited for it since the last call.
     pub fn take_outsiders(&mut self) -> Vec<(u32, u64)> {
         let waits: Vec<(u32, u64)> = self.outsiders.iter().flatten().collect();
@@ -119,11 +140,17 @@ fn decode(bytes: &[u8]) -> Option<Message> {
         event::SAMPLE => {
             let mut words = rest.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
             Message::Sample(Sample {
+                pid: header.pid,
+                tid: words.next()? as u32,
+                time: words.next()?,
+                labels: words.next()?,
                 in_syscall: words.next()? != 0,
                 cpu_ns: words.next()?,
                 frames: words.map(Place).collect(),
             })
         }
+        event::HIT => Message::Hit(Hit::read_from_bytes(bytes).ok()?),
+        event::KOKKOS => Message::Kokkos(Box::new(Kokkos::read_from_bytes(bytes).ok()?)),
         event::EDGE => Message::Edge(Edge::read_from_bytes(bytes).ok()?),
         event::MAPPED => Message::Mapped(header.pid),
         event::NEW_KEY => Message::NewKey(NewKey::read_from_bytes(bytes).ok()?.key),

@@ -39,18 +39,24 @@ impl Links {
         let attach = |sites: &[Site]| {
             let locate = |site: &Site| {
                 let semaphore = site.semaphore.map_or(Some(0), |address| module.file_offset(address))?;
-                Some(Uprobe { offset: module.file_offset(site.address)?, semaphore, cookie: site.action.0.into() })
+                let cookie = u64::from(site.number) << 32 | u64::from(site.action.0);
+                Some(Uprobe { offset: module.file_offset(site.address)?, semaphore, cookie })
             };
-            attach_uprobes(program, file, process.pid, &sites.iter().filter_map(locate).collect::<Vec<_>>())
+            let probes: Vec<Uprobe> = sites.iter().filter_map(locate).collect();
+            attach_uprobes(program, file, process.pid, &probes, sites[0].on_return)
         };
-        let mut refused = Vec::new();
-        // One bad site fails them all, so then each is tried alone.
-        let links = attach(sites).map(|link| vec![link]).unwrap_or_else(|_| {
-            sites
-                .chunks(1)
-                .filter_map(|site| attach(site).map_err(|error| refused.push((site[0].address, error))).ok())
-                .collect()
-        });
+        let (on_return, others): (Vec<Site>, Vec<Site>) = sites.iter().partition(|site| site.on_return);
+        let (mut links, mut refused, mut pending) = (Vec::new(), Vec::new(), vec![&others[..], &on_return]);
+        while let Some(sites) = pending.pop() {
+            match (!sites.is_empty()).then(|| attach(sites)) {
+                None => {}
+                Some(Ok(link)) => links.push(link),
+                Some(Err(_)) if !process.is_alive() => break,
+                Some(Err(error)) if sites.len() == 1 => refused.push((sites[0].address, error)),
+                // One bad site fails them all.
+                Some(Err(_)) => pending.extend(<[_; 2]>::from(sites.split_at(sites.len() / 2))),
+            }
+        }
         // The kernel went by its number, which was still its own if it lives now.
         if !process.is_alive() {
             return Vec::new();
@@ -66,6 +72,7 @@ impl Links {
             self.closing.extend(thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link)));
         }
     }
+
     pub fn await_closing(&mut self) {
         self.closing.drain(..).for_each(|thread| drop(thread.join()));
     }

@@ -1,5 +1,6 @@
 //! The probes of a recording, kept in place in every process and module as those come and go.
 
+pub mod cost;
 mod links;
 pub mod spec;
 
@@ -38,11 +39,15 @@ pub struct Site {
     /// A way to count its visits without the probe.
     pub counter: Option<Counter>,
     pub action: Action,
+    /// Comes back with each hit that is reported.
+    pub number: u32,
+    /// It fires when the function that starts here returns.
+    pub on_return: bool,
 }
 
 impl Site {
     pub fn plain(address: u64, action: Action) -> Self {
-        Self { address, semaphore: None, counter: None, action }
+        Self { address, semaphore: None, counter: None, action, number: 0, on_return: false }
     }
 }
 
@@ -57,6 +62,8 @@ pub struct Probes {
     /// By group and module.
     sites: BTreeMap<(Group, u32), Vec<Site>>,
     off: BTreeSet<Group>,
+    /// The groups that are for only some processes.
+    confined: BTreeMap<Group, BTreeSet<u32>>,
     groups: u32,
     requests: Vec<Request>,
     links: Links,
@@ -72,6 +79,7 @@ impl Probes {
         Self {
             sites: BTreeMap::new(),
             off: BTreeSet::new(),
+            confined: BTreeMap::new(),
             groups: 0,
             requests: Vec::new(),
             links: Links::default(),
@@ -92,6 +100,21 @@ impl Probes {
         }
     }
 
+    /// Gives a group all its sites in one module.
+    pub fn add_all(&mut self, group: Group, module: u32, sites: Vec<Site>) {
+        self.stale |= !sites.is_empty();
+        self.sites.insert((group, module), sites);
+    }
+
+    /// Keeps a group's probes out of all processes but these.
+    pub fn confine(&mut self, group: Group, pids: BTreeSet<u32>) {
+        if self.confined.get(&group) != Some(&pids) {
+            self.links.close(|key| key.0 == group && !pids.contains(&key.1));
+            self.confined.insert(group, pids);
+            self.stale = true;
+        }
+    }
+
     /// Makes each visit of `mark` do `action`.
     pub fn add_mark(
         &mut self,
@@ -105,7 +128,7 @@ impl Probes {
             None => self.add(
                 group,
                 module,
-                Site { address: mark.site, semaphore: mark.semaphore, counter: mark.counter, action },
+                Site { semaphore: mark.semaphore, counter: mark.counter, ..Site::plain(mark.site, action) },
             ),
             Some(object) => {
                 kernel.bind_key(&object_key(object, mark.site), action)?;
@@ -123,13 +146,16 @@ impl Probes {
     }
 
     /// Makes each visit of `spec` do `action`. Call before any module is known.
-    pub fn request(&mut self, kernel: &Kernel, spec: Spec, group: Group, action: Action) -> Result<()> {
+    pub fn request(&mut self, kernel: &mut Kernel, spec: Spec, group: Group, action: Action) -> Result<()> {
         if let Kind::Syscall(syscall) = spec.kind {
             let actions = &kernel.control.syscall_probes[syscall.id() as usize % MAX_SYSCALLS];
             if actions.get() >> 48 != 0 {
                 return Err(Error::Limit(format!("{} can serve at most four times in one recording", spec.text)));
             }
             actions.set(actions.get() << 16 | u64::from(action.0));
+        }
+        if let Kind::Kokkos(label) = &spec.kind {
+            kernel.bind_label(label, action, 0)?;
         }
         self.requests.push(Request { spec, group, action });
         Ok(())
@@ -225,7 +251,8 @@ impl Probes {
         }
         for (&(group, number), sites) in self.sites.iter().filter(|((group, _), _)| !self.off.contains(group)) {
             let Some(module) = library.get(number) else { continue };
-            for (process, _) in members.using(number) {
+            let is_for = |pid: u32| self.confined.get(&group).is_none_or(|pids| pids.contains(&pid));
+            for (process, _) in members.using(number).filter(|(process, _)| is_for(process.pid)) {
                 for (address, error) in
                     self.links.attach((group, process.pid, number), &kernel.probe_program, process, module, sites)
                 {

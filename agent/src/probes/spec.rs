@@ -10,7 +10,7 @@ use crate::{
     target::Library,
 };
 
-const MAX_LEN: usize = 4096;
+pub const MAX_LEN: usize = 4096;
 const SUGGESTIONS: usize = 3;
 /// How alike, from 0 to 1, a name must be to be suggested.
 const ALIKE: f64 = 0.8;
@@ -25,6 +25,8 @@ pub enum Kind {
         name: String,
     },
     Syscall(Sysno),
+    /// The label of a kernel or region.
+    Kokkos(String),
 }
 
 #[derive(Clone, Debug)]
@@ -63,12 +65,19 @@ impl Spec {
                 }
                 None => return invalid("lacks a part: write usdt:PROVIDER:NAME"),
             },
-            Some((scheme, _)) if scheme == "opencl" || scheme == "kokkos" => {
+            Some((scheme, "")) if scheme == "kokkos" => return invalid("lacks a part: write kokkos:LABEL"),
+            Some((scheme, label)) if scheme == "kokkos" => Kind::Kokkos(label.to_owned()),
+            Some((scheme, _)) if scheme == "opencl" => {
                 return invalid("needs a collector that this release lacks");
             }
             _ => SourceLine::parse(text).map_or_else(|| Kind::Name(Pattern::new(text)), Kind::Line),
         };
-        Ok(Self { text: text.to_owned(), found: matches!(kind, Kind::Syscall(_)), kind, other_lines: BTreeSet::new() })
+        Ok(Self {
+            text: text.to_owned(),
+            found: matches!(kind, Kind::Syscall(_) | Kind::Kokkos(_)),
+            kind,
+            other_lines: BTreeSet::new(),
+        })
     }
 
     /// Where the function or line begins in `module`. Inlined copies of a function that has a symbol are looked for
@@ -120,7 +129,7 @@ impl Spec {
                 let near: Vec<String> = near.into_iter().flatten().map(u32::to_string).collect();
                 format!("the line {text} has no code; try line {}", near.join(" or "))
             }
-            Kind::Usdt { .. } | Kind::Syscall(_) => {
+            Kind::Usdt { .. } | Kind::Syscall(_) | Kind::Kokkos(_) => {
                 let probes = library.modules().flat_map(|(_, module)| module.usdt_probes());
                 format!(
                     "there is no probe {text}{}",
@@ -132,7 +141,7 @@ impl Spec {
 }
 
 /// The end of a message that offers the names nearest to `wanted`; empty if none is near.
-fn suggest(wanted: &str, known: impl Iterator<Item = String>) -> String {
+pub fn suggest(wanted: &str, known: impl Iterator<Item = String>) -> String {
     let wanted = wanted.to_lowercase();
     let likeness = |name: &str| {
         let name = name.to_lowercase();

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use rprofd_proto::v1::Warning;
 
 use super::{Members, sink::Sink};
-use crate::{kernel::Kernel, probes::Probes, target::Library, tracer::Tracer, trust::Caller};
+use crate::{
+    error::Result, kernel::Kernel, probes::Probes, spans::Spans, target::Library, tracer::Tracer, trust::Caller,
+};
 
 /// The fields are dropped in this order: probes first, then the hold on the targets, then the programs.
 pub struct Context {
@@ -15,6 +17,8 @@ pub struct Context {
     pub library: Library,
     pub members: Members,
     pub sink: Sink,
+    /// The call tree that functions, loops and Kokkos share.
+    pub spans: Spans,
     pub caller: Arc<Caller>,
     /// When the recording began, by [`crate::sys::now`].
     pub started_at: u64,
@@ -32,6 +36,13 @@ impl Context {
         for warning in self.probes.attach(&self.kernel, &self.library, &self.members) {
             self.sink.warn(warning);
         }
+    }
+
+    /// Gives the sampler the unwind rows of a module.
+    pub fn teach_unwinding(&mut self, module: u32) -> Result<()> {
+        let warning = self.members.teach_unwinding(&mut self.kernel, &self.library, module)?;
+        warning.into_iter().for_each(|warning| self.sink.warn(warning));
+        Ok(())
     }
 
     /// Sends what has gone wrong since the last call.

@@ -84,6 +84,11 @@ impl Members {
 }
 
 impl Member {
+    /// Each module that it has mapped, with the bias of its addresses.
+    pub fn modules(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.mappings.iter().map(|mapping| (mapping.module, mapping.bias))
+    }
+
     fn mapping_of(&self, module: u32) -> Option<&CodeMapping> {
         self.mappings.iter().find(|mapping| mapping.module == module)
     }

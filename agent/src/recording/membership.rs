@@ -64,15 +64,24 @@ impl Recording {
     fn join(&mut self, process: Arc<Process>, is_launcher: bool) -> Result<()> {
         let pid = process.pid;
         if !is_launcher {
-            self.context.sink.send(Kind::Process(v1::Process { pid, command: process.command() }));
+            self.context.sink.send(Kind::Process(v1::Process {
+                pid,
+                command: process.command(),
+                rank: process.rank(),
+            }));
         }
         self.context.members.insert(process, is_launcher);
         self.rescan(pid)
     }
 
-    fn leave(&mut self, pid: u32) {
+    fn leave(&mut self, pid: u32) -> Result<()> {
+        if self.context.members.get(pid).is_some() {
+            self.drain()?;
+            self.dispatch(&Event::Left(pid))?;
+        }
         self.context.probes.forget_process(pid);
         self.context.members.remove(&mut self.context.kernel, pid);
+        Ok(())
     }
 
     pub(super) fn rescan(&mut self, pid: u32) -> Result<()> {
@@ -94,7 +103,7 @@ impl Recording {
             self.context.probes.search(&mut self.context.kernel, number, &module)?;
             self.dispatch(&Event::Module(number, &module))?;
         }
-        changed.map(drop)
+        if changed? { self.dispatch(&Event::Remapped(pid)) } else { Ok(()) }
     }
 
     pub(super) fn take_notice(&mut self, notice: Notice) -> Result<()> {
@@ -104,8 +113,18 @@ impl Recording {
                 self.context.warn("threads_unsampled", format!("some threads cannot be sampled: {error}"));
                 return Ok(());
             }
+            Notice::Held(held) => {
+                // It waits so that the code which it has mapped gets its probes, or for a collector that wants it.
+                self.drain()?;
+                self.context.attach_probes();
+                let registers =
+                    self.collectors.iter_mut().find_map(|collector| collector.divert(&mut self.context, &held));
+                self.context.attach_probes();
+                self.context.tracer.release(held.tid, registers);
+                return Ok(());
+            }
             Notice::Exited(pid) => {
-                self.leave(pid);
+                self.leave(pid)?;
                 return self.dispatch(&Event::Exited(pid));
             }
             Notice::Forked { pid, parent } => {
@@ -117,13 +136,13 @@ impl Recording {
             }
             Notice::Execed(pid) => (pid, false),
         };
-        self.leave(pid);
+        self.leave(pid)?;
         let joined = Process::open(pid)
             .and_then(|process| self.vet(process))
             .and_then(|process| self.join(process, is_launcher));
         let keep = self.excuse(joined);
         if !keep {
-            self.leave(pid);
+            self.leave(pid)?;
         }
         self.context.attach_probes();
         self.context.tracer.admit(pid, keep);

@@ -3,10 +3,10 @@
 mod context;
 mod members;
 mod membership;
+mod messages;
 mod sink;
 
 use std::{
-    collections::BTreeSet,
     os::fd::AsFd,
     sync::{
         Arc,
@@ -22,6 +22,7 @@ use nix::{
 use rprofd_proto::v1::{Finished, RecordRequest, Started, finished::Reason, record::Kind};
 use rprofd_shared::{probe::Action, task::MAX_PROCESSES};
 
+use self::messages::Flow;
 pub use self::{
     context::Context,
     members::Members,
@@ -30,8 +31,9 @@ pub use self::{
 use crate::{
     collectors::{self, Collector, Event, Next},
     error::{Attempt, Error, Result},
-    kernel::{self, Message},
+    kernel,
     probes::{Group, Probes, spec::Spec},
+    spans::Spans,
     sys::now,
     target::Library,
     tracer::Tracer,
@@ -40,6 +42,8 @@ use crate::{
 
 /// Samples do not wake the recording, so it looks for them this often.
 const COLLECT_NS: u64 = 50_000_000;
+/// A stream of hits is left to gather for this long, since taking them one by one would keep a CPU busy.
+const GATHER: Duration = Duration::from_millis(5);
 const HOUSEKEEPING_NS: u64 = 1_000_000_000;
 
 /// Ends a recording from another thread.
@@ -78,10 +82,11 @@ pub fn record(
     if !(1..=MAX_PROCESSES).contains(&request.pids.len()) {
         return Err(Error::Invalid(format!("name from 1 to {MAX_PROCESSES} processes")));
     }
+    let periods = collectors::sampling_periods(request)?;
     let named = request.pids.iter().map(|&pid| caller.reach(pid)).collect::<Result<_>>()?;
     let library = Library::new(Arc::clone(&caller), &request.debug_dirs)?;
     let (kernel, maps) = kernel::load()?;
-    let tracer = Tracer::start(maps, request.children, Arc::clone(&stop.doorbell))?;
+    let tracer = Tracer::start(maps, request.children, periods, Arc::clone(&stop.doorbell))?;
     let (probes, members) = (Probes::new(), Members::default());
     let mut context = Context {
         probes,
@@ -90,6 +95,7 @@ pub fn record(
         library,
         members,
         sink,
+        spans: Spans::default(),
         caller,
         started_at: now(),
         launching: request.launching,
@@ -99,13 +105,13 @@ pub fn record(
     if let Some(between) = &request.between {
         context.kernel.control.gate.closed_at.set(context.started_at);
         for (text, role) in [(&between.begin, Action::OPEN_GATE), (&between.end, Action::CLOSE_GATE)] {
-            context.probes.request(&context.kernel, Spec::parse(text)?, gate, Action::new(role, 0))?;
+            context.probes.request(&mut context.kernel, Spec::parse(text)?, gate, Action::new(role, 0))?;
         }
     }
     let collectors = collectors::for_request(request, &mut context)?;
     let mut recording = Recording { context, collectors, gate };
     recording.gather(named, request.children)?;
-    recording.start(id)?;
+    recording.start(id, request.collectors())?;
 
     let waiting = request.causal.as_ref().map_or(0, |causal| causal.wait_ns);
     let length = if request.duration_ns == 0 { u64::MAX } else { request.duration_ns.saturating_add(waiting) };
@@ -121,7 +127,7 @@ impl Recording {
             .map_or(Ok(()), |absence| Err(Error::NotFound(absence)))
     }
 
-    fn start(&mut self, recording: u64) -> Result<()> {
+    fn start(&mut self, recording: u64, collectors: Vec<String>) -> Result<()> {
         if !self.context.launching {
             self.require_gate()?;
         }
@@ -133,6 +139,7 @@ impl Recording {
             recording,
             unix_time_ns,
             daemon_version: env!("CARGO_PKG_VERSION").to_owned(),
+            collectors,
         }));
         Ok(())
     }
@@ -141,7 +148,7 @@ impl Recording {
         let mut housekeeping_at = 0;
         loop {
             let _ = stop.doorbell.read();
-            self.take_messages()?;
+            let flow = self.take_messages()?;
             while let Ok(notice) = self.context.tracer.notices.try_recv() {
                 self.take_notice(notice)?;
             }
@@ -168,43 +175,11 @@ impl Recording {
             self.context.attach_probes();
             let mut waits =
                 [self.context.kernel.doorbell(), stop.doorbell.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            let _ = ppoll(&mut waits, Some(Duration::from_nanos(wake_at.saturating_sub(now())).into()), None);
+            let rest = Duration::from_nanos(wake_at.saturating_sub(now()));
+            let (waits, rest) =
+                if flow == Flow::Stream { (&mut waits[1..], rest.min(GATHER)) } else { (&mut waits[..], rest) };
+            let _ = ppoll(waits, Some(rest.into()), None);
         }
-    }
-
-    fn take_messages(&mut self) -> Result<()> {
-        let mut unfamiliar = self.take_batch(&BTreeSet::new())?;
-        while !unfamiliar.is_empty() {
-            for &module in &unfamiliar {
-                let Context { members, kernel, library, sink, .. } = &mut self.context;
-                members.teach_unwinding(kernel, library, module)?.into_iter().for_each(|warning| sink.warn(warning));
-            }
-            // The rows of a large module take a while to make, and what was sampled meanwhile did without them.
-            unfamiliar = self.take_batch(&unfamiliar)?;
-        }
-        Ok(())
-    }
-
-    /// Returns the modules that stacks ran into without unwind rows. Those stacks are guesswork, and are dropped.
-    fn take_batch(&mut self, just_taught: &BTreeSet<u32>) -> Result<BTreeSet<u32>> {
-        let (mut remapped, mut unfamiliar) = (BTreeSet::new(), BTreeSet::new());
-        for message in self.context.kernel.receive() {
-            match message {
-                Message::Mapped(pid) => drop(remapped.insert(pid)),
-                Message::Edge(edge) => self.dispatch(&Event::Edge(edge))?,
-                Message::NewKey(key) => self.dispatch(&Event::NewKey(key))?,
-                Message::Sample(sample) => {
-                    let lacked_rows =
-                        |module: &u32| just_taught.contains(module) || !self.context.members.can_unwind(*module);
-                    match sample.frames.iter().map(|place| place.module()).find(lacked_rows) {
-                        Some(module) => drop(unfamiliar.insert(module)),
-                        None => self.dispatch(&Event::Sample(&sample))?,
-                    }
-                }
-            }
-        }
-        remapped.into_iter().try_for_each(|pid| self.rescan(pid))?;
-        Ok(&unfamiliar - just_taught)
     }
 
     fn dispatch(&mut self, event: &Event) -> Result<()> {
@@ -213,6 +188,8 @@ impl Recording {
 
     fn finish(mut self, reason: Reason) -> Result<Finished> {
         let elapsed_ns = now() - self.context.started_at;
+        self.collectors.iter_mut().for_each(|collector| collector.stop(&mut self.context));
+        self.drain()?;
         let finished = self.collectors.iter_mut().try_for_each(|collector| collector.finish(&mut self.context));
         if self.context.kernel.control.gate.closed_at.get() != 0
             && self.context.kernel.control.gate.closed_for.get() == 0

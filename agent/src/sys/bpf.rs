@@ -12,6 +12,9 @@ use aya_obj::generated::{bpf_attach_type::BPF_TRACE_UPROBE_MULTI, bpf_attr, bpf_
 
 use super::descriptor;
 
+/// `BPF_F_UPROBE_MULTI_RETURN`
+const RETURN_PROBES: u32 = 1;
+
 /// A probe, by offsets in its file.
 #[derive(Clone, Copy)]
 pub struct Uprobe {
@@ -46,7 +49,13 @@ pub fn load_uprobe_program(code: &[bpf_insn], license: &CStr) -> io::Result<Owne
 }
 
 /// The probes last as long as the descriptor. Closing it takes tens of milliseconds.
-pub fn attach_uprobes(program: &OwnedFd, file: &File, pid: u32, probes: &[Uprobe]) -> io::Result<OwnedFd> {
+pub fn attach_uprobes(
+    program: &OwnedFd,
+    file: &File,
+    pid: u32,
+    probes: &[Uprobe],
+    on_return: bool,
+) -> io::Result<OwnedFd> {
     assert_ne!(pid, 0, "process 0 would mean every process");
     let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
     let column = |field: fn(&Uprobe) -> u64| probes.iter().map(field).collect::<Vec<u64>>();
@@ -61,7 +70,7 @@ pub fn attach_uprobes(program: &OwnedFd, file: &File, pid: u32, probes: &[Uprobe
             let multi = &mut link.__bindgen_anon_3.uprobe_multi;
             (multi.path, multi.pid, multi.cnt) = (path.as_ptr() as u64, pid, probes.len() as u32);
             (multi.offsets, multi.ref_ctr_offsets) = (offsets.as_ptr() as u64, semaphores.as_ptr() as u64);
-            multi.cookies = cookies.as_ptr() as u64;
+            (multi.cookies, multi.flags) = (cookies.as_ptr() as u64, if on_return { RETURN_PROBES } else { 0 });
         })
     }
 }

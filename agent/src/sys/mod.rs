@@ -7,6 +7,8 @@ pub mod bpf;
 pub mod perf;
 pub mod ptrace;
 pub mod shared_memory;
+pub mod specimen;
+pub mod stub;
 pub mod thread;
 
 use std::{

@@ -22,6 +22,10 @@ use crate::error::{Attempt, Error, Result};
 /// Bytes of a command line that go into a profile.
 const MAX_COMMAND: usize = 1024;
 
+/// Where launchers of MPI jobs put a process's rank, the most specific first.
+const RANK_VARIABLES: [&str; 6] =
+    ["OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID"];
+
 pub struct Process {
     /// In the daemon's PID namespace.
     pub pid: u32,
@@ -72,6 +76,17 @@ impl Process {
     pub fn command(&self) -> String {
         let words = self.read("cmdline").unwrap_or_default();
         words[..words.floor_char_boundary(MAX_COMMAND)].replace('\0', " ").trim_end().to_owned()
+    }
+
+    pub fn rank(&self) -> Option<u32> {
+        let environment = self.read("environ").ok()?;
+        let value = |name: &&str| environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
+        RANK_VARIABLES.iter().find_map(value)?.parse().ok()
+    }
+
+    pub fn cpu_ns(&self) -> Option<u64> {
+        let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.pid as i32)).ok()?;
+        Some(std::time::Duration::from(clock.now().ok()?).as_nanos() as u64)
     }
 
     /// Itself, then its parent, and so on.

@@ -9,6 +9,7 @@ mod tracees;
 
 use std::{
     io,
+    ops::Range,
     os::fd::AsFd,
     sync::{
         Arc,
@@ -18,6 +19,7 @@ use std::{
 };
 
 use aya::maps::{MapData, RingBuf};
+use libc::user_regs_struct;
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::eventfd::EventFd,
@@ -36,6 +38,7 @@ enum Command {
     /// Lets a new or newly exec'd process run, or lets go of it.
     Admit(u32, bool),
     Interrupt(u32),
+    Release(u32, Option<Box<user_regs_struct>>),
     /// A round has begun, so nobody is in debt.
     Forgive,
     Sample(bool),
@@ -53,6 +56,14 @@ pub enum Notice {
     Exited(u32),
     /// A thread cannot be sampled.
     Unsampled(io::Error),
+    Held(Box<Held>),
+}
+
+/// A thread that a program has summoned. It waits for [`Tracer::release`].
+pub struct Held {
+    pub pid: u32,
+    pub tid: u32,
+    pub registers: user_regs_struct,
 }
 
 #[derive(Clone)]
@@ -78,8 +89,8 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// `doorbell` is rung for each notice.
-    pub fn start(maps: TracerMaps, follow_children: bool, doorbell: Arc<EventFd>) -> Result<Self> {
+    /// `doorbell` is rung for each notice. Each thread draws its sampling period from `periods`.
+    pub fn start(maps: TracerMaps, follow_children: bool, periods: Range<u64>, doorbell: Arc<EventFd>) -> Result<Self> {
         let action = "start the tracer";
         let TracerMaps { control, threads, interrupts, sampler } = maps;
         let ((commands, inbox), (outbox, notices), (ready, started)) =
@@ -89,7 +100,7 @@ impl Tracer {
             Err(error) => drop(ready.send(Err(error))),
             Ok(alarm) => {
                 let _ = ready.send(Ok(Arc::clone(&alarm)));
-                let tracees = tracees::Tracees::new(threads, sampler, follow_children, Box::new(notify));
+                let tracees = tracees::Tracees::new(threads, sampler, periods, follow_children, Box::new(notify));
                 Worker::new(control, tracees).run(&inbox, &alarm);
             }
         };
@@ -114,10 +125,16 @@ impl Tracer {
         self.mailbox.send(Command::Admit(pid, keep));
     }
 
+    /// Lets a held thread go on, with other registers if they are given.
+    pub fn release(&self, tid: u32, registers: Option<user_regs_struct>) {
+        self.mailbox.send(Command::Release(tid, registers.map(Box::new)));
+    }
+
     pub fn forgive_debts(&self) {
         self.mailbox.send(Command::Forgive);
     }
 
+    /// Threads are sampled as long as it has been switched on more often than off.
     pub fn sample(&self, on: bool) {
         self.mailbox.send(Command::Sample(on));
     }

@@ -62,6 +62,7 @@ impl Worker {
                 Command::Interrupt(tid) => {
                     self.interrupt_if(tid, |thread| thread.asked == BY_INTERRUPT && thread.state == Thread::RUNNABLE)
                 }
+                Command::Release(tid, registers) => self.tracees.take_back(tid, registers.map(|boxed| *boxed)),
                 Command::Forgive => self.resume_all(),
                 Command::Sample(on) => self.tracees.sample(on),
                 Command::LimitPauses(longest) => self.pauses.longest = longest,
@@ -70,6 +71,7 @@ impl Worker {
         }
         alarm.set(None);
         self.control.speedup.set(0);
+        self.control.hold_for_code.set(0);
         self.pauses.longest = 0;
         self.resume_all();
         std::thread::sleep(LAST_CALL);
@@ -156,6 +158,7 @@ impl Worker {
         let ours = signal == 0 || ([thread.asked, LIBC_SIGNAL].contains(&(signal as u32)) && from_kernel());
         match self.pauses.end_for(&self.control, &thread, time) {
             _ if !ours => ptrace::resume(tid, signal),
+            _ if signal != 0 && thread.summoned != 0 => self.tracees.hand_over(tid, registers),
             Some(end) if thread.asked != 0 => {
                 self.pauses.hold(tid, end);
                 self.tracees.consume(tid);

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    ops::Range,
     os::fd::{AsFd, OwnedFd},
 };
 
@@ -13,7 +14,7 @@ use nix::{
 };
 use rprofd_shared::{clock::SAMPLE_PERIOD, task::Thread};
 
-use super::{Notice, restart::Restart};
+use super::{Held, Notice, restart::Restart};
 use crate::{
     error::{Attempt, Error, Result},
     sys::{self, perf::CpuTimer},
@@ -24,6 +25,8 @@ pub struct Tracee {
     pid: u32,
     timer: Option<CpuTimer>,
     pub restart: Restart,
+    /// The recording has it.
+    pub is_held: bool,
 }
 
 /// Where a new or newly exec'd process stands with the recording.
@@ -40,7 +43,9 @@ pub struct Tracees {
     admissions: HashMap<u32, Admission>,
     threads: aya::maps::HashMap<MapData, u32, Thread>,
     sampler: OwnedFd,
-    sampling: bool,
+    periods: Range<u64>,
+    /// The collectors that want samples.
+    sampling: u32,
     follow_children: bool,
     notify: Box<dyn Fn(Notice)>,
 }
@@ -49,6 +54,7 @@ impl Tracees {
     pub fn new(
         threads: aya::maps::HashMap<MapData, u32, Thread>,
         sampler: OwnedFd,
+        periods: Range<u64>,
         follow_children: bool,
         notify: Box<dyn Fn(Notice)>,
     ) -> Self {
@@ -57,7 +63,8 @@ impl Tracees {
             admissions: HashMap::new(),
             threads,
             sampler,
-            sampling: false,
+            periods,
+            sampling: 0,
             follow_children,
             notify,
         }
@@ -73,15 +80,15 @@ impl Tracees {
     }
 
     pub fn sample(&mut self, on: bool) {
-        self.sampling = on;
-        self.all.values().filter_map(|tracee| tracee.timer.as_ref()).for_each(|timer| timer.switch(on));
+        self.sampling = self.sampling.saturating_add_signed(if on { 1 } else { -1 });
+        self.all.values().filter_map(|tracee| tracee.timer.as_ref()).for_each(|timer| timer.switch(self.sampling > 0));
     }
 
     fn open_timer(&self, tid: u32) -> std::io::Result<CpuTimer> {
         // A period of its own keeps a thread's samples from falling in step with the program.
-        let timer = CpuTimer::open(tid, rand::random_range(SAMPLE_PERIOD * 9 / 10..SAMPLE_PERIOD * 11 / 10))?;
+        let timer = CpuTimer::open(tid, rand::random_range(self.periods.clone()))?;
         timer.run(self.sampler.as_fd())?;
-        timer.switch(self.sampling);
+        timer.switch(self.sampling > 0);
         Ok(timer)
     }
 
@@ -97,7 +104,7 @@ impl Tracees {
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => None,
             result => result.map_err(|error| (self.notify)(Notice::Unsampled(error))).ok(),
         };
-        self.all.insert(tid, Tracee { pid, timer, restart: Restart::default() });
+        self.all.insert(tid, Tracee { pid, timer, restart: Restart::default(), is_held: false });
     }
 
     pub fn seize(&mut self, process: &Process) -> Result<()> {
@@ -177,6 +184,24 @@ impl Tracees {
             (Some(Admission::Stopped), false) => self.release(pid),
             (Some(_), false) => drop(self.admissions.insert(pid, Admission::Refused)),
             _ => {}
+        }
+    }
+
+    /// Hands a stopped thread to the recording.
+    pub fn hand_over(&mut self, tid: u32, registers: libc::user_regs_struct) {
+        let Some(tracee) = self.all.get_mut(&tid) else { return sys::ptrace::resume(tid, 0) };
+        tracee.is_held = true;
+        (self.notify)(Notice::Held(Box::new(Held { pid: tracee.pid, tid, registers })));
+        self.consume(tid);
+    }
+
+    pub fn take_back(&mut self, tid: u32, registers: Option<libc::user_regs_struct>) {
+        if self.all.get_mut(&tid).is_some_and(|tracee| std::mem::take(&mut tracee.is_held)) {
+            if let Some(registers) = registers {
+                // It fails only for a thread that has been killed.
+                let _ = ptrace::setregs(Pid::from_raw(tid as i32), registers);
+            }
+            sys::ptrace::resume(tid, 0);
         }
     }
 

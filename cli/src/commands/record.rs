@@ -16,6 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{
     arguments::{Attach, Recording, Run},
     daemon::Daemon,
+    kokkos_tool,
     launcher::{self, Launcher},
     profile::Profile,
     progress::Progress,
@@ -32,9 +33,10 @@ pub async fn attach(socket: Option<&Path>, Attach { pids, recording }: Attach) -
 pub async fn run(socket: Option<&Path>, Run { recording, end_to_end, runs, command }: Run) -> Result<ExitCode> {
     let runs = if end_to_end { runs } else { 0 };
     let mut daemon = Daemon::reach(socket).await?;
-    let mut launcher = Launcher::start(&command, runs).await?;
-    let mut request =
-        RecordRequest { pids: vec![launcher.pid], children: true, launching: true, ..recording.request() };
+    let mut request = RecordRequest { children: true, launching: true, ..recording.request() };
+    let variables = request.kokkos.as_mut().map(kokkos_tool::arrange).transpose()?.unwrap_or_default();
+    let mut launcher = Launcher::start(&command, runs, variables).await?;
+    request.pids = vec![launcher.pid];
     request.causal.iter_mut().for_each(|causal| causal.end_to_end_runs = runs);
 
     let outcome = record(&mut daemon, request, &recording, Some(&mut launcher)).await;
@@ -91,8 +93,8 @@ async fn record(
     let Destination { path, file: Some(file), mut profile } = destination else { return outcome };
     profile.close(path);
     // After a failure, whatever was measured is still worth having. A command that never ran leaves nothing to say.
-    if (outcome.is_ok() && !profile.processes.is_empty()) || !profile.experiments.is_empty() {
-        terminal::print(&options.format.render(&profile))?;
+    if (outcome.is_ok() && !profile.processes.is_empty()) || profile.has_measurements() {
+        options.format.print(&profile)?;
     }
     outcome?;
     file.map(drop).with_context(|| format!("cannot write all of {}", path.display()))

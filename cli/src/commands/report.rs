@@ -4,20 +4,20 @@ use std::{io::Write, process::ExitCode};
 
 use anyhow::{Context, Result};
 
-use crate::{arguments::Report, profile::Profile, store, terminal};
+use crate::{arguments::Report, profile::Profile, store};
 
 pub fn report(Report { files, format, output }: Report) -> Result<ExitCode> {
     let mut profile = Profile::default();
     files.iter().try_for_each(|file| profile.read(file))?;
-    let report = format.render(&profile);
     match output {
-        None => terminal::print(&report)?,
+        None => format.print(&profile)?,
         Some(path) => {
+            let report = format.render(&profile)?;
             // A report can be made again, so it may replace an earlier one, but never a profile.
             let is_profile = path.is_file()
                 && std::fs::File::open(&path).is_ok_and(|file| rprofd_proto::file::Reader::new(file).is_ok());
             let file = if is_profile { store::create(&path) } else { std::fs::File::create(&path) };
-            file.and_then(|mut file| file.write_all(report.as_bytes()))
+            file.and_then(|mut file| file.write_all(&report))
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
     }

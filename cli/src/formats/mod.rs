@@ -1,12 +1,19 @@
 //! One module for each form of report.
 
 mod coz;
+mod folded;
 mod json;
+mod perfetto;
+mod pprof;
 pub mod text;
+mod timemory;
 
+use std::io::IsTerminal;
+
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use crate::profile::Profile;
+use crate::{profile::Profile, terminal};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
@@ -16,14 +23,44 @@ pub enum Format {
     Json,
     /// For the viewer of Coz
     Coz,
+    /// A timeline for the viewer of Perfetto
+    Perfetto,
+    /// A call tree, as timemory prints it
+    Timemory,
+    /// For `go tool pprof`
+    Pprof,
+    /// Folded stacks, for flame graphs
+    Folded,
 }
 
 impl Format {
-    pub fn render(self, profile: &Profile) -> String {
-        match self {
-            Self::Text => text::render(profile),
-            Self::Json => json::render(profile),
-            Self::Coz => coz::render(profile),
-        }
+    pub fn render(self, profile: &Profile) -> Result<Vec<u8>> {
+        let (has_data, options) = match self {
+            Self::Text | Self::Json => (true, ""),
+            Self::Coz => (profile.has("causal"), "--causal"),
+            Self::Timemory => (profile.has_spans(), "--trace or --kokkos"),
+            Self::Perfetto | Self::Pprof | Self::Folded => {
+                (profile.has_spans() || profile.has("sample"), "--sample, --trace or --kokkos")
+            }
+        };
+        ensure!(has_data, "this format needs a profile that was recorded with {options}");
+        Ok(match self {
+            Self::Text => text::render(profile).into(),
+            Self::Json => json::render(profile).into(),
+            Self::Coz => coz::render(profile).into(),
+            Self::Perfetto => perfetto::render(profile),
+            Self::Timemory => timemory::render(profile).into(),
+            Self::Pprof => pprof::render(profile)?,
+            Self::Folded => folded::render(profile).into(),
+        })
+    }
+
+    pub fn print(self, profile: &Profile) -> Result<()> {
+        let is_binary = matches!(self, Self::Perfetto | Self::Pprof);
+        ensure!(
+            !is_binary || !std::io::stdout().is_terminal(),
+            "this format is binary; save it with `rprofctl report -o PATH`"
+        );
+        Ok(terminal::print(self.render(profile)?)?)
     }
 }

@@ -7,6 +7,7 @@ mod needle;
 mod overhead;
 mod scale;
 mod steal;
+mod tracing;
 mod truth;
 
 use clap::{Args, ValueEnum};
@@ -23,6 +24,8 @@ enum Benchmark {
     Needle,
     /// What recording costs the target, its neighbours and the host
     Overhead,
+    /// What tracing costs, beside bpftrace
+    Tracing,
 }
 
 #[derive(Args)]
@@ -49,6 +52,7 @@ pub fn run(options: &Options) {
             Benchmark::Accuracy => accuracy::run(options),
             Benchmark::Needle => needle::run(options),
             Benchmark::Overhead => overhead::run(),
+            Benchmark::Tracing => tracing::run(),
         }
     }
 }

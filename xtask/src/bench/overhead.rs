@@ -2,8 +2,7 @@
 
 use std::process::Command;
 
-use nix::sys::signal::Signal;
-use rprofd_tests::{Running, Service, Session, attach, compile, eventually, pause, servers::Server};
+use rprofd_tests::{Running, Service, Session, attach, compile, pause, servers::Server};
 
 use super::{cpu_seconds, heading, median};
 
@@ -15,12 +14,10 @@ fn shape(name: &str) -> Running {
 
 /// What `measure` gives while `target` is being recorded.
 fn while_recording<T>(target: u32, options: &str, measure: impl FnOnce() -> T) -> T {
-    let session = Session::start(&format!("attach {target} --causal -d 1h {options}"), &[]);
-    eventually("the recording has begun", || session.profile().exists());
+    let session = Session::begun(target, &format!("--causal -d 1h {options}"));
     pause(0.2);
     let measured = measure();
-    session.client.signal(Signal::SIGINT);
-    session.finish().succeeded();
+    session.stop();
     measured
 }
 

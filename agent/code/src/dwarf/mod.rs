@@ -1,6 +1,7 @@
 //! Debug info: from an address to its source, through inlined calls.
 
 mod search;
+mod signature;
 mod split;
 
 use std::{
@@ -13,6 +14,7 @@ use std::{
 use addr2line::{Context, LookupContinuation, LookupResult};
 use gimli::{AttributeValue, DebuggingInformationEntry, LittleEndian, Reader as _, SectionId, UnitOffset, UnitRef};
 
+pub use self::signature::Signature;
 use self::split::SplitUnits;
 use crate::{Error, debug_files::DebugFiles, elf::Elf, names};
 
@@ -110,24 +112,45 @@ fn text(unit: UnitRef<Reader>, value: AttributeValue<Reader>) -> Option<String> 
     Some(unit.attr_string(value).ok()?.to_string_lossy().ok()?.into_owned())
 }
 
-/// A text attribute of `entry`, or else of the declaration that it stands for.
-fn inherited(unit: UnitRef<Reader>, entry: &Entry, name: gimli::DwAt, links: usize) -> Option<String> {
-    if let Some(value) = entry.attr_value(name) {
-        return text(unit, value);
-    }
-    let links = links.checked_sub(1)?;
-    let (dwarf, offset) =
-        match entry.attr_value(gimli::DW_AT_abstract_origin).or(entry.attr_value(gimli::DW_AT_specification))? {
-            AttributeValue::UnitRef(offset) => return inherited(unit, &unit.entry(offset).ok()?, name, links),
-            AttributeValue::DebugInfoRef(offset) => (unit.dwarf, offset),
-            AttributeValue::DebugInfoRefSup(offset) => (unit.dwarf.sup()?, offset),
-            _ => return None,
-        };
+type Then<'a, From, To> = &'a dyn Fn(UnitRef<Reader>, From) -> Option<To>;
+
+/// Goes on with the entry that `reference` names, which may lie in another unit or file.
+fn follow<T>(
+    unit: UnitRef<Reader>,
+    reference: AttributeValue<Reader>,
+    then: &dyn Fn(UnitRef<Reader>, &Entry) -> Option<T>,
+) -> Option<T> {
+    let (dwarf, offset) = match reference {
+        AttributeValue::UnitRef(offset) => return then(unit, &unit.entry(offset).ok()?),
+        AttributeValue::DebugInfoRef(offset) => (unit.dwarf, offset),
+        AttributeValue::DebugInfoRefSup(offset) => (unit.dwarf.sup()?, offset),
+        _ => return None,
+    };
     let mut headers = dwarf.units();
     let (header, offset) = std::iter::from_fn(|| headers.next().ok()?).find_map(|header| {
         let offset = offset.to_unit_offset(&header)?;
         Some((header, offset))
     })?;
     let other = dwarf.unit(header).ok()?;
-    inherited(other.unit_ref(dwarf), &other.entry(offset).ok()?, name, links)
+    then(other.unit_ref(dwarf), &other.entry(offset).ok()?)
+}
+
+/// Goes on with an attribute of `entry`, or else of the declaration that it stands for.
+fn inherited_with<T>(
+    unit: UnitRef<Reader>,
+    entry: &Entry,
+    name: gimli::DwAt,
+    links: usize,
+    then: Then<AttributeValue<Reader>, T>,
+) -> Option<T> {
+    if let Some(value) = entry.attr_value(name) {
+        return then(unit, value);
+    }
+    let links = links.checked_sub(1)?;
+    let declaration = entry.attr_value(gimli::DW_AT_abstract_origin).or(entry.attr_value(gimli::DW_AT_specification))?;
+    follow(unit, declaration, &|unit, entry| inherited_with(unit, entry, name, links, then))
+}
+
+fn inherited(unit: UnitRef<Reader>, entry: &Entry, name: gimli::DwAt, links: usize) -> Option<String> {
+    inherited_with(unit, entry, name, links, &text)
 }

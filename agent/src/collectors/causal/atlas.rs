@@ -5,11 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rprofd_code::{Frame, Module, Span, Symbol, standard};
 use rprofd_proto::v1::{CausalOptions, causal_options::Mode};
-use rprofd_shared::place::{Class, Place};
+use rprofd_shared::{
+    kokkos::MAX_LABELS,
+    place::{Class, Place},
+    probe::Action,
+};
 
 use super::{roster::Roster, scope::Scope};
 use crate::{
     error::{Error, Result},
+    kernel::{Kernel, Sample},
     probes::spec::{Kind, Spec},
     recording::Context,
 };
@@ -49,6 +54,8 @@ pub struct Atlas {
     pub selections: Vec<(Spec, u32)>,
     /// Whether candidates include all that they call.
     pub inclusive: bool,
+    /// The candidates that are Kokkos labels. Each has the bit of its index.
+    labels: Vec<u32>,
     mode: Mode,
     /// The modules that can hold a candidate.
     modules: BTreeSet<u32>,
@@ -61,8 +68,12 @@ impl Atlas {
     pub fn new(options: &CausalOptions) -> Result<Self> {
         let mut roster = Roster::default();
         let select = |text: &String| match Spec::parse(text)? {
-            spec @ Spec { kind: Kind::Name(_) | Kind::Line(_), .. } => Ok((roster.selection(&spec.text), spec)),
-            _ => Err(Error::Invalid(format!("`{text}` cannot be selected: give a function or FILE:LINE"))),
+            spec @ Spec { kind: Kind::Name(_) | Kind::Line(_) | Kind::Kokkos(_), .. } => {
+                Ok((roster.selection(&spec.text), spec))
+            }
+            _ => {
+                Err(Error::Invalid(format!("`{text}` cannot be selected: give a function, FILE:LINE or kokkos:LABEL")))
+            }
         };
         let selections: BTreeMap<u32, Spec> = options.select.iter().map(select).collect::<Result<_>>()?;
         let (modules, code, calls) = Default::default();
@@ -70,12 +81,41 @@ impl Atlas {
             scope: Scope::new(options)?,
             inclusive: options.inclusive || !selections.is_empty(),
             selections: selections.into_iter().map(|(candidate, spec)| (spec, candidate)).collect(),
+            labels: Vec::new(),
             mode: options.mode(),
             roster,
             modules,
             code,
             calls,
         })
+    }
+
+    /// Has the kernel watch the labels among the selections. If `bare` is set, any name may be one.
+    pub fn select_labels(&mut self, kernel: &mut Kernel, bare: bool) -> Result<()> {
+        for (spec, candidate) in &self.selections {
+            let label = match &spec.kind {
+                Kind::Kokkos(label) => label,
+                Kind::Name(_) if bare => &spec.text,
+                _ => continue,
+            };
+            if self.labels.len() == MAX_LABELS {
+                return Err(Error::Invalid(format!("select at most {MAX_LABELS} Kokkos labels")));
+            }
+            kernel.bind_label(label, Action(0), 1 << self.labels.len())?;
+            self.labels.push(*candidate);
+        }
+        Ok(())
+    }
+
+    /// The bit of a candidate that is a label; otherwise zero.
+    pub fn label_bit(&self, candidate: u32) -> u64 {
+        self.labels.iter().position(|&label| label == candidate).map_or(0, |index| 1 << index)
+    }
+
+    /// The selections that have been found, or can be found only by running.
+    pub fn found(&self) -> impl Iterator<Item = u32> {
+        let found = self.selections.iter().filter(|(spec, candidate)| spec.found || self.labels.contains(candidate));
+        found.map(|&(_, candidate)| candidate)
     }
 
     pub fn add_module(&mut self, number: u32, module: &Module) {
@@ -147,10 +187,11 @@ impl Atlas {
         }
     }
 
-    /// The candidates that a sample with this stack counts for.
-    pub fn attribute(&mut self, context: &mut Context, stack: &[Place]) -> Vec<u32> {
-        let mut found = Vec::new();
-        for (depth, &place) in stack.iter().enumerate() {
+    /// The candidates that a sample counts for.
+    pub fn attribute(&mut self, context: &mut Context, sample: &Sample) -> Vec<u32> {
+        let mut found = self.labels.clone();
+        found.retain(|&label| sample.labels & self.label_bit(label) != 0);
+        for (depth, &place) in sample.frames.iter().enumerate() {
             if !self.modules.contains(&place.module()) {
                 continue;
             }

@@ -3,7 +3,10 @@
 use rprofd_estimate::Trial;
 use rprofd_proto::v1::{Point, experiment::Measurement, record::Kind};
 
-use super::lab::{Lab, Reading, require_some};
+use super::{
+    lab::{Lab, Reading},
+    require_some,
+};
 use crate::{
     collectors::{Collector, Event, Next},
     error::Result,

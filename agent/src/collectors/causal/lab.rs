@@ -7,7 +7,7 @@ use rprofd_shared::clock::PAUSES_PER_ITERATION;
 use super::{MILLISECOND, activity::Tally, atlas::Atlas, spins::Spins};
 use crate::{
     collectors::Event,
-    error::{Error, Result},
+    error::Result,
     recording::Context,
     sys::{now, perf::CpuTimer},
 };
@@ -106,15 +106,17 @@ impl Lab {
         match *event {
             Event::Sample(sample) => {
                 let waits = sample.frames.first().is_some_and(|&place| self.spins.contain(&context.library, place));
-                let candidates = if waits { Vec::new() } else { self.atlas.attribute(context, &sample.frames) };
+                let candidates = if waits { Vec::new() } else { self.atlas.attribute(context, sample) };
                 candidates.iter().for_each(|&candidate| self.announce(context, candidate));
                 self.tally.add_sample(&candidates, sample.cpu_ns);
             }
             Event::Module(number, module) => {
                 self.atlas.add_module(number, module);
-                let found =
-                    self.atlas.selections.iter().filter(|(spec, _)| spec.found).map(|&(_, candidate)| candidate);
-                found.collect::<Vec<_>>().into_iter().for_each(|candidate| self.announce(context, candidate));
+                self.atlas
+                    .found()
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|candidate| self.announce(context, candidate));
             }
             _ => {}
         }
@@ -122,7 +124,9 @@ impl Lab {
 
     /// For each selection, why it has not been found, if it has not.
     pub fn absences(&self, context: &Context) -> Vec<Option<String>> {
-        self.atlas.selections.iter().map(|(spec, _)| (!spec.found).then(|| spec.absence(&context.library))).collect()
+        let is_missing = |candidate: u32| self.atlas.found().all(|found| found != candidate);
+        let selections = self.atlas.selections.iter();
+        selections.map(|(spec, candidate)| is_missing(*candidate).then(|| spec.absence(&context.library))).collect()
     }
 
     /// Switches sampling on or off. What happens while it is off is left out of the activity.
@@ -169,6 +173,7 @@ impl Lab {
         self.end(context);
         if let Some(Trial { candidate, speedup }) = trial {
             context.kernel.store_selection(&[self.atlas.selection_table(candidate), self.spins.table()].concat());
+            context.kernel.control.selected_labels.set(self.atlas.label_bit(candidate));
             context.kernel.control.inclusive.set(self.atlas.inclusive.into());
             context.kernel.control.speedup.set(speedup.into());
         }
@@ -180,6 +185,7 @@ impl Lab {
         let control = &context.kernel.control;
         self.end(context);
         context.kernel.store_selection(&[]);
+        control.selected_labels.set(0);
         control.speedup.set(100);
         control.global(control.round.get()).set(DEFAULT_MAX_PAUSE);
         let result = work();
@@ -197,18 +203,6 @@ impl Lab {
         control.round.set(round);
         if was_speeding {
             context.tracer.forgive_debts();
-        }
-    }
-}
-
-/// Takes, for each of several names that the user gave, why it was not found, if it was not. It is an error if none
-/// was found; otherwise the rest are enough to go on with.
-pub fn require_some(context: &mut Context, absences: Vec<Option<String>>) -> Result<()> {
-    match absences.first() {
-        Some(Some(first)) if absences.iter().all(Option::is_some) => Err(Error::NotFound(first.clone())),
-        _ => {
-            absences.into_iter().flatten().for_each(|absence| context.warn("not_found", absence));
-            Ok(())
         }
     }
 }

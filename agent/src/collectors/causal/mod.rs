@@ -21,16 +21,11 @@ mod window;
 use rprofd_proto::v1::RecordRequest;
 
 use self::{end_to_end::EndToEnd, lab::Lab, paced::Paced};
-use super::Collector;
+use super::{Collector, MAX_LISTED, MILLISECOND, SECOND, require_some};
 use crate::{
     error::{Error, Result},
     recording::Context,
 };
-
-/// Entries in any one list of a request.
-const MAX_LISTED: usize = 100;
-const MILLISECOND: u64 = 1_000_000;
-const SECOND: u64 = 1000 * MILLISECOND;
 
 pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Option<Box<dyn Collector>>> {
     let Some(options) = &request.causal else { return Ok(None) };
@@ -58,7 +53,8 @@ pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Opt
     if let Some((_, rule)) = rules.into_iter().find(|(holds, _)| !holds) {
         return Err(Error::Invalid(rule.to_owned()));
     }
-    let lab = Lab::new(options, context)?;
+    let mut lab = Lab::new(options, context)?;
+    lab.atlas.select_labels(&mut context.kernel, request.kokkos.is_some())?;
     Ok(Some(if by_runs {
         Box::new(EndToEnd::new(lab, options.end_to_end_runs, context))
     } else {

@@ -5,8 +5,9 @@ use rprofd_proto::v1::{CausalOptions, record::Kind};
 use super::{
     MILLISECOND, SECOND,
     budget::Budget,
-    lab::{Lab, require_some},
+    lab::Lab,
     points::Points,
+    require_some,
     watch::Watch,
     window::{Outcome, Window},
 };

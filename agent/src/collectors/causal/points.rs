@@ -63,7 +63,7 @@ impl Points {
                 continue;
             };
             for (text, role) in ends {
-                context.probes.request(&context.kernel, Spec::parse(text)?, group, Action::new(role, index))?;
+                context.probes.request(&mut context.kernel, Spec::parse(text)?, group, Action::new(role, index))?;
             }
         }
         Ok(points)

@@ -1,9 +1,14 @@
 //! What the records of one or more recordings add up to. Every report is made from this alone.
 
+mod numbering;
+pub mod ranks;
+pub mod samples;
+pub mod trace;
+pub mod tree;
+
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet},
     fs::File,
-    hash::Hash,
     io::BufReader,
     path::Path,
 };
@@ -15,39 +20,13 @@ use rprofd_proto::{
     v1::{Experiment, Process, Warning, finished::Reason, record::Kind},
 };
 
-/// Gives the same number to things of the same name in different recordings.
-struct Numbering<Name> {
-    by_name: HashMap<Name, u32>,
-    /// From the numbers of the present recording.
-    by_id: HashMap<u32, u32>,
-}
-
-impl<Name> Default for Numbering<Name> {
-    fn default() -> Self {
-        Self { by_name: HashMap::new(), by_id: HashMap::new() }
-    }
-}
-
-impl<Name: Eq + Hash> Numbering<Name> {
-    /// Renumbers a definition, and tells whether its name is new.
-    fn define(&mut self, id: &mut u32, name: Name) -> bool {
-        let next = self.by_name.len() as u32;
-        let number = *self.by_name.entry(name).or_insert(next);
-        self.by_id.insert(std::mem::replace(id, number), number);
-        number == next
-    }
-
-    fn of(&self, id: u32) -> u32 {
-        self.by_id.get(&id).copied().unwrap_or(u32::MAX)
-    }
-
-    fn of_keys(&self, counts: &BTreeMap<u32, u64>) -> BTreeMap<u32, u64> {
-        counts.iter().map(|(&id, &count)| (self.of(id), count)).collect()
-    }
-}
+use self::{numbering::Numbering, samples::Samples, trace::Trace};
 
 #[derive(Default)]
 pub struct Profile {
+    collectors: BTreeSet<String>,
+    pub samples: Samples,
+    pub trace: Trace,
     pub analysis: Analysis,
     pub experiments: Vec<Experiment>,
     pub processes: Vec<Process>,
@@ -102,7 +81,13 @@ impl Profile {
             self.analysis.add(&record);
         }
         match record {
-            Kind::Started(started) => self.started_unix_ns = started.unix_time_ns,
+            Kind::Started(started) => {
+                self.started_unix_ns = started.unix_time_ns;
+                self.collectors.extend(started.collectors.is_empty().then(|| "causal".to_owned()));
+                self.collectors.extend(started.collectors);
+            }
+            Kind::Samples(samples) => self.samples.add(samples, self.elapsed_ns),
+            Kind::Trace(trace) => self.trace.add(trace, self.elapsed_ns),
             Kind::Finished(finished) => {
                 (self.ending, self.elapsed_ns) =
                     (Some(finished.reason()), self.elapsed_ns.saturating_add(finished.elapsed_ns))
@@ -115,10 +100,23 @@ impl Profile {
         }
     }
 
+    pub fn has(&self, collector: &str) -> bool {
+        self.collectors.contains(collector)
+    }
+
+    pub fn has_spans(&self) -> bool {
+        self.has("trace") || self.has("kokkos")
+    }
+
+    pub fn has_measurements(&self) -> bool {
+        !self.experiments.is_empty() || self.samples.total() > 0 || !self.trace.spans.is_empty()
+    }
+
     /// Call after the last record from `path`.
     pub fn close(&mut self, path: &Path) {
         self.analysis.finish();
-        self.elapsed_ns = self.elapsed_ns.max((self.analysis.seconds() * 1e9) as u64);
+        self.elapsed_ns =
+            self.elapsed_ns.max((self.analysis.seconds() * 1e9) as u64).max(self.samples.end_ns).max(self.trace.end_ns);
         self.lost.entry("ring_full".to_owned()).or_default();
         for (cause, count) in std::mem::take(&mut self.lost_in_recording) {
             let total = self.lost.entry(cause).or_default();
@@ -134,6 +132,10 @@ impl Profile {
         let losses = self.lost.iter().filter(|(_, count)| **count > 0);
         let losses =
             losses.map(|(cause, count)| Warning::new("events_lost", format!("{count} events were lost ({cause})")));
-        self.warnings.iter().cloned().chain(self.analysis.warnings()).chain(losses).collect()
+        let causal = if self.has("causal") { self.analysis.warnings() } else { Vec::new() };
+        let idle = (self.has("sample") && !self.has("causal") && self.samples.total() == 0)
+            .then(|| Warning::new("no_samples", "there are no samples: the target did not run, or too briefly"));
+        let traced = self.trace.warnings(self.has("trace"));
+        self.warnings.iter().cloned().chain(causal).chain(idle).chain(traced).chain(losses).collect()
     }
 }

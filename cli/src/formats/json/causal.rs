@@ -1,14 +1,11 @@
-//! The report for scripts. Keys are only ever added.
+//! The key `causal`.
 
 use rprofd_estimate::{Curve, Estimate, Verdict};
-use rprofd_proto::v1::{Point, finished::Reason, point::Kind};
+use rprofd_proto::v1::{Point, point::Kind};
 use serde_json::{Value, json};
 
+use super::rounded;
 use crate::profile::Profile;
-
-fn rounded(value: f64) -> f64 {
-    (value * 1000.0).round() / 1000.0
-}
 
 fn kind(point: &Point) -> &'static str {
     match point.kind() {
@@ -37,7 +34,7 @@ fn curve(curve: &Curve) -> Value {
     })
 }
 
-pub fn render(profile: &Profile) -> String {
+pub fn render(profile: &Profile) -> Value {
     let analysis = &profile.analysis;
     let point = |(point, visits): (&Point, u64)| {
         let alternatives =
@@ -51,30 +48,13 @@ pub fn render(profile: &Profile) -> String {
             "alternatives": alternatives.collect::<Value>(),
         })
     };
-    let ended = match profile.ending {
-        Some(Reason::Stopped) => "stopped",
-        Some(Reason::Duration) => "duration",
-        Some(Reason::TargetsExited) => "targets_exited",
-        Some(Reason::Settled) => "settled",
-        None => "cut_short",
-    };
     let first_experiment = profile.experiments.iter().find(|experiment| experiment.speedup > 0);
-    let report = json!({
-        "version": 1,
-        "started": rounded(profile.started_unix_ns as f64 / 1e9),
-        "seconds": rounded(profile.elapsed_ns as f64 / 1e9),
-        "ended": ended,
-        "processes": profile.processes.iter().map(|process| json!({"pid": process.pid, "command": process.command})).collect::<Value>(),
-        "warnings": profile.warnings().iter().map(|warning| json!({"kind": warning.kind, "message": warning.message})).collect::<Value>(),
-        "lost": profile.lost,
-        "causal": {
-            "experiments": analysis.experiments(),
-            "pauses": profile.experiments.iter().fold(0u64, |sum, experiment| sum.saturating_add(experiment.pauses)),
-            "first_experiment_seconds": first_experiment.map(|first| rounded(first.start_ns as f64 / 1e9)),
-            "sampled_seconds": rounded(analysis.seconds()),
-            "progress": analysis.points().map(point).collect::<Value>(),
-            "curves": analysis.curves().iter().map(curve).collect::<Value>(),
-        },
-    });
-    format!("{report:#}\n")
+    json!({
+        "experiments": analysis.experiments(),
+        "pauses": profile.experiments.iter().fold(0u64, |sum, experiment| sum.saturating_add(experiment.pauses)),
+        "first_experiment_seconds": first_experiment.map(|first| rounded(first.start_ns as f64 / 1e9)),
+        "sampled_seconds": rounded(analysis.seconds()),
+        "progress": analysis.points().map(point).collect::<Value>(),
+        "curves": analysis.curves().iter().map(curve).collect::<Value>(),
+    })
 }

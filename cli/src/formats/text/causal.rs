@@ -1,26 +1,17 @@
-//! The report for reading: for each progress point the ranked curves, and last, where the eye ends up, the advice.
+//! For each progress point the ranked curves, and last, where the eye ends up, the advice.
 
 use rprofd_estimate::{Curve, Estimate, Verdict};
 use rprofd_proto::v1::{Point, finished::Reason, point::Kind};
 
+use super::{paragraph, subject};
 use crate::{profile::Profile, terminal::plain};
 
-const WIDTH: usize = 100;
-const LONGEST_COMMAND: usize = 2 * WIDTH;
 /// Curves drawn for one point, besides those that the user selected.
 const SHOWN: usize = 12;
 /// Names in one sentence of advice.
 const NAMED: usize = 3;
 /// Cells of a chart to the left and to the right of zero.
 const CHART: (i32, i32) = (6, 30);
-
-fn paragraph(text: &str, indent: &str) -> String {
-    let options = textwrap::Options::new(WIDTH)
-        .subsequent_indent(indent)
-        .break_words(false)
-        .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::fill(&plain(text), options) + "\n"
-}
 
 fn rate(per_second: f64) -> String {
     format!("{per_second:.*} a second", usize::from(per_second < 100.0))
@@ -130,17 +121,10 @@ fn advice(point: &Point, curves: &[&Curve]) -> String {
 
 pub fn render(profile: &Profile) -> String {
     let analysis = &profile.analysis;
-    let pids: std::collections::HashSet<u32> = profile.processes.iter().map(|process| process.pid).collect();
-    let command = profile.processes.first().map_or("no process", |process| &process.command);
-    let end = command.floor_char_boundary(LONGEST_COMMAND);
-    let command = format!("{}{}", &command[..end], if end < command.len() { "..." } else { "" });
-    let others = if pids.len() > 1 { format!(" ({} processes)", pids.len()) } else { String::new() };
     let settled = if profile.ending == Some(Reason::Settled) { ", until the ranking settled" } else { "" };
     let (seconds, experiments) = (profile.elapsed_ns as f64 / 1e9, analysis.experiments());
-    let mut out = format!(
-        "Causal profile of {}{others}\n{experiments} experiments in {seconds:.1} s{settled}\n",
-        plain(&command)
-    );
+    let mut out =
+        format!("Causal profile of {}\n{experiments} experiments in {seconds:.1} s{settled}\n", subject(profile));
 
     let curves = analysis.curves();
     let mut conclusions = String::new();
@@ -153,8 +137,5 @@ pub fn render(profile: &Profile) -> String {
         }
     }
     out += if curves.is_empty() { "\nThere is too little data to say what to optimise.\n" } else { &conclusions };
-    let warnings = profile.warnings();
-    out.extend((!warnings.is_empty()).then_some("\n"));
-    out.extend(warnings.iter().map(|warning| paragraph(&format!("Warning: {}", warning.message), "  ")));
     out
 }

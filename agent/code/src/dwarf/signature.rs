@@ -1,0 +1,59 @@
+//! The types that a function takes and returns, written much as in C.
+
+use gimli::{AttributeValue, UnitRef};
+
+use super::{DebugInfo, Entry, MAX_LINKS, Reader, follow, inherited, inherited_with};
+
+const MAX_PARAMETERS: usize = 256;
+
+pub struct Signature {
+    pub result: String,
+    pub parameters: Vec<String>,
+}
+
+fn type_of(unit: UnitRef<Reader>, entry: &Entry, links: usize) -> String {
+    let Some(links) = links.checked_sub(1) else { return "?".to_owned() };
+    let name = |unit: UnitRef<Reader>, entry: &Entry| {
+        let inner = || type_of(unit, entry, links);
+        Some(inherited(unit, entry, gimli::DW_AT_name, MAX_LINKS).unwrap_or_else(|| match entry.tag() {
+            gimli::DW_TAG_pointer_type | gimli::DW_TAG_array_type => inner() + "*",
+            gimli::DW_TAG_reference_type => inner() + "&",
+            gimli::DW_TAG_rvalue_reference_type => inner() + "&&",
+            gimli::DW_TAG_const_type => inner() + " const",
+            gimli::DW_TAG_volatile_type | gimli::DW_TAG_restrict_type | gimli::DW_TAG_atomic_type => inner(),
+            gimli::DW_TAG_subroutine_type => inner() + "()",
+            _ => "?".to_owned(),
+        }))
+    };
+    let named =
+        |unit: UnitRef<Reader>, value: AttributeValue<Reader>| follow(unit, value, &name).or(Some("?".to_owned()));
+    inherited_with(unit, entry, gimli::DW_AT_type, MAX_LINKS, &named).unwrap_or_else(|| "void".to_owned())
+}
+
+fn describe(unit: UnitRef<Reader>, function: &Entry) -> Option<Signature> {
+    let mut tree = unit.entries_tree(Some(function.offset())).ok()?;
+    let (mut children, mut parameters) = (tree.root().ok()?.children(), Vec::new());
+    while let Some(child) = children.next().ok()?.filter(|_| parameters.len() < MAX_PARAMETERS) {
+        match child.entry().tag() {
+            gimli::DW_TAG_formal_parameter => parameters.push(type_of(unit, child.entry(), MAX_LINKS)),
+            gimli::DW_TAG_unspecified_parameters => parameters.push("...".to_owned()),
+            _ => {}
+        }
+    }
+    Some(Signature { result: type_of(unit, function, MAX_LINKS), parameters })
+}
+
+impl DebugInfo {
+    /// Of the function that was not inlined.
+    pub fn signature(&self, address: u64) -> Option<Signature> {
+        let mut frames = self.finish(self.context.find_frames(address)).ok()?;
+        let outermost = std::iter::from_fn(|| frames.next().ok()?).last()?;
+        let unit = self.finish(self.context.find_dwarf_and_unit(address))?;
+        let function = unit.entry(outermost.dw_die_offset?).ok()?;
+        // A copy that the optimiser has made may lack parameters, or have them in another order.
+        match function.attr_value(gimli::DW_AT_abstract_origin) {
+            Some(origin) => follow(unit, origin, &describe),
+            None => describe(unit, &function),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Describes a function or loop. That may mean reading debug info, so it waits until the code is first reached.
+
+use std::path::Path;
+
+use rprofd_code::{Module, names};
+use rprofd_proto::v1::{
+    trace::{Span, span::Kind},
+    trace_options::Label,
+};
+
+use super::plan::Function;
+
+fn file_name(path: &str) -> &str {
+    Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or(path)
+}
+
+pub fn of_function(module: &Module, Function { symbol, .. }: &Function, wanted: Label) -> Span {
+    let name = names::readable(&symbol.name);
+    let frame = module.frames(symbol, symbol.addresses.start).pop();
+    let (file, line) = frame.and_then(|frame| Some((frame.file?, frame.line))).unwrap_or_default();
+    let signature = (wanted.arguments || wanted.result).then(|| module.signature(symbol)).flatten();
+
+    let mut label = match &signature {
+        // A C++ name has its parameters in it, so they need no debug info.
+        _ if wanted.arguments && names::is_mangled(&symbol.name) && !names::is_rust(&symbol.name) => {
+            names::in_full(&symbol.name)
+        }
+        Some(signature) if wanted.arguments => format!("{name}({})", signature.parameters.join(", ")),
+        _ => name.clone(),
+    };
+    if let Some(signature) = signature.filter(|_| wanted.result) {
+        label = format!("{} {label}", signature.result);
+    }
+    match (wanted.file && !file.is_empty(), wanted.line && line != 0) {
+        (true, true) => label += &format!(" [{}:{line}]", file_name(&file)),
+        (true, false) => label += &format!(" [{}]", file_name(&file)),
+        (false, true) => label += &format!(" [line {line}]"),
+        (false, false) => {}
+    }
+    Span { kind: Kind::Function.into(), name, label, module: module.name().to_owned(), file, line, ..Span::default() }
+}
+
+/// The copies that a compiler makes of one loop get one name, and so count as one.
+pub fn of_loops(module: &Module, Function { symbol, loops, .. }: &Function) -> Vec<Span> {
+    let (function, positions) = (names::readable(&symbol.name), module.spans(symbol));
+    let mut spans: Vec<Span> = Vec::new();
+    for one in loops {
+        let (file, lines) = module.lines_of(symbol, &positions, one).unwrap_or_default();
+        let offset = format!("+{:#x}", one.header - symbol.addresses.start);
+        let mut outer = std::iter::successors(one.parent, |&index| loops[index as usize].parent)
+            .map(|index| &spans[index as usize]);
+        let place = if file.is_empty() {
+            offset
+        } else if outer.any(|outer| (&outer.file, outer.line) == (&file, lines.start)) {
+            format!("{}:{} {offset}", file_name(&file), lines.start)
+        } else {
+            format!("{}:{}", file_name(&file), lines.start)
+        };
+        let name = format!("loop at {place} in {function}");
+        let (kind, module) = (Kind::Loop.into(), module.name().to_owned());
+        spans.push(Span {
+            kind,
+            label: name.clone(),
+            name,
+            module,
+            file,
+            line: lines.start,
+            last_line: lines.end,
+            ..Span::default()
+        });
+    }
+    spans
+}

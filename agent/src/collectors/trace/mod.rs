@@ -1,0 +1,279 @@
+//! Tracing: the entry and exit of functions, and of their loops.
+
+mod budget;
+mod frames;
+mod labels;
+mod plan;
+mod selection;
+
+use std::collections::{BTreeMap, HashSet};
+
+use procfs::KernelVersion;
+use rprofd_code::{Module, names, standard};
+use rprofd_proto::v1::{RecordRequest, TraceOptions, trace::Span};
+use rprofd_shared::{
+    event::{Hit, THREAD_EXIT},
+    probe::Action,
+};
+use rustc_hash::FxHashMap;
+
+use self::{
+    budget::Budget,
+    frames::{Change, Frames},
+    plan::{Plan, UnitId},
+    selection::Selection,
+};
+use super::{Collector, Event, MILLISECOND, Next, require_some};
+use crate::{
+    error::{Error, Result},
+    probes::{Group, Site, cost::HitCost},
+    recording::Context,
+    spans::{Beginning, LaneId, Pile},
+    sys::now,
+};
+
+const DEFAULT_BUDGET: f64 = 10.0;
+const MAX_FUNCTIONS: usize = 50_000;
+/// With a budget, hits are looked at this often.
+const WATCH: u64 = 20 * MILLISECOND;
+
+pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Option<Box<dyn Collector>>> {
+    let Some(options) = &request.trace else { return Ok(None) };
+    let selection = Selection::new(options)?;
+    let budget = match options.overhead_budget.unwrap_or(DEFAULT_BUDGET) {
+        0.0 => None,
+        percent @ 0.0..=10_000.0 => Some(Budget::new(percent, HitCost::measure(&context.kernel)?)),
+        _ => return Err(Error::Invalid("the overhead budget is a percentage, or 0 for no limit".to_owned())),
+    };
+    // A return probe ends a stack walk. Before 6.14 it could also make a syscall that a seccomp filter punishes.
+    let may_probe_returns = request.sample.is_none()
+        && request.causal.is_none()
+        && KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 14, 0));
+    context.kernel.control.hold_for_code.set(1);
+    let (plan, stacks, changes, loop_spans, escaped) = Default::default();
+    let (options, group) = (options.clone(), context.probes.new_group());
+    let (generation, stopped_at) = (1, 0);
+    Ok(Some(Box::new(Tracing {
+        options,
+        selection,
+        budget,
+        may_probe_returns,
+        plan,
+        group,
+        generation,
+        stacks,
+        changes,
+        loop_spans,
+        escaped,
+        stopped_at,
+    })))
+}
+
+struct Tracing {
+    options: TraceOptions,
+    selection: Selection,
+    budget: Option<Budget>,
+    may_probe_returns: bool,
+    plan: Plan,
+    /// The probes that count, and the number by which the kernel tells them from those that they replaced.
+    group: Group,
+    generation: u8,
+    stacks: FxHashMap<LaneId, Frames>,
+    changes: Vec<Change>,
+    /// By function.
+    loop_spans: FxHashMap<usize, Vec<Span>>,
+    escaped: HashSet<UnitId>,
+    stopped_at: u64,
+}
+
+impl Tracing {
+    fn add_module(&mut self, context: &mut Context, number: u32, module: &Module) {
+        let (first, functions) = (self.plan.stations.len(), self.selection.functions(module));
+        let is_wary = |module: &Module| !standard::is_library(module.name()) && module.may_leave_handlers();
+        if !functions.is_empty() && self.may_probe_returns {
+            self.may_probe_returns = !context.library.modules().any(|(_, module)| is_wary(module));
+        }
+        for symbol in functions {
+            if self.plan.functions.len() == MAX_FUNCTIONS {
+                context.warn(
+                    "too_many_functions",
+                    format!("only the first {MAX_FUNCTIONS} functions are traced; narrow the glob"),
+                );
+                break;
+            }
+            let Some(route) = module.route(&symbol, self.options.loops, self.may_probe_returns) else {
+                context
+                    .warn("probe_refused", format!("the code of {} cannot be decoded", names::readable(&symbol.name)));
+                continue;
+            };
+            context.spans.next.functions += 1;
+            context.spans.next.loops += route.loops.len() as u32;
+            self.plan.add_function(number, symbol, route);
+        }
+        self.plan.add_landings(number, module);
+        self.place_probes(context, first);
+    }
+
+    /// Asks for the probes from number `first` on.
+    fn place_probes(&self, context: &mut Context, first: usize) {
+        let mut by_module: BTreeMap<u32, (Action, Vec<Site>)> = BTreeMap::new();
+        let stations = (0..).zip(&self.plan.stations).skip(first);
+        for (number, station) in stations.filter(|(_, station)| self.plan.is_needed(station)) {
+            let (action, sites) = by_module.entry(station.module).or_insert_with(|| {
+                let in_go = context.library.get(station.module).is_some_and(|module| module.is_go());
+                (Action::new(Action::TRACE, self.generation | if in_go { Action::IN_GO } else { 0 }), Vec::new())
+            });
+            sites.push(Site { number, on_return: station.on_return, ..Site::plain(station.address, *action) });
+        }
+        by_module.into_iter().for_each(|(module, (_, sites))| context.probes.add_all(self.group, module, sites));
+    }
+
+    /// Zero for landings, which have no span.
+    fn span_of(&mut self, context: &mut Context, unit: UnitId) -> u32 {
+        if let plan::Unit { function: Some(index), span: 0, .. } = self.plan.units[unit]
+            && let function = &self.plan.functions[index]
+            && let Some(module) = context.library.get(function.module)
+        {
+            let span = match (unit - function.unit).checked_sub(1) {
+                None => labels::of_function(module, function, self.options.label.unwrap_or_default()),
+                Some(which) => {
+                    self.loop_spans.entry(index).or_insert_with(|| labels::of_loops(module, function))[which].clone()
+                }
+            };
+            self.plan.units[unit].span = context.spans.tree.span(span);
+        }
+        self.plan.units[unit].span
+    }
+
+    fn apply_changes(&mut self, context: &mut Context, lane: LaneId, time: u64, is_recorded: bool) {
+        let (mut changes, time) = (std::mem::take(&mut self.changes), time.saturating_sub(context.started_at));
+        for change in changes.drain(..) {
+            match change {
+                Change::Begin(unit, seen) => {
+                    let beginning = match (is_recorded && !self.plan.units[unit].dropped, seen) {
+                        (false, _) => Beginning::Unrecorded,
+                        (true, true) => Beginning::Seen(self.span_of(context, unit)),
+                        (true, false) => Beginning::Missed(self.span_of(context, unit)),
+                    };
+                    context.spans.begin(lane, Pile::Code, time, beginning);
+                }
+                Change::End => context.spans.end(lane, Pile::Code, time),
+                Change::Escape(unit) => drop(self.escaped.insert(unit)),
+                Change::TooDeep => context.sink.lose("calls_too_deep"),
+            }
+        }
+        self.changes = changes;
+    }
+
+    fn take_hit(&mut self, context: &mut Context, hit: &Hit) {
+        let thread = if hit.goroutine == 0 { hit.tid.into() } else { hit.goroutine | 1 << 32 };
+        let lane = LaneId { pid: hit.header.pid, thread };
+        if hit.site == THREAD_EXIT {
+            return self.end_lane(context, lane, hit.time);
+        }
+        let Some(station) = self.plan.stations.get(hit.site as usize).filter(|station| self.plan.is_needed(station))
+        else {
+            return;
+        };
+        self.budget.iter_mut().for_each(|budget| budget.charge(hit.tid, hit.site as usize, station.cheap));
+        let frames = self.stacks.entry(lane).or_default();
+        for (owner, waypoint) in station.waypoints.iter().filter(|(_, waypoint)| waypoint.guard.holds(hit.flags)) {
+            frames.pass(&self.plan.functions, *owner, waypoint, hit.sp, &mut self.changes);
+        }
+        self.apply_changes(context, lane, hit.time, hit.gate_closed == 0);
+    }
+
+    fn end_lane(&mut self, context: &mut Context, lane: LaneId, time: u64) {
+        if let Some(mut frames) = self.stacks.remove(&lane) {
+            frames.leave(&self.plan.functions, u64::MAX, &mut self.changes);
+            self.apply_changes(context, lane, time, false);
+        }
+    }
+
+    fn end_lanes(&mut self, context: &mut Context, is_over: impl Fn(&LaneId) -> bool, time: u64) {
+        let lanes: Vec<LaneId> = self.stacks.keys().copied().filter(is_over).collect();
+        lanes.into_iter().for_each(|lane| self.end_lane(context, lane, time));
+    }
+
+    /// Replaces the probes at one stroke, so that what stays traced loses no hit and sees none twice.
+    fn drop_units(&mut self, context: &mut Context, units: &[UnitId]) {
+        let old = std::mem::replace(&mut self.group, context.probes.new_group());
+        self.generation = self.generation % (Action::IN_GO - 1) + 1;
+        self.place_probes(context, 0);
+        context.attach_probes();
+        context.kernel.control.generation.set(self.generation.into());
+        context.probes.remove(old);
+
+        // A loop that was never reached goes with its function, and needs no mention.
+        let named = units.iter().copied().filter(|&unit| self.plan.units[unit].span != 0 || !self.plan.is_loop(unit));
+        let mut spans: HashSet<u32> =
+            named.collect::<Vec<_>>().into_iter().map(|unit| self.span_of(context, unit)).collect();
+        if spans.remove(&0) {
+            let message = "exceptions or longjmp are too frequent for the overhead budget, so the calls that they end now end late";
+            context.warn("probes_dropped", message);
+        }
+        context.spans.abandon(|span| spans.contains(&span));
+        context.spans.next.dropped.extend(spans);
+    }
+
+    fn report_escapes(&self, context: &mut Context) {
+        let functions = self.escaped.iter().filter_map(|&unit| self.plan.units[unit].function);
+        let mut names: Vec<String> =
+            functions.map(|index| names::readable(&self.plan.functions[index].symbol.name)).collect();
+        names.sort();
+        if !names.is_empty() {
+            let more = if names.len() > 5 { format!(" and {} more", names.len() - 5) } else { String::new() };
+            names.truncate(5);
+            let names = names.join(", ");
+            context.warn(
+                "tail_call",
+                format!("the time of {names}{more} leaves out a tail call through a pointer or into another module"),
+            );
+        }
+    }
+}
+
+impl Collector for Tracing {
+    fn start(&mut self, context: &mut Context) -> Result<()> {
+        if !context.launching {
+            require_some(context, self.selection.absences(&context.library))?;
+        }
+        context.kernel.control.generation.set(self.generation.into());
+        Ok(())
+    }
+
+    fn handle(&mut self, context: &mut Context, event: &Event) -> Result<()> {
+        match *event {
+            Event::Hit(hit) => self.take_hit(context, hit),
+            Event::Module(number, module) => self.add_module(context, number, module),
+            Event::Left(pid) => self.end_lanes(context, |lane| lane.pid == pid, now()),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, context: &mut Context) -> Result<Next> {
+        // Goroutines end without a word.
+        if self.stacks.len() == self.stacks.capacity() {
+            self.stacks.retain(|_, frames| !frames.is_empty());
+        }
+        let Some(budget) = &mut self.budget else { return Ok(Next::At(u64::MAX)) };
+        let (units, time) = (budget.enforce(&mut self.plan, &context.members), now());
+        if !units.is_empty() {
+            self.drop_units(context, &units);
+        }
+        Ok(Next::At(time + WATCH))
+    }
+
+    fn stop(&mut self, context: &mut Context) {
+        context.kernel.control.generation.set(0);
+        self.stopped_at = now();
+        context.probes.remove(self.group);
+    }
+
+    fn finish(&mut self, context: &mut Context) -> Result<()> {
+        self.end_lanes(context, |_| true, self.stopped_at);
+        self.report_escapes(context);
+        if context.launching { require_some(context, self.selection.absences(&context.library)) } else { Ok(()) }
+    }
+}

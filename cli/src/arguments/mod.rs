@@ -1,0 +1,161 @@
+//! The command line, and the requests that it stands for.
+
+mod causal;
+mod tracing;
+mod values;
+
+use std::{ffi::OsString, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand, value_parser};
+use rprofd_proto::v1::{PointPair, RecordRequest};
+
+use self::{
+    causal::Causal,
+    tracing::{Kokkos, Sample, Trace},
+    values::{folder, pair, positive_time},
+};
+use crate::formats::Format;
+
+const DEFAULT_PROFILE: &str = "profile.rprof";
+const POINTS: &str =
+    "A POINT is a function, the name of a mark, FILE:LINE, usdt:PROVIDER:NAME, syscall:NAME or kokkos:LABEL.";
+
+/// Tells which code is worth making faster, in a program that is already running.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Examples:\n  rprofctl attach 1234 --causal\n  rprofctl run --causal --progress handle_request -- ./server\n  rprofctl attach 1234 --children --kokkos --trace 'Calc*' --loops"
+)]
+pub struct Arguments {
+    /// The socket of rprofd [default: the service's, or else a private daemon is started]
+    #[arg(long, env = "RPROFD_SOCKET", global = true, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Record running processes
+    #[command(after_help = POINTS)]
+    Attach(Attach),
+    /// Launch a command, and record it and its descendants from the first instruction
+    #[command(after_help = POINTS)]
+    Run(Run),
+    /// Analyse saved profiles; needs no daemon or privilege
+    Report(Report),
+    /// Show the functions, marks and runtimes of a process
+    List(List),
+    /// Show what this host supports, and how to fix what it lacks
+    Doctor,
+    #[command(name = crate::launcher::COMMAND, hide = true)]
+    Launch(Launch),
+}
+
+#[derive(Args)]
+pub struct Attach {
+    /// The processes to record, on one virtual clock
+    #[arg(required = true, value_name = "PID")]
+    pub pids: Vec<u32>,
+    #[command(flatten)]
+    pub recording: Recording,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub recording: Recording,
+    /// Make each whole run one experiment, for a program with no progress point
+    #[arg(long, requires = "causal", help_heading = "Causal profiling")]
+    pub end_to_end: bool,
+    /// How many times to run the command end to end
+    #[arg(short = 'n', long, default_value_t = 20, requires = "end_to_end", value_parser = value_parser!(u32).range(1..), help_heading = "Causal profiling")]
+    pub runs: u32,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// Profiles; several are pooled by the names of their code and points
+    #[arg(default_value = DEFAULT_PROFILE, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[arg(long, default_value = "text", ignore_case = true)]
+    pub format: Format,
+    /// Write to this file instead of standard output
+    #[arg(short, long, value_name = "PATH")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct List {
+    pub pid: u32,
+    /// Show only names that match, standard libraries included
+    pub glob: Option<String>,
+    #[command(flatten)]
+    pub debug: DebugDirs,
+}
+
+#[derive(Args)]
+pub struct Launch {
+    pub gate: PathBuf,
+    /// Zero: become the command
+    pub runs: u32,
+    #[arg(last = true, required = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct DebugDirs {
+    /// A further folder with debug files (repeatable)
+    #[arg(long = "debug-dir", value_name = "DIR", value_parser = folder)]
+    pub debug_dirs: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Recording {
+    /// Stop after this long, such as 20s [default: at Ctrl-C, when the targets exit, or when the ranking has settled]
+    #[arg(short, long, value_name = "TIME", value_parser = positive_time)]
+    duration: Option<u64>,
+    /// The profile to write; an earlier one is renamed
+    #[arg(short, long, default_value = DEFAULT_PROFILE, value_name = "FILE")]
+    pub output: PathBuf,
+    /// The form of the summary on standard output
+    #[arg(long, default_value = "text", ignore_case = true)]
+    pub format: Format,
+    /// Collect only from each visit of one point to the next of another
+    #[arg(long, value_name = "START..STOP", value_parser = pair)]
+    between: Option<PointPair>,
+    /// Also record descendants, present and future (always on for run)
+    #[arg(long)]
+    children: bool,
+    #[command(flatten)]
+    debug: DebugDirs,
+    #[command(flatten)]
+    causal: Causal,
+    #[command(flatten)]
+    sample: Sample,
+    #[command(flatten)]
+    trace: Trace,
+    #[command(flatten)]
+    kokkos: Kokkos,
+}
+
+impl Recording {
+    /// The request, still without its processes.
+    pub fn request(&self) -> RecordRequest {
+        let mut request = RecordRequest {
+            children: self.children,
+            duration_ns: self.duration.unwrap_or(0),
+            between: self.between.clone(),
+            debug_dirs: self.debug.debug_dirs.clone(),
+            causal: self.causal.causal.then(|| self.causal.options()),
+            trace: self.trace.options(),
+            kokkos: self.kokkos.options(),
+            ..RecordRequest::default()
+        };
+        request.sample = self.sample.options(request.collectors().is_empty());
+        request
+    }
+}

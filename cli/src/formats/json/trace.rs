@@ -1,0 +1,78 @@
+//! The keys `trace` and `kokkos`.
+
+use std::collections::BTreeMap;
+
+use rprofd_proto::v1::trace::{Span, Tally, span::Kind};
+use serde_json::{Value, json};
+
+use super::spread;
+use crate::profile::{Profile, ranks::Ranks, trace::Summary};
+
+fn entry(span: &Span, tally: &Tally) -> Value {
+    let kind = match span.kind() {
+        Kind::Function => "function",
+        Kind::Loop => "loop",
+        Kind::Kokkos => "kokkos",
+    };
+    json!({
+        "name": span.name,
+        "kind": kind,
+        "count": tally.count,
+        "total_ns": tally.total_ns,
+        "self_ns": tally.self_ns,
+        "min_ns": tally.min_ns,
+        "max_ns": tally.max_ns,
+        "peak_rss_bytes": tally.peak_rss_bytes,
+    })
+}
+
+fn over_ranks(ranks: &Ranks, summary: &Summary) -> Option<Value> {
+    let mut value = spread(ranks.spread(summary.times())?);
+    let counts = ranks.pool(summary.by_pid.iter().map(|(&pid, tally)| (pid, tally.count)));
+    let each = ranks
+        .pool(summary.times())
+        .into_iter()
+        .map(|(rank, ns)| json!({"rank": rank, "count": counts[&rank], "total_ns": ns}));
+    value["each"] = each.collect();
+    Some(value)
+}
+
+pub fn render(profile: &Profile) -> Value {
+    let (trace, ranks) = (&profile.trace, profile.ranks());
+    let span = |summary: Summary| {
+        let (span, mut value) = (summary.span, entry(summary.span, &summary.tally));
+        let texts =
+            [("label", &span.label), ("module", &span.module), ("file", &span.file), ("category", &span.category)];
+        texts.into_iter().filter(|(_, text)| !text.is_empty()).for_each(|(key, text)| value[key] = json!(text));
+        let numbers =
+            [("line", span.line.into()), ("last_line", span.last_line.into()), ("bytes", summary.tally.bytes)];
+        numbers.into_iter().filter(|&(_, number)| number != 0).for_each(|(key, number)| value[key] = json!(number));
+        value["dropped"] = json!(trace.dropped.contains(&span.id));
+        value["ranks"] = json!(over_ranks(&ranks, &summary));
+        value
+    };
+    let node = |(node, tally): (u32, Tally)| {
+        let mut value = entry(trace.span_at(node), &tally);
+        value["depth"] = json!(trace.tree.nodes[node as usize].depth);
+        value
+    };
+    json!({
+        "functions_instrumented": trace.functions,
+        "loops_instrumented": trace.loops,
+        "spans": trace.summaries().into_iter().map(span).collect::<Value>(),
+        "tree": trace.outlines(|_| ()).into_values().flatten().map(node).collect::<Value>(),
+    })
+}
+
+pub fn render_memory(profile: &Profile) -> Value {
+    let trace = &profile.trace;
+    let space =
+        |(name, by_pid): (&str, BTreeMap<u32, u64>)| json!({"name": name, "high_water_bytes": by_pid.values().max()});
+    let allocations = trace.allocations.iter();
+    json!({
+        "spaces": trace.high_water().into_iter().map(space).collect::<Value>(),
+        "allocations": allocations
+            .map(|((space, label), (count, bytes))| json!({"space": space, "label": label, "count": count, "bytes": bytes}))
+            .collect::<Value>(),
+    })
+}

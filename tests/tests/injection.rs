@@ -1,0 +1,65 @@
+//! The helper goes into a program whose other threads are busy in malloc and dlopen, and that checks its own results.
+
+use rprofd_tests::*;
+
+fn busy() -> Running {
+    Running::start(compile_with_kokkos("kokkos/kernels.cpp", ""), "busy")
+}
+
+fn has_helper(target: &Running) -> bool {
+    target.process().maps().unwrap().iter().any(|map| format!("{:?}", map.pathname).contains("rprofd-helper"))
+}
+
+#[track_caller]
+fn expect_left_alone(target: &mut Running) {
+    eventually("it is let go", || !target.is_traced());
+    let rounds = target.ask_numbers("rounds")[0];
+    eventually("it runs on", || target.ask_numbers("rounds")[0] > rounds + 5.0);
+    eventually("the helper has unhooked itself", || target.ask("tool") == "0");
+}
+
+#[test]
+fn two_hundred_injections_do_no_harm() {
+    let service = Service::start(&[]);
+    for _ in 0..200 {
+        let mut target = busy();
+        let session = Session::begun(target.pid(), &format!("--kokkos {}", service.option()));
+        eventually("the helper is hooked", || target.ask("tool") != "0");
+        let rounds = target.ask_numbers("rounds")[0];
+        eventually("it runs on", || target.ask_numbers("rounds")[0] > rounds + 2.0);
+        assert!(session.stop().report().trace.span("sum").count > 0);
+        expect_left_alone(&mut target);
+        assert!(target.finish().success());
+    }
+}
+
+/// strace kills the daemon as it is about to make its first call of a kind, then its second, and so on. Between them
+/// these calls are all that the daemon does to the target.
+#[test]
+fn the_daemon_may_be_killed_at_every_step() {
+    let (program, mut with_helper) = (compile_with_kokkos("kokkos/kernels.cpp", ""), 0);
+    for syscall in ["pwrite64", "ptrace"] {
+        for step in 1.. {
+            let fault = format!("inject={syscall}:signal=KILL:when={step}");
+            let service =
+                Service::start(&["strace", "-fqq", "-o", "/dev/null", "-e", &format!("trace={syscall}"), "-e", &fault]);
+            let mut target = Running::start(&program, "");
+            let mut session = Session::begun(target.pid(), &format!("--kokkos {}", service.option()));
+            assert_eq!(target.ask("3"), "3000000", "{fault}");
+            if session.client.child.try_wait().unwrap().is_none() {
+                session.client.signal(nix::sys::signal::Signal::SIGINT);
+            }
+            let survived = session.finish().status == Some(0);
+            eventually("it is let go", || {
+                !target.is_traced() && target.ask("1") == "1000000" && target.ask("tool") == "0"
+            });
+            with_helper += usize::from(!survived && has_helper(&target));
+            assert!(target.finish().success(), "{fault}");
+            if survived {
+                assert!(step > 2, "{fault}");
+                break;
+            }
+        }
+    }
+    assert!(with_helper > 1);
+}

@@ -1,0 +1,131 @@
+//! `--kokkos`, and labels in causal profiles.
+
+use std::process::Command;
+
+use rprofd_tests::*;
+
+const SOURCE: &str = "kokkos/kernels.cpp";
+
+fn kernels(argument: &str) -> Running {
+    Running::start(compile_with_kokkos(SOURCE, ""), argument)
+}
+
+fn export(outcome: &Outcome, format: &str) -> String {
+    rprofctl(&format!("report --format {format}"), &[outcome.profile().to_str().unwrap()]).succeeded().stdout
+}
+
+/// The first round of a recording is the one that takes the helper, somewhere in its course.
+fn expect_rounds(report: &Report, rounds: u64) {
+    report.trace.expect_counts(&[
+        ("fill", rounds),
+        ("prefix", rounds),
+        ("sum", rounds),
+        ("deep_copy copy <- values", rounds),
+    ]);
+    report.trace.expect_path(&["round", "sum"]);
+}
+
+#[test]
+fn a_program_with_no_tool_reports_everything_twice_and_is_left_as_it_was() {
+    let mut target = kernels("");
+    for _ in 0..2 {
+        let outcome = recorded(&mut target, "--kokkos", &["10"]);
+        let report = outcome.report();
+        expect_rounds(&report, 10);
+        let categories = ["fill", "prefix", "sum", "round"].map(|name| report.trace.span(name).category.as_str());
+        assert_eq!(categories, ["parallel_for", "parallel_scan", "parallel_reduce", "region"]);
+        assert!(report.trace.spans.iter().any(|span| span.category == "fence"), "{report:#?}");
+        assert_eq!(report.trace.span("deep_copy copy <- values").bytes, 80_000);
+        let host = report.kokkos.spaces.iter().find(|space| space.name == "Host").unwrap();
+        assert!((16_000..100_000).contains(&host.high_water_bytes), "{host:?}");
+        assert!(outcome.stdout.contains("global fence") && export(&outcome, "timemory").contains("|_[kokkos] fill"));
+        assert_eq!([target.ask("1"), target.ask("tool")], ["1000000", "0"]);
+    }
+    assert!(target.finish().success());
+}
+
+#[test]
+fn a_tool_that_is_loaded_misses_nothing_and_gets_its_place_back() {
+    let tool = compile("kokkos/tool.c", "-shared -fPIC");
+    let mut target = Running::ready(Command::new(compile_with_kokkos(SOURCE, "")).env("KOKKOS_PROFILE_LIBRARY", &tool));
+    let own = target.ask("tool");
+    expect_rounds(&recorded(&mut target, "--kokkos", &["10"]).report(), 10);
+    target.ask("1");
+    assert_eq!(target.ask("tool"), own);
+    drop(target.child.stdin.take());
+    assert_eq!(target.rest(), "21 fills\n");
+
+    let script = format!("echo 5 | {}", compile_with_kokkos(SOURCE, "").display());
+    let mut run = Command::new(binary("rprofctl"));
+    let outcome = Session::with(run.args(["run", "--kokkos", "sh", "-c", &script]).env("KOKKOS_PROFILE_LIBRARY", tool))
+        .finish()
+        .succeeded();
+    assert!(outcome.stdout.contains("5 fills"), "{outcome:?}");
+    expect_rounds(&outcome.report(), 5);
+}
+
+#[test]
+fn run_loads_the_helper_as_a_tool_even_under_seccomp() {
+    let (refuse, program) = (compile("harm/refuse.c", ""), compile_with_kokkos(SOURCE, "-s"));
+    let script = format!("echo 5 | {} 319 {}", refuse.display(), program.display());
+    let outcome = rprofctl("run --kokkos --kokkos-prefix K: -- sh -c", &[&script]).succeeded();
+    let report = outcome.report();
+    expect_rounds(&report, 5);
+    assert!(
+        report.trace.span("fill").label == "K: fill" && report.kokkos.spaces[0].high_water_bytes > 8 << 20,
+        "{report:#?}"
+    );
+}
+
+#[test]
+fn a_program_that_misbehaves_still_gives_a_sound_report() {
+    let mut target = kernels("");
+    let session = Session::begun(target.pid(), "--kokkos --trace one_round");
+    assert_eq!([target.ask("2"), target.ask("misbehave"), target.ask("3")], ["2000000", "0", "3000000"]);
+    assert!(target.finish().success());
+    let outcome = session.finish().succeeded();
+    let report = outcome.report();
+    report.trace.expect_path(&["never closed", "one_round", "round", "fill"]);
+    report.trace.expect_counts(&[("say \"hi\"; a|b\n\u{fffd}", 1)]);
+    assert!(
+        report
+            .trace
+            .tree
+            .iter()
+            .all(|node| node.self_ns <= node.total_ns && node.total_ns as f64 <= report.seconds * 1e9)
+    );
+    assert!(report.kokkos.spaces.iter().all(|space| space.high_water_bytes < 1 << 20));
+    assert!(export(&outcome, "folded").contains("[kokkos] say \"hi\": a|b\\n"));
+    let table = export(&outcome, "timemory");
+    let row = table.lines().find(|line| line.contains("say")).unwrap();
+    assert_eq!(row.replace("|00>>>", "").matches('|').count(), 13, "{table}");
+}
+
+#[test]
+fn a_target_that_cannot_take_the_helper_gets_its_regions_and_a_message() {
+    let program = compile_with_kokkos(SOURCE, "");
+    let mut filtered = Running::start(compile("harm/refuse.c", ""), &format!("319 {}", program.display()));
+    let report = recorded(&mut filtered, "--kokkos", &["10"]).report();
+    assert!(report.warning("no_helper").contains("seccomp") && report.trace.span("round").count >= 9, "{report:#?}");
+
+    let report =
+        recorded(&mut Running::start(compile("kokkos/lean.cpp", "-static"), ""), "--kokkos", &["", ""]).report();
+    assert!(report.warning("no_helper").contains("linker"));
+    report.trace.expect_counts(&[("a label that is too long to be stored in place", 2)]);
+
+    let report =
+        recorded(&mut Running::start(compile("kokkos/lean.cpp", "-static -s"), ""), "--kokkos", &[""]).report();
+    assert!(report.warning("no_kokkos").contains("run --kokkos"));
+}
+
+#[test]
+fn labels_serve_as_points_and_as_selected_code() {
+    let target = kernels("paced");
+    let report =
+        attach(&target, "-d 3s --progress kokkos:light --select kokkos:heavy --select kokkos:light --speedups 50");
+    report.curve("kokkos:heavy", "kokkos:light").expect(50, 28.0..=47.0);
+    report.curve("kokkos:light", "kokkos:light").expect(50, 4.0..=22.0);
+    let report = attach(&target, "-d 2s --kokkos --progress kokkos:light --select heavy --speedups 50");
+    report.expect_best("heavy");
+    assert!(report.trace.span("heavy").count > 100);
+}

@@ -1,0 +1,77 @@
+// Uses Kokkos as each line of input says, and answers with a line. With the argument `busy`, other threads are in malloc
+// and dlopen all the while, and one runs kernels and checks their results. With `paced`, two kernels run without end.
+
+#include "work.h"
+
+#include <Kokkos_Core.hpp>
+#include <dlfcn.h>
+
+#include <atomic>
+
+static Kokkos::View<double *> *early;
+static std::atomic<long> rounds;
+
+FUNCTION static long one_round() {
+    Kokkos::Profiling::pushRegion("round");
+    Kokkos::View<long *> values("values", 1000), copy("copy", 1000);
+    long sum = 0;
+    Kokkos::parallel_for("fill", 1000, [=](int index) { values(index) = index; });
+    Kokkos::parallel_scan("prefix", 1000, [=](int index, long &partial, bool is_final) {
+        partial += 1;
+        if (is_final) values(index) += partial;
+    });
+    Kokkos::deep_copy(copy, values);
+    Kokkos::parallel_reduce("sum", 1000, [=](int index, long &partial) { partial += copy(index); }, sum);
+    Kokkos::Profiling::popRegion();
+    return sum;
+}
+
+static void misbehave() {
+    Kokkos::Profiling::popRegion();
+    delete early;
+    Kokkos::parallel_for("say \"hi\"; a|b\n\xff", 1, [](int) {});
+    Kokkos::Profiling::pushRegion("never closed");
+}
+
+static void obey(const char *line) {
+    long sum = 0;
+    if (line[0] == 'm') misbehave();
+    for (int left = atoi(line); left > 0; left--) sum += one_round();
+    // Whether Kokkos has a tool, and which, is told by one of its callbacks.
+    if (line[0] == 't') sum = (long)Kokkos::Tools::Experimental::get_callbacks().begin_parallel_for;
+    printf("%ld\n", line[0] == 'r' ? rounds.load() : sum);
+}
+
+static void *run_rounds(void *) {
+    for (double kept = 1;; rounds++, usleep(100)) {
+        errno = EDOM;
+        REQUIRE(one_round() == 1000000 && errno == EDOM && (kept += 1) == rounds + 2);
+    }
+}
+
+static void *churn(void *) {
+    for (unsigned step = 1;; step++) {
+        void *library = dlopen("libresolv.so.2", RTLD_NOW), *volatile block = malloc(step * 7919 % 300000);
+        REQUIRE(library && dlclose(library) == 0);
+        free(block);
+    }
+}
+
+static void *run_paced(void *) {
+    for (;;) {
+        Kokkos::parallel_for("heavy", 1, [](int) { BURN(3000) });
+        Kokkos::parallel_for("light", 1, [](int) { BURN(1000) });
+    }
+}
+
+int main(int count, char **arguments) {
+    Kokkos::initialize();
+    early = new Kokkos::View<double *>("early", 1 << 20);
+    if (count > 1 && arguments[1][0] == 'b') start(churn, 0), start(run_rounds, 0);
+    if (count > 1 && arguments[1][0] == 'p') start(run_paced, 0);
+    char line[256];
+    puts("ready");
+    for (fflush(stdout); fgets(line, sizeof line, stdin); fflush(stdout)) obey(line);
+    if (count > 1) _exit(0);
+    Kokkos::finalize();
+}
