@@ -32,13 +32,13 @@ fn a_program_with_no_tool_reports_everything_twice_and_is_left_as_it_was() {
         let outcome = recorded(&mut target, "--kokkos", &["10"]);
         let report = outcome.report();
         expect_rounds(&report, 10);
-        let categories = ["fill", "prefix", "sum", "round"].map(|name| report.trace.span(name).category.as_str());
-        assert_eq!(categories, ["parallel_for", "parallel_scan", "parallel_reduce", "region"]);
-        assert!(report.trace.spans.iter().any(|span| span.category == "fence"), "{report:#?}");
+        let spans = ["fill", "prefix", "sum", "round", "settle"].map(|name| report.trace.span(name));
+        let categories = spans.map(|span| span.category.as_str());
+        assert_eq!(categories, ["parallel_for", "parallel_scan", "parallel_reduce", "region", "fence"]);
         assert_eq!(report.trace.span("deep_copy copy <- values").bytes, 80_000);
         let host = report.kokkos.spaces.iter().find(|space| space.name == "Host").unwrap();
         assert!((16_000..100_000).contains(&host.high_water_bytes), "{host:?}");
-        assert!(outcome.stdout.contains("global fence") && export(&outcome, "timemory").contains("|_[kokkos] fill"));
+        assert!(outcome.stdout.contains("settle") && export(&outcome, "timemory").contains("|_[kokkos] fill"));
         assert_eq!([target.ask("1"), target.ask("tool")], ["1000000", "0"]);
     }
     assert!(target.finish().success());

@@ -21,6 +21,11 @@ FUNCTION static long one_round() {
         if (is_final) values(index) += partial;
     });
     Kokkos::deep_copy(copy, values);
+    // Kokkos 3.4 has the events of a fence, but leaves it to the program to raise them.
+    uint64_t fence = 0;
+    Kokkos::Tools::beginFence("settle", 0, &fence);
+    Kokkos::fence();
+    Kokkos::Tools::endFence(fence);
     Kokkos::parallel_reduce("sum", 1000, [=](int index, long &partial) { partial += copy(index); }, sum);
     Kokkos::Profiling::popRegion();
     return sum;
