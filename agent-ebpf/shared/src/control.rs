@@ -1,6 +1,6 @@
 //! The page of memory through which the daemon steers a recording's programs and reads their counts.
 
-use crate::Word;
+use crate::{Word, probe::SHARDS};
 
 /// Progress points in one recording, those on trial included.
 pub const MAX_POINTS: usize = 256;
@@ -32,8 +32,8 @@ pub struct Control {
     pub exit_local: Word,
     /// Non-zero if a thread that maps code waits until that code has its probes.
     pub hold_for_code: Word,
-    /// The probes of [`crate::probe::Action::TRACE`] that count. A new set replaces the old at one stroke.
-    pub generation: Word,
+    /// By shard, the probes of [`crate::probe::Action::TRACE`] that count. Zero while nothing is traced.
+    pub generations: [Word; SHARDS],
     /// The bits of [`crate::kokkos::OpenLabels`] that are in use, and the one that is sped up.
     pub watched_labels: Word,
     pub selected_labels: Word,

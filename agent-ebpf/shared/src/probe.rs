@@ -41,6 +41,15 @@ impl Action {
     }
 }
 
+/// The sets in which tracing probes are replaced.
+pub const SHARDS: usize = 32;
+
+/// Neighbours share a shard, since they tend to be dropped together.
+#[inline(always)]
+pub fn shard_of(number: u32) -> usize {
+    number as usize / 512 % SHARDS
+}
+
 /// The key of a static object. Its distance from the probe is the same wherever the module is loaded.
 #[inline(always)]
 pub fn object_key(object: u64, probe: u64) -> Key {

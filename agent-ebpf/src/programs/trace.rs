@@ -4,7 +4,7 @@ use aya_ebpf::helpers::bpf_probe_read_user;
 use rprofd_shared::{
     control::Control,
     event::{self, Header, Hit},
-    probe::Action,
+    probe::{Action, shard_of},
     x86_64::GO_STACK_TOP,
 };
 
@@ -15,7 +15,7 @@ use super::{
 
 #[inline(always)]
 pub fn report(control: &Control, registers: UserRegisters, action: Action, site: u32) {
-    if u64::from(action.point() & !Action::IN_GO) != control.generation.get() {
+    if u64::from(action.point() & !Action::IN_GO) != control.generations[shard_of(site)].get() {
         return;
     }
     let (mut sp, mut goroutine) = (registers.sp(), 0);
@@ -37,7 +37,7 @@ pub fn report(control: &Control, registers: UserRegisters, action: Action, site:
 /// Tells the daemon that whatever the thread had open has ended.
 #[inline(always)]
 pub fn report_exit(control: &Control, time: u64) {
-    if control.generation.get() != 0 {
+    if control.generations[0].get() != 0 {
         let header = Header { kind: event::HIT, pid: current_pid() };
         let hit = Hit { header, tid: current_tid(), site: event::THREAD_EXIT, time, ..Hit::default() };
         maps::send(control, &hit, size_of::<Hit>(), false);

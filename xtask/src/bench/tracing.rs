@@ -36,7 +36,7 @@ fn traced_call(kind: &str, function: &str, title: &str) {
 }
 
 /// The percentage by which `options` slow the cycles of a running `hydro`, attaching and dropping of probes included.
-fn hydro_slowdown(options: &str, cycles: usize) -> f64 {
+fn hydro_slowdown(options: &str, cycles: usize, rounds: usize) -> f64 {
     let mut command = Command::new(compile_with_kokkos("hydro/hydro.cpp", ""));
     let mut target = Running::spawn(command.args(["-i", "100000000", "-p"]).env("OMP_NUM_THREADS", "1"));
     let pid = target.pid();
@@ -51,7 +51,7 @@ fn hydro_slowdown(options: &str, cycles: usize) -> f64 {
         (0..cycles).for_each(|_| assert!(target.line().starts_with("cycle")));
         began.elapsed().as_secs_f64()
     };
-    median([(); 2 * ROUNDS + 1].map(|()| {
+    median((0..rounds).map(|_| {
         let (before, session) = (time(), Session::begun(pid, options));
         let (traced, _) = (time(), session.stop());
         200.0 * traced / (before + time()) - 100.0
@@ -68,7 +68,7 @@ fn budget() {
     println!("| Slowdown by `--trace '*'` over 3 s, at a million calls a second | {hot:.1}% |");
     println!(
         "| Slowdown of `hydro` by `--trace '*' --loops` over 1,500 cycles | {:.1}% |",
-        hydro_slowdown("--trace * --loops", 1500)
+        hydro_slowdown("--trace * --loops", 1500, 15)
     );
 }
 
@@ -101,7 +101,7 @@ pub fn run() {
     heading(&["What", "Measured"]);
     traced_call("sealed", "t_sealed", "A traced call, where a return probe is safe");
     traced_call("open", "t_open", "A traced call, where it is not");
-    println!("| Slowdown of `hydro` by `--kokkos` | {:.1}% |", hydro_slowdown("--kokkos", 500));
+    println!("| Slowdown of `hydro` by `--kokkos` | {:.1}% |", hydro_slowdown("--kokkos", 100, 101));
     budget();
     attach_time();
     memory();

@@ -5,16 +5,14 @@ mod frames;
 mod labels;
 mod plan;
 mod selection;
+mod shards;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use procfs::KernelVersion;
 use rprofd_code::{Module, names, standard};
 use rprofd_proto::v1::{RecordRequest, TraceOptions, trace::Span};
-use rprofd_shared::{
-    event::{Hit, THREAD_EXIT},
-    probe::Action,
-};
+use rprofd_shared::event::{Hit, THREAD_EXIT};
 use rustc_hash::FxHashMap;
 
 use self::{
@@ -22,11 +20,12 @@ use self::{
     frames::{Change, Frames},
     plan::{Plan, UnitId},
     selection::Selection,
+    shards::Shards,
 };
 use super::{Collector, Event, MILLISECOND, Next, require_some};
 use crate::{
     error::{Error, Result},
-    probes::{Group, Site, cost::HitCost},
+    probes::cost::HitCost,
     recording::Context,
     spans::{Beginning, LaneId, Pile},
     sys::now,
@@ -51,16 +50,14 @@ pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Opt
         && KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 14, 0));
     context.kernel.control.hold_for_code.set(1);
     let (plan, stacks, changes, loop_spans, escaped) = Default::default();
-    let (options, group) = (options.clone(), context.probes.new_group());
-    let (generation, stopped_at) = (1, 0);
+    let (options, shards, stopped_at) = (options.clone(), Shards::new(context), 0);
     Ok(Some(Box::new(Tracing {
         options,
         selection,
         budget,
         may_probe_returns,
         plan,
-        group,
-        generation,
+        shards,
         stacks,
         changes,
         loop_spans,
@@ -75,9 +72,7 @@ struct Tracing {
     budget: Option<Budget>,
     may_probe_returns: bool,
     plan: Plan,
-    /// The probes that count, and the number by which the kernel tells them from those that they replaced.
-    group: Group,
-    generation: u8,
+    shards: Shards,
     stacks: FxHashMap<LaneId, Frames>,
     changes: Vec<Change>,
     /// By function.
@@ -111,21 +106,7 @@ impl Tracing {
             self.plan.add_function(number, symbol, route);
         }
         self.plan.add_landings(number, module);
-        self.place_probes(context, first);
-    }
-
-    /// Asks for the probes from number `first` on.
-    fn place_probes(&self, context: &mut Context, first: usize) {
-        let mut by_module: BTreeMap<u32, (Action, Vec<Site>)> = BTreeMap::new();
-        let stations = (0..).zip(&self.plan.stations).skip(first);
-        for (number, station) in stations.filter(|(_, station)| self.plan.is_needed(station)) {
-            let (action, sites) = by_module.entry(station.module).or_insert_with(|| {
-                let in_go = context.library.get(station.module).is_some_and(|module| module.is_go());
-                (Action::new(Action::TRACE, self.generation | if in_go { Action::IN_GO } else { 0 }), Vec::new())
-            });
-            sites.push(Site { number, on_return: station.on_return, ..Site::plain(station.address, *action) });
-        }
-        by_module.into_iter().for_each(|(module, (_, sites))| context.probes.add_all(self.group, module, sites));
+        self.shards.place(context, &self.plan, |number| number as usize >= first);
     }
 
     /// Zero for landings, which have no span.
@@ -195,15 +176,8 @@ impl Tracing {
         lanes.into_iter().for_each(|lane| self.end_lane(context, lane, time));
     }
 
-    /// Replaces the probes at one stroke, so that what stays traced loses no hit and sees none twice.
     fn drop_units(&mut self, context: &mut Context, units: &[UnitId]) {
-        let old = std::mem::replace(&mut self.group, context.probes.new_group());
-        self.generation = self.generation % (Action::IN_GO - 1) + 1;
-        self.place_probes(context, 0);
-        context.attach_probes();
-        context.kernel.control.generation.set(self.generation.into());
-        context.probes.remove(old);
-
+        self.shards.take_out(context, &self.plan, units);
         // A loop that was never reached goes with its function, and needs no mention.
         let named = units.iter().copied().filter(|&unit| self.plan.units[unit].span != 0 || !self.plan.is_loop(unit));
         let mut spans: HashSet<u32> =
@@ -238,7 +212,7 @@ impl Collector for Tracing {
         if !context.launching {
             require_some(context, self.selection.absences(&context.library))?;
         }
-        context.kernel.control.generation.set(self.generation.into());
+        self.shards.start(context);
         Ok(())
     }
 
@@ -266,9 +240,7 @@ impl Collector for Tracing {
     }
 
     fn stop(&mut self, context: &mut Context) {
-        context.kernel.control.generation.set(0);
-        self.stopped_at = now();
-        context.probes.remove(self.group);
+        self.stopped_at = self.shards.stop(context);
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {
