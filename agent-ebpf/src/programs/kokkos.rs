@@ -50,11 +50,11 @@ pub fn report(control: &Control, registers: UserRegisters, action: Action) -> Op
     if !(FOR..=REGION).contains(&what) {
         return None;
     }
-    let mut key: Key = [0; 64];
+    let key: &mut Key = &mut [0; 64];
     key[0] = LABEL;
     read_text(&mut key[1..], label);
     // SAFETY: the entry outlives the program.
-    let binding = unsafe { KEYS.get(&key) }.copied().unwrap_or(0);
+    let binding = unsafe { KEYS.get(key) }.copied().unwrap_or(0);
     if let Some(labels) = labels(control) {
         labels.open((binding >> 32) as u32);
     }

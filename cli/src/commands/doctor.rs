@@ -20,6 +20,6 @@ pub async fn doctor(socket: Option<&Path>) -> Result<ExitCode> {
         };
         format!("{outcome:<7}{:<11}{}\n", check.name, terminal::plain(&check.detail))
     };
-    terminal::print(&checks.iter().map(line).collect::<String>())?;
+    terminal::print(checks.iter().map(line).collect::<String>())?;
     Ok(if checks.iter().all(|check| check.passed || !check.required) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -23,6 +23,6 @@ pub async fn list(socket: Option<&Path>, List { pid, glob, debug }: List) -> Res
     }
     let width = response.entries.iter().map(|entry| entry.module.len()).max().unwrap_or(0);
     let line = |entry: &Entry| format!("{:<9} {:<width$}  {}\n", entry.kind, plain(&entry.module), plain(&entry.name));
-    terminal::print(&response.entries.iter().map(line).collect::<String>())?;
+    terminal::print(response.entries.iter().map(line).collect::<String>())?;
     Ok(ExitCode::SUCCESS)
 }

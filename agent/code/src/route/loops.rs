@@ -152,8 +152,8 @@ impl Module {
         let code = &body.instructions;
         let goes_on = |from: usize, to: usize| {
             // Go starts a function again after it has grown the stack.
-            !(self.is_go() && code[to].ip() == function.addresses.start)
-                && !(is_call(&code[from]) && self.never_returns(&code[from]))
+            let restarts = self.is_go() && code[to].ip() == function.addresses.start;
+            !(restarts || is_call(&code[from]) && self.never_returns(&code[from]))
         };
         let flow = flow(body, goes_on);
         if (1..=MAX_BLOCKS).contains(&flow.node_count()) {
