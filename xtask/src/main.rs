@@ -88,7 +88,10 @@ fn run(Arguments { task, prepared }: Arguments) -> Result {
         Task::Lint => {
             setup::install(&shell, Needs::Build)?;
             cargo().args(["fmt", "--all", "--check"]).run()?;
-            cargo().args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-D", "warnings"]).run()?;
+            // In this profile it shares build scripts and macros with the tests.
+            cargo()
+                .args(["clippy", "--release", "--locked", "--workspace", "--all-targets", "--", "-D", "warnings"])
+                .run()?;
             let mut ebpf = cross::cargo("clippy", "rprofd-ebpf", &[])?;
             let passed = ebpf.args(["--", "-D", "warnings"]).current_dir(workspace()).status()?.success();
             if passed { Ok(()) } else { Err("the eBPF programs fail their lints".into()) }
