@@ -128,6 +128,20 @@ fn the_hottest_probe_is_dropped_and_the_rest_stay_exact() {
 }
 
 #[test]
+fn a_drop_among_many_probes_leaves_its_own_set_and_the_others_counting() {
+    let mut target = Running::start(compile("trace/many.c", ""), "");
+    let session = Session::begun(target.pid(), "--trace f_*");
+    for line in ["", "1000000", ""] {
+        target.ask(line);
+        // The budget recovers, so that only the hot function is blamed.
+        pause(0.5);
+    }
+    let trace = session.stop().report().trace;
+    assert!(trace.span("f_999").dropped && trace.span("f_999").count < 500_000, "{:#?}", trace.span("f_999"));
+    assert_eq!(trace.spans.iter().filter(|span| span.count == 2 && !span.dropped).count(), 999);
+}
+
+#[test]
 fn a_flood_that_the_daemon_cannot_take_is_counted() {
     let (service, mut target) = (Service::start(&[]), calls(""));
     let session = Session::begun(target.pid(), &format!("--trace t_sealed --overhead-budget 0 {}", service.option()));

@@ -1,4 +1,5 @@
-/* A thousand small functions. Each line of input is answered after one call of each. */
+/* A thousand small functions. Each line of input is answered after one call of each or, if it is a number,
+ * after that many calls of the last. */
 
 #include "work.h"
 
@@ -14,7 +15,9 @@ static volatile long sink;
 ALL(DEFINE)
 
 static void call_all(const char *line) {
-    ALL(CALL)
+    int calls = atoi(line);
+    if (calls == 0) { ALL(CALL) }
+    while (calls-- > 0) f_999();
     puts("done");
 }
 
