@@ -35,7 +35,7 @@ fn traced_call(kind: &str, function: &str, title: &str) {
     println!("| {title} | {ours:.0} ns; {ratio:.2} times bpftrace's {theirs:.0} ns |");
 }
 
-/// The percentage by which `options` slow the cycles of a running `hydro`, attaching and dropping of probes included.
+/// The percentage by which `options` slow the cycles of a running `hydro`, from the start of the recording.
 fn hydro_slowdown(options: &str, cycles: usize, rounds: usize) -> f64 {
     let mut command = Command::new(compile_with_kokkos("hydro/hydro.cpp", ""));
     let mut target = Running::spawn(command.args(["-i", "100000000", "-p"]).env("OMP_NUM_THREADS", "1"));
