@@ -1,12 +1,9 @@
-//! Compiles this crate once more, with `--cfg image`, into the library that it embeds.
+//! Compiles this crate once more for each helper, with `--cfg image`, into the libraries that it embeds.
 
 use std::{env, error::Error, path::Path, process::Command};
 
-fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rustc-check-cfg=cfg(image)");
-    for input in ["src", "image.ld", "../../agent-ebpf/shared/src/kokkos.rs"] {
-        println!("cargo::rerun-if-changed={input}");
-    }
+fn compile(image: &str) -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=../../agent-ebpf/shared/src/{image}.rs");
     // Under clippy the wrapper lints the image too.
     let mut compiler =
         ["RUSTC_WORKSPACE_WRAPPER", "RUSTC"].into_iter().filter_map(env::var_os).filter(|name| !name.is_empty());
@@ -15,9 +12,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     let status = Command::new(compiler.next().ok_or("cargo names no compiler")?)
         .args(compiler)
         .args(options.split_whitespace())
-        .arg("-Clink-args=-nostdlib -Wl,-z,defs,-z,norelro,-T,image.ld")
+        .args(["--cfg", &format!("{image}_image")])
+        .arg(format!("-Clink-args=-nostdlib -Wl,-z,defs,-z,norelro,-T,image.ld,-e,rprofd_hook_{image}"))
         .arg("-o")
-        .arg(Path::new(&env::var("OUT_DIR")?).join("helper.so"))
+        .arg(Path::new(&env::var("OUT_DIR")?).join(format!("{image}.so")))
         .status()?;
-    if status.success() { Ok(()) } else { Err("building the helper failed".into()) }
+    if status.success() { Ok(()) } else { Err(format!("building the helper for {image} failed").into()) }
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rustc-check-cfg=cfg(image, kokkos_image, opencl_image)");
+    println!("cargo::rerun-if-changed=src\ncargo::rerun-if-changed=image.ld");
+    ["kokkos", "opencl"].into_iter().try_for_each(compile)
 }

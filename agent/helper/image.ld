@@ -1,7 +1,5 @@
-/* The helper works wherever two calls of mmap put it: each address equals its offset in the file, it imports nothing,
+/* A helper works wherever two calls of mmap put it: each address equals its offset in the file, it imports nothing,
    and it has no relocations. The dynamic loader can load it too. */
-
-ENTRY(rprofd_hook_kokkos)
 
 PHDRS {
     code PT_LOAD FILEHDR PHDRS FLAGS(5);
@@ -21,10 +19,10 @@ SECTIONS {
     .eh_frame_hdr : { *(.eh_frame_hdr) } :code :frames
     .eh_frame : { *(.eh_frame) } :code
     /* It is padded up to CODE_LEN of lib.rs. */
-    .text : { *(.text*) . = ALIGN(ABSOLUTE(.), 0x2000); }
+    .text : { *(.text*) . = ALIGN(ABSOLUTE(.), 0x4000); }
     .dynamic : { *(.dynamic) } :data :dynamic
     .data : { *(.data*) *(.bss*) } :data
 }
 
 ASSERT(SIZEOF(.rela.dyn) == 0, "the helper must need no relocation")
-ASSERT(ADDR(.dynamic) == 0x2000, "the code must fit in CODE_LEN")
+ASSERT(ADDR(.dynamic) == 0x4000, "the code must fit in CODE_LEN")

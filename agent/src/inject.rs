@@ -1,17 +1,16 @@
-//! Puts the helper into a running process. Only unused bytes are written, and the one step that commits is the change
+//! Puts a helper into a running process. Only unused bytes are written, and the one step that commits is the change
 //! of a held thread's registers, after which the [`stub`] does the rest by itself.
 
 use std::os::unix::fs::FileExt;
 
 use libc::user_regs_struct;
-use procfs::{
-    FromBufRead,
-    process::{LimitValue, MMapPath, MemoryMaps},
-};
-use rprofd_helper::IMAGE;
+use procfs::process::{LimitValue, MMapPath};
+use rprofd_code::Module;
+use rprofd_shared::probe::Action;
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::{
+    probes::{Group, Site},
     recording::Context,
     sys::stub::{self, Frame},
     target::Process,
@@ -26,20 +25,33 @@ const ENTRY: usize = 24;
 /// Why a process cannot take the helper.
 pub type Obstacle = &'static str;
 
-/// Where the helper is mapped in a process, if it is.
-pub fn helper_base(context: &Context, pid: u32) -> Option<u64> {
-    let name = rprofd_helper::name();
-    let is_helper = |module: u32| context.library.get(module).is_some_and(|module| module.name().ends_with(&name));
-    context.members.get(pid)?.modules().find(|&(module, _)| is_helper(module)).map(|(_, bias)| bias)
+pub const NOT_MAPPED: Obstacle = "it could not map the helper, for lack of memory, descriptors or permission";
+
+fn is_helper(module: &Module, image: &[u8]) -> bool {
+    module.name().contains("rprofd-helper") && module.name().ends_with(&rprofd_helper::name_of(image))
 }
 
-fn check_thread(process: &Process, tid: u32, must_map: bool) -> Result<(), Obstacle> {
+/// If a module, given with its number, is the helper `image`, has its reports take `role`.
+pub fn listen(context: &mut Context, group: Group, (number, module): (u32, &Module), image: &[u8], role: u8) {
+    for probe in is_helper(module, image).then(|| module.usdt_probes()).into_iter().flatten() {
+        let site = Site { semaphore: probe.semaphore, ..Site::plain(probe.site, Action::new(role, 0)) };
+        context.probes.add(group, number, site);
+    }
+}
+
+/// Where a helper is mapped in a process, if it is.
+fn helper_base(context: &Context, pid: u32, image: &[u8]) -> Option<u64> {
+    let is_it = |module: u32| context.library.get(module).is_some_and(|module| is_helper(module, image));
+    context.members.get(pid)?.modules().find(|&(module, _)| is_it(module)).map(|(_, bias)| bias)
+}
+
+fn check_thread(process: &Process, tid: u32, image: &[u8], must_map: bool) -> Result<(), Obstacle> {
     let status = process.read(&format!("task/{tid}/status")).map_err(|_| "it has exited")?;
     let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
     let file_limit = process.proc.limits().map(|limits| limits.max_file_size.soft_limit);
     if must_map && !["", "0"].contains(&field("Seccomp:")) {
         Err("it has a seccomp filter, which might kill it for the syscalls that map the helper")
-    } else if must_map && matches!(file_limit, Ok(LimitValue::Value(limit)) if limit < IMAGE.len() as u64) {
+    } else if must_map && matches!(file_limit, Ok(LimitValue::Value(limit)) if limit < image.len() as u64) {
         Err("its limit on the size of files is below that of the helper")
     } else if field("x86_Thread_features:").contains("shstk") {
         Err("it has a shadow stack")
@@ -52,7 +64,7 @@ fn check_thread(process: &Process, tid: u32, must_map: bool) -> Result<(), Obsta
 
 /// Only a thread's own stack has known bounds. That of a fiber may have the program's data right below it.
 fn has_room_on_stack(process: &Process, registers: &user_regs_struct) -> Option<bool> {
-    let maps = MemoryMaps::from_buf_read(process.read("maps").ok()?.as_bytes()).ok()?;
+    let maps = process.maps()?;
     let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&registers.rsp))?;
     Some(match (&map.pathname, process.proc.limits().ok()?.max_stack_size.soft_limit) {
         (MMapPath::Stack, LimitValue::Unlimited) => true,
@@ -64,8 +76,9 @@ fn has_room_on_stack(process: &Process, registers: &user_regs_struct) -> Option<
 }
 
 /// Padding at the end of a module's code. The dynamic loader's is best, since that module is never unloaded.
-fn room_for_stub(context: &Context, pid: u32, host: u32) -> Option<u64> {
-    let modules = context.members.get(pid)?.modules();
+fn room_for_stub(context: &Context, held: &Held) -> Option<u64> {
+    let member = context.members.get(held.pid)?;
+    let (modules, host) = (member.modules(), member.place_of(held.registers.rip).module());
     let places = modules.filter_map(|(number, bias)| {
         let module = context.library.get(number)?;
         let stays = ["ld-", "libc.", "libm.", "libstdc++.", "libgcc_s."]
@@ -78,25 +91,28 @@ fn room_for_stub(context: &Context, pid: u32, host: u32) -> Option<u64> {
     places.min().map(|(_, address)| address)
 }
 
-/// Returns the registers with which `held` calls the helper's entry point, and then carries on. `host` is the module
-/// that it was stopped in.
-pub fn call_helper(context: &Context, held: &Held, host: u32, arguments: &[u64]) -> Result<user_regs_struct, Obstacle> {
+/// Returns the registers with which `held` calls the entry point of the helper `image`, and then carries on.
+pub fn call_helper(
+    context: &Context,
+    held: &Held,
+    image: &[u8],
+    arguments: &[u64],
+) -> Result<user_regs_struct, Obstacle> {
     let process = &context.members.get(held.pid).ok_or("it has exited")?.process;
-    let base = helper_base(context, held.pid);
-    check_thread(process, held.tid, base.is_none())?;
+    let base = helper_base(context, held.pid, image);
+    check_thread(process, held.tid, image, base.is_none())?;
     if has_room_on_stack(process, &held.registers) != Some(true) {
-        return Err("it calls Kokkos on a stack that is too small, or is not the thread's own");
+        return Err("it runs on a stack that is too small, or is not the thread's own");
     }
-    let rip = room_for_stub(context, held.pid, host)
-        .ok_or("none of its modules has room for the code that maps the helper")?;
+    let rip = room_for_stub(context, held).ok_or("none of its modules has room for the code that maps the helper")?;
     let rsp = held.registers.rsp - (stub::RED_ZONE + size_of::<Frame>()) as u64;
 
-    let (mut frame, name) = (Frame::new_zeroed(), rprofd_helper::name());
-    (frame.return_address, frame.base, frame.image_len) = (held.registers.rip, base.unwrap_or(0), IMAGE.len() as u64);
-    frame.entry.as_mut_bytes().copy_from_slice(&IMAGE[ENTRY..ENTRY + 8]);
+    let (mut frame, name) = (Frame::new_zeroed(), rprofd_helper::name_of(image));
+    (frame.return_address, frame.base, frame.image_len) = (held.registers.rip, base.unwrap_or(0), image.len() as u64);
+    frame.entry.as_mut_bytes().copy_from_slice(&image[ENTRY..ENTRY + 8]);
     frame.name[..name.len()].copy_from_slice(name.as_bytes());
-    frame.arguments.copy_from_slice(arguments);
-    frame.image[..IMAGE.len()].copy_from_slice(IMAGE);
+    frame.arguments[..arguments.len()].copy_from_slice(arguments);
+    frame.image[..image.len()].copy_from_slice(image);
 
     let memory = process.memory().map_err(|_| "its memory cannot be opened")?;
     context.caller.authorise(process).map_err(|_| "you may no longer profile it")?;

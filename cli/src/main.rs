@@ -23,6 +23,7 @@ async fn dispatch(Arguments { socket, command }: Arguments) -> anyhow::Result<Ex
     match command {
         Command::Attach(attach) => commands::record::attach(socket, attach).await,
         Command::Run(run) => commands::record::run(socket, run).await,
+        Command::Bench(bench) => commands::bench::bench(socket, bench).await,
         Command::Report(report) => commands::report::report(report),
         Command::List(list) => commands::list::list(socket, list).await,
         Command::Doctor => commands::doctor::doctor(socket).await,

@@ -54,6 +54,10 @@ impl Progress {
                     estimate.half_width()
                 )
             }
+            None if profile.has("bench") => format!("{} runs", profile.runs.durations.len()),
+            None if !profile.has("causal") && profile.has("opencl") => {
+                format!("{} commands", profile.opencl.command_count())
+            }
             None if !profile.has("causal") && profile.has_spans() => format!("{} spans", profile.trace.count()),
             None if !profile.has("causal") => format!("{} samples", profile.samples.total()),
             None if analysis.points().any(|(_, visits)| visits > 0) => "running the first experiments".to_owned(),

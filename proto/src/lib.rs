@@ -20,6 +20,8 @@ pub mod v1 {
                 ("sample", self.sample.is_some()),
                 ("trace", self.trace.is_some()),
                 ("kokkos", self.kokkos.is_some()),
+                ("opencl", self.opencl.is_some()),
+                ("bench", self.bench.is_some()),
             ];
             all.into_iter().filter(|(_, wanted)| *wanted).map(|(name, _)| name.to_owned()).collect()
         }

@@ -1,7 +1,9 @@
 //! The harness of the end-to-end tests and the benchmarks. It drives the real binaries, and panics when anything fails.
 
 mod client;
+pub mod clpeak;
 pub mod knobs;
+mod opencl;
 pub mod perfetto;
 mod report;
 mod running;

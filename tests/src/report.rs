@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, ops::RangeInclusive, path::Path};
 
 use serde::Deserialize;
 
-use crate::spans::{Kokkos, Samples, Trace};
+use crate::{
+    opencl::{Bench, OpenCl},
+    spans::{Kokkos, Samples, Trace},
+};
 
 #[derive(Debug, Deserialize)]
 pub struct Report {
@@ -23,6 +26,10 @@ pub struct Report {
     pub trace: Trace,
     #[serde(default)]
     pub kokkos: Kokkos,
+    #[serde(default)]
+    pub opencl: OpenCl,
+    #[serde(default)]
+    pub bench: Bench,
 }
 
 #[derive(Debug, Deserialize)]

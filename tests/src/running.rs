@@ -72,8 +72,12 @@ impl Running {
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
+    pub fn tell(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").expect("the workload is alive");
+    }
+
     pub fn ask(&mut self, question: &str) -> String {
-        writeln!(self.child.stdin.as_mut().unwrap(), "{question}").expect("the workload is alive");
+        self.tell(question);
         self.line()
     }
 
@@ -96,6 +100,10 @@ impl Running {
 
     pub fn is_traced(&self) -> bool {
         self.threads().iter().any(|thread| thread.tracerpid != 0)
+    }
+
+    pub fn has_helper(&self) -> bool {
+        self.process().maps().unwrap().iter().any(|map| format!("{:?}", map.pathname).contains("rprofd-helper"))
     }
 
     /// Whether the program's code in memory differs from its file.

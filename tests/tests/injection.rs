@@ -6,10 +6,6 @@ fn busy() -> Running {
     Running::start(compile_with_kokkos("kokkos/kernels.cpp", ""), "busy")
 }
 
-fn has_helper(target: &Running) -> bool {
-    target.process().maps().unwrap().iter().any(|map| format!("{:?}", map.pathname).contains("rprofd-helper"))
-}
-
 #[track_caller]
 fn expect_left_alone(target: &mut Running) {
     eventually("it is let go", || !target.is_traced());
@@ -53,7 +49,7 @@ fn the_daemon_may_be_killed_at_every_step() {
             eventually("it is let go", || {
                 !target.is_traced() && target.ask("1") == "1000000" && target.ask("tool") == "0"
             });
-            with_helper += usize::from(!survived && has_helper(&target));
+            with_helper += usize::from(!survived && target.has_helper());
             assert!(target.finish().success(), "{fault}");
             if survived {
                 assert!(step > 2, "{fault}");

@@ -2,7 +2,11 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{place::Place, probe::Key};
+use crate::{
+    opencl::{DEVICE_LEN, NAME_LEN},
+    place::Place,
+    probe::Key,
+};
 
 /// Frames kept of one stack, innermost first.
 pub const MAX_FRAMES: usize = 128;
@@ -14,6 +18,9 @@ pub const MAPPED: u32 = 3;
 pub const NEW_KEY: u32 = 4;
 pub const HIT: u32 = 5;
 pub const KOKKOS: u32 = 6;
+pub const CALL: u32 = 7;
+pub const OPENCL: u32 = 8;
+pub const BOUND: u32 = 9;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
@@ -97,4 +104,60 @@ pub struct Kokkos {
     pub label: [u8; 256],
     /// The space of an allocation, or the source of a copy.
     pub other: [u8; 64],
+}
+
+/// In [`Call::status`]: the call returned no handle, and the program had not asked why.
+pub const NO_HANDLE: i32 = 1;
+
+/// What is kept from the entry of an OpenCL call until its return.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct OpenCall {
+    pub start: u64,
+    pub return_address: u64,
+    /// Where the call will put its status, or zero.
+    pub status_at: u64,
+    pub is_held: u32,
+    pub gate_closed: u32,
+}
+
+/// An OpenCL call has returned.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+pub struct Call {
+    pub header: Header,
+    pub tid: u32,
+    /// The number that the probe carries.
+    pub function: u32,
+    pub start: u64,
+    pub end: u64,
+    pub status: i32,
+    /// Non-zero if the thread was stopped in it, to take the helper.
+    pub is_held: u16,
+    pub gate_closed: u16,
+}
+
+/// One of the events in [`crate::opencl`].
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+pub struct OpenCl {
+    pub header: Header,
+    pub tid: u32,
+    pub what: u32,
+    pub time: u64,
+    pub gate_closed: u64,
+    pub number: u64,
+    pub address: u64,
+    /// The names of a launch's kernel and device, or the commands that are done.
+    pub payload: [u8; NAME_LEN + DEVICE_LEN],
+}
+
+/// A thread passed a point that bounds the runs of a benchmark.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+pub struct Bound {
+    pub header: Header,
+    pub time: u64,
+    /// What its action has in place of a point.
+    pub what: u64,
 }

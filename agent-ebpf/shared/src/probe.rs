@@ -23,8 +23,20 @@ impl Action {
     pub const SUMMON: u8 = 9;
     /// The helper reports an event of Kokkos. With an event in place of the point, this is Kokkos's own function.
     pub const KOKKOS: u8 = 10;
+    /// An OpenCL call begins. In place of a point it has [`Self::STATUS_ARGUMENT`] and [`Self::ENQUEUES`].
+    pub const ENTER_CALL: u8 = 11;
+    /// It returns. In place of a point it has [`Self::RETURNS_HANDLE`].
+    pub const LEAVE_CALL: u8 = 12;
+    /// The helper reports an event of OpenCL.
+    pub const OPENCL: u8 = 13;
+    /// Reports a bound of a benchmark's run.
+    pub const RUN: u8 = 14;
 
     pub const IN_GO: u8 = 0x80;
+    /// The position, from one, of the argument that says where to put the status. Zero for none.
+    pub const STATUS_ARGUMENT: u8 = 0x0f;
+    pub const ENQUEUES: u8 = 0x10;
+    pub const RETURNS_HANDLE: u8 = 1;
 
     pub fn new(role: u8, point: u8) -> Self {
         Self(u16::from_be_bytes([role, point]))
@@ -59,13 +71,19 @@ pub fn object_key(object: u64, probe: u64) -> Key {
     key
 }
 
-/// The first byte of the key of a Kokkos label. The label follows.
+/// The first byte of the key of a Kokkos label, and of an OpenCL kernel. The name follows.
 pub const LABEL: u8 = 1;
+pub const KERNEL: u8 = 2;
 
-/// The key of a Kokkos label: its first 62 bytes.
+/// The key of a Kokkos label.
 pub fn label_key(label: &[u8]) -> Key {
+    tagged_key(LABEL, label)
+}
+
+/// It has the first 62 bytes of `label`.
+pub fn tagged_key(tag: u8, label: &[u8]) -> Key {
     let (mut key, len) = ([0; 64], label.len().min(62));
-    key[0] = LABEL;
+    key[0] = tag;
     key[1..=len].copy_from_slice(&label[..len]);
     key
 }

@@ -1,6 +1,6 @@
 //! Events of Kokkos: passes them on, and looks up the labels that serve as points or as selected code.
 
-use aya_ebpf::helpers::{bpf_probe_read_user, generated::bpf_probe_read_user_str};
+use aya_ebpf::helpers::bpf_probe_read_user;
 use rprofd_shared::{
     control::Control,
     event::{self, Header, Kokkos},
@@ -10,19 +10,8 @@ use rprofd_shared::{
 
 use super::{
     maps::{self, KEYS, LABELS},
-    task::{UserRegisters, current_pid, current_tid},
+    task::{UserRegisters, current_pid, current_tid, read_text},
 };
-
-/// Leaves an empty text if the address is bad.
-#[inline(always)]
-fn read_text(into: &mut [u8], address: u64) {
-    into[0] = 0;
-    // A fault is slow.
-    if address != 0 {
-        // SAFETY: the helper writes no more than the size given.
-        unsafe { bpf_probe_read_user_str(into.as_mut_ptr().cast(), into.len() as u32, address as *const _) };
-    }
-}
 
 /// Returns what the event's label is bound to.
 #[inline(always)]

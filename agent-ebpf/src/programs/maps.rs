@@ -10,7 +10,7 @@ use aya_ebpf::{
 };
 use rprofd_shared::{
     control::Control,
-    event::Header,
+    event::{Header, OpenCall},
     kokkos::OpenLabels,
     place::{AddressSpace, MAX_BOUNDARIES, MAX_ROWS},
     probe::Key,
@@ -41,6 +41,12 @@ pub static OUTSIDERS: LruHashMap<u32, u64, 1024> = LruHashMap::new();
 /// By process.
 #[btf_map]
 pub static LABELS: LruHashMap<u32, OpenLabels, MAX_PROCESSES> = LruHashMap::new();
+/// By thread, and by the stack pointer with which the call will return.
+#[btf_map]
+pub static CALLS: LruHashMap<[u64; 2], OpenCall, MAX_THREADS> = LruHashMap::new();
+/// By process and dispatch table: the OpenCL drivers that have the helper, or cannot have it.
+#[btf_map]
+pub static DRIVERS: HashMap<[u64; 2], u8, { 4 * MAX_PROCESSES }, ON_DEMAND> = HashMap::new();
 #[btf_map]
 static EVENTS: RingBuf<Header, RING> = RingBuf::new();
 /// Threads for the tracer to interrupt. They have a ring of their own because they cannot wait behind samples.
@@ -87,7 +93,7 @@ fn wakeup(urgent: bool) -> u64 {
     // SAFETY: the helper only reads the ring's counters.
     let waiting = || unsafe { bpf_ringbuf_query(ring(), BPF_RB_AVAIL_DATA.into()) } as usize;
     // Waking it at every event of a flood would cost more than the event.
-    if urgent || (waiting() + 512) % (RING / 16) < 512 { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
+    if urgent || (waiting() + 1024) % (RING / 16) < 1024 { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
 }
 
 /// Sends an event that is too large for the stack. `fill` finds in it what earlier events have left.

@@ -4,6 +4,7 @@ mod interrupts;
 mod kokkos;
 mod lifecycle;
 mod maps;
+mod opencl;
 mod pause;
 mod points;
 mod sampler;

@@ -9,7 +9,7 @@ use aya_ebpf::{
 };
 use rprofd_shared::{
     control::{Control, Point},
-    event::{self, Edge, Header, NewKey},
+    event::{self, Bound, Edge, Header, NewKey},
     latency::Ledger,
     probe::{Action, Key, object_key},
     task::Thread,
@@ -18,7 +18,7 @@ use rprofd_shared::{
 use super::{
     kokkos,
     maps::{self, KEYS},
-    pause,
+    opencl, pause,
     task::{Task, UserRegisters, current_pid},
     trace,
 };
@@ -40,6 +40,18 @@ pub fn probe(context: ProbeContext) -> u32 {
             None
         }
         Action::KOKKOS => kokkos::report(control, registers, action),
+        Action::ENTER_CALL => {
+            opencl::enter(control, thread, registers, action);
+            None
+        }
+        Action::LEAVE_CALL => {
+            opencl::leave(control, registers, action, (cookie >> 32) as u32);
+            None
+        }
+        Action::OPENCL => {
+            opencl::report(control, thread, registers);
+            None
+        }
         Action::BY_NAME => by_name(control, registers.first_argument()),
         Action::BY_OBJECT => by_key(&object_key(registers.first_argument(), registers.ip())),
         _ => Some(action),
@@ -87,6 +99,15 @@ pub fn act(control: &Control, thread: &mut Thread, action: Action) {
         }
         Action::CLOSE_GATE => {
             gate.closed_at.replace(0, virtual_now(control, thread));
+        }
+        Action::RUN => {
+            let header = Header { kind: event::BOUND, pid: current_pid() };
+            maps::send(
+                control,
+                &Bound { header, time: maps::now(), what: action.point().into() },
+                size_of::<Bound>(),
+                false,
+            );
         }
         _ if point.armed.get() == 0 => {}
         Action::PROGRESS => visit(control, thread, action, point),

@@ -22,7 +22,7 @@ use rprofd_shared::{
 use super::{
     kokkos,
     maps::{self, TABLES},
-    pause,
+    opencl, pause,
     task::{Task, current_pid, current_tid},
 };
 
@@ -136,7 +136,14 @@ fn judge(control: &Control, walk: &Walk, place: Place) {
 #[inline(always)]
 fn next_frame() -> Option<()> {
     let (control, walk) = (maps::control()?, walk()?);
-    let (place, rule) = locate(walk, walk.registers.ip).unwrap_or((Place::UNKNOWN, Rule::UNKNOWN));
+    let found = locate(walk, walk.registers.ip);
+    if found.is_none()
+        && let Some(ip) = opencl::return_address(walk.registers.sp).map(|ip| ip.wrapping_sub(1))
+        && core::mem::replace(&mut walk.registers.ip, ip) != ip
+    {
+        return Some(());
+    }
+    let (place, rule) = found.unwrap_or((Place::UNKNOWN, Rule::UNKNOWN));
     let depth = walk.depth.get();
     walk.sample.frames[depth as usize % MAX_FRAMES] = place;
     walk.depth.set(depth + 1);

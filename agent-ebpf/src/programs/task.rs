@@ -33,6 +33,17 @@ pub fn current_pid() -> u32 {
     (bpf_get_current_pid_tgid() >> 32) as u32
 }
 
+/// Reads a text of the current task. It is empty if the address is bad.
+#[inline(always)]
+pub fn read_text(into: &mut [u8], address: u64) {
+    into[0] = 0;
+    // A fault is slow.
+    if address != 0 {
+        // SAFETY: the helper writes no more than the size given.
+        unsafe { generated::bpf_probe_read_user_str(into.as_mut_ptr().cast(), into.len() as u32, address as *const _) };
+    }
+}
+
 impl Task {
     #[inline(always)]
     pub fn current() -> Self {
@@ -98,14 +109,31 @@ macro_rules! registers {
     };
 }
 
-registers!(ip: rip, sp: rsp, bp: rbp, syscall: orig_rax, flags: eflags, goroutine: r14);
+registers!(ip: rip, sp: rsp, bp: rbp, syscall: orig_rax, flags: eflags, goroutine: r14, result: rax);
 registers!(first_argument: rdi, second_argument: rsi, third_argument: rdx, fourth_argument: r10, fifth_argument: r8);
+registers!(fourth_of_function: rcx, sixth_argument: r9);
 
 impl UserRegisters {
     /// Tells apart the places in a thread's routine from which it enters the kernel.
     #[inline(always)]
     pub fn stretch(self) -> u64 {
         self.ip() << 16 ^ self.sp()
+    }
+
+    /// Of a function, from one to six.
+    #[inline(always)]
+    pub fn argument(self, position: u64) -> u64 {
+        // All are loaded, since the verifier allows no choice between pointers into the context.
+        let (first, second, third) = (self.first_argument(), self.second_argument(), self.third_argument());
+        let (fourth, fifth, sixth) = (self.fourth_of_function(), self.fifth_argument(), self.sixth_argument());
+        match position {
+            1 => first,
+            2 => second,
+            3 => third,
+            4 => fourth,
+            5 => fifth,
+            _ => sixth,
+        }
     }
 
     #[inline(always)]

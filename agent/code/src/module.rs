@@ -139,6 +139,15 @@ impl Module {
         self.symbols().functions()
     }
 
+    /// A quick way to rule out a symbol's name.
+    pub fn mentions(&self, text: &str) -> bool {
+        self.symbols().mentions(text)
+    }
+
+    pub fn has_constant(&self, text: &str) -> bool {
+        memchr::memmem::find(&self.check(self.elf.data(".rodata")), text.as_bytes()).is_some()
+    }
+
     pub fn has_debug_info(&self) -> bool {
         self.holder_of(".debug_info").is_some()
     }

@@ -34,7 +34,9 @@ const LIBRARIES: [&str; 27] = [
     "libfabric",
     "libasan",
 ];
-const LIBRARY_PREFIXES: [&str; 15] = [
+const LIBRARY_PREFIXES: [&str; 17] = [
+    "libOpenCL",
+    "libpocl",
     "rprofd-helper",
     "libkokkoscore",
     "libtrilinos_kokkoscore",

@@ -1,16 +1,12 @@
-//! The helper that passes the events of Kokkos to a probe. To the daemon and the client, this crate is the helper's
-//! image; `build.rs` makes that image from this same crate.
+//! The helpers that pass the events of Kokkos and of OpenCL to a probe. To the daemon and the client, this crate is
+//! their images; `build.rs` makes those from this same crate.
 
 #![cfg_attr(image, no_std)]
 
-#[cfg(image)]
-mod callbacks;
-#[cfg(image)]
-mod hook;
-#[cfg(image)]
-#[path = "../../../agent-ebpf/shared/src/kokkos.rs"]
-#[expect(dead_code, reason = "the helper needs only the events")]
+#[cfg(kokkos_image)]
 mod kokkos;
+#[cfg(opencl_image)]
+mod opencl;
 #[cfg(image)]
 mod sys;
 
@@ -33,7 +29,7 @@ pub const CALLBACKS: [&str; 14] = [
     "allocate_data",
 ];
 
-/// What the helper's entry point takes: the addresses of functions of Kokkos.
+/// What the entry point for Kokkos takes: the addresses of its functions.
 #[repr(C)]
 pub struct Kokkos {
     pub is_initialized: usize,
@@ -42,15 +38,38 @@ pub struct Kokkos {
     pub setters: [usize; CALLBACKS.len()],
 }
 
-#[cfg(not(image))]
-pub static IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/helper.so"));
-/// So much of the image is code, and the rest is data.
-pub const CODE_LEN: u64 = 0x2000;
+/// The entries of an OpenCL driver's dispatch table that the helper may need.
+pub const TABLE_LEN: usize = 140;
 
-/// The image's file name, which differs for each build that differs.
+/// What the entry point for OpenCL takes.
+#[repr(C)]
+pub struct OpenCl {
+    /// A driver's dispatch table, and a queue of that driver.
+    pub table: usize,
+    pub queue: usize,
+    pub is_read_only: usize,
+    /// Zero if commands are only to be announced.
+    pub timing: usize,
+}
+
+/// The helper for Kokkos.
+#[cfg(not(image))]
+pub static IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kokkos.so"));
+#[cfg(not(image))]
+pub static OPENCL_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/opencl.so"));
+/// So much of an image is code, and the rest is data.
+pub const CODE_LEN: u64 = 0x4000;
+
+/// An image's file name, which differs for each build that differs.
+#[cfg(not(image))]
+pub fn name_of(image: &[u8]) -> String {
+    format!("rprofd-helper-{:08x}.so", crc32fast::hash(image))
+}
+
+/// The file name of [`IMAGE`].
 #[cfg(not(image))]
 pub fn name() -> String {
-    format!("rprofd-helper-{:08x}.so", crc32fast::hash(IMAGE))
+    name_of(IMAGE)
 }
 
 #[cfg(image)]
@@ -67,9 +86,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_image_is_laid_out_in_the_file_as_in_memory() {
-        let image = object::File::parse(IMAGE).unwrap();
-        assert!(image.segments().all(|segment| segment.file_range() == (segment.address(), segment.size())));
-        assert_eq!(image.segments().map(|segment| segment.address()).collect::<Vec<_>>(), [0, CODE_LEN]);
+    fn each_image_is_laid_out_in_the_file_as_in_memory() {
+        for image in [IMAGE, OPENCL_IMAGE].map(|bytes| object::File::parse(bytes).unwrap()) {
+            assert!(image.segments().all(|segment| segment.file_range() == (segment.address(), segment.size())));
+            assert_eq!(image.segments().map(|segment| segment.address()).collect::<Vec<_>>(), [0, CODE_LEN]);
+        }
     }
 }

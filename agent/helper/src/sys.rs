@@ -1,4 +1,4 @@
-//! The probe, and what the helper needs to know of the thread that it runs on.
+//! The probe through which a helper reports.
 
 use core::{
     arch::asm,
@@ -15,7 +15,7 @@ pub fn has_listeners() -> bool {
     LISTENERS.load(Ordering::SeqCst) != 0
 }
 
-/// The USDT probe `rprofd:kokkos`, with its arguments where a syscall has them.
+/// The USDT probe `rprofd:helper`, with its arguments where a syscall has them.
 #[inline(never)]
 pub fn emit(what: u32, label: *const c_char, size: u64, address: *const c_void, other: *const c_char) {
     // SAFETY: the only instruction does nothing.
@@ -27,7 +27,7 @@ pub fn emit(what: u32, label: *const c_char, size: u64, address: *const c_void, 
             ".4byte 8, 4f - 3f, 3",
             ".asciz \"stapsdt\"",
             "3: .8byte 2b, 0, {semaphore}",
-            ".asciz \"rprofd\", \"kokkos\", \"\"",
+            ".asciz \"rprofd\", \"helper\", \"\"",
             "4: .balign 4",
             ".popsection",
             semaphore = sym LISTENERS,
@@ -39,12 +39,4 @@ pub fn emit(what: u32, label: *const c_char, size: u64, address: *const c_void, 
             options(nostack, preserves_flags),
         );
     }
-}
-
-/// A number that no other living thread has.
-pub fn thread() -> usize {
-    let pointer: usize;
-    // SAFETY: the ABI keeps a thread's own address there, in every program that has a C++ runtime.
-    unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
-    pointer
 }

@@ -1,7 +1,9 @@
 //! Collectors turn a recording's events into records. They know neither each other nor gRPC.
 
+mod bench;
 mod causal;
 mod kokkos;
+mod opencl;
 mod sample;
 mod spans;
 mod trace;
@@ -12,11 +14,11 @@ use libc::user_regs_struct;
 use rprofd_code::Module;
 use rprofd_proto::v1::RecordRequest;
 use rprofd_shared::{
-    event::{Edge, Hit, Kokkos},
+    event::{Bound, Call, Edge, Hit, Kokkos, OpenCl},
     probe::Key,
 };
 
-pub use self::sample::periods as sampling_periods;
+pub use self::{bench::complete, sample::periods as sampling_periods};
 use crate::{
     error::{Error, Result},
     kernel::Sample,
@@ -35,6 +37,9 @@ pub enum Event<'a> {
     UnsoundSample,
     Hit(&'a Hit),
     Kokkos(&'a Kokkos),
+    Call(&'a Call),
+    OpenCl(&'a OpenCl),
+    Bound(Bound),
     Edge(Edge),
     /// A program named a mark that it had not named before.
     NewKey(Key),
@@ -56,6 +61,14 @@ pub enum Next {
     Settled,
 }
 
+/// What a collector does with a thread that is held.
+pub enum Diversion {
+    /// It goes on with these registers.
+    To(Box<user_regs_struct>),
+    /// The collector will release it.
+    Keep,
+}
+
 pub trait Collector {
     /// The targets are attached, and their modules have been announced.
     fn start(&mut self, _: &mut Context) -> Result<()> {
@@ -64,8 +77,7 @@ pub trait Collector {
     fn handle(&mut self, context: &mut Context, event: &Event) -> Result<()>;
     /// Called after each batch of events.
     fn advance(&mut self, context: &mut Context) -> Result<Next>;
-    /// May give a thread that is held other registers to go on with.
-    fn divert(&mut self, _: &mut Context, _: &Held) -> Option<user_regs_struct> {
+    fn divert(&mut self, _: &mut Context, _: &Held) -> Option<Diversion> {
         None
     }
     /// The recording is over. The events that are on their way still arrive before [`Self::finish`].
@@ -75,8 +87,17 @@ pub trait Collector {
 
 /// The collectors that `request` asks for. No target is attached yet.
 pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Vec<Box<dyn Collector>>> {
-    // Kokkos must know whether a causal point needs it, and the call tree is sent once the others have closed theirs.
-    let all = [causal::for_request, sample::for_request, trace::for_request, kokkos::for_request, spans::for_request];
+    // Those that name points come before those that serve them. OpenCL takes only the threads that it has asked for,
+    // and Kokkos any. The call tree is sent once the others have closed theirs.
+    let all = [
+        bench::for_request,
+        causal::for_request,
+        sample::for_request,
+        trace::for_request,
+        opencl::for_request,
+        kokkos::for_request,
+        spans::for_request,
+    ];
     let collectors = all.iter().filter_map(|make| make(request, context).transpose()).collect::<Result<Vec<_>>>()?;
     if collectors.is_empty() {
         Err(Error::Invalid("the request names no collector".to_owned()))
@@ -95,4 +116,9 @@ fn require_some(context: &mut Context, absences: Vec<Option<String>>) -> Result<
             Ok(())
         }
     }
+}
+
+/// A text of a target, which ends at a zero.
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }

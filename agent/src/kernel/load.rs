@@ -95,6 +95,8 @@ pub fn load() -> Result<(Kernel, TracerMaps)> {
         tables: mapped(&ebpf, "TABLES")?,
         rows_used: 0,
         uses_labels: false,
+        uses_kernels: false,
+        drivers: take(&mut ebpf, "DRIVERS")?,
         spaces: take(&mut ebpf, "SPACES")?,
         keys: take(&mut ebpf, "KEYS")?,
         outsiders: take(&mut ebpf, "OUTSIDERS")?,

@@ -15,9 +15,9 @@ use aya::{
 use rprofd_shared::{
     Word,
     control::Control,
-    event::{self, Edge, Header, Hit, Kokkos, NewKey},
+    event::{self, Bound, Call, Edge, Header, Hit, Kokkos, NewKey, OpenCl},
     place::{AddressSpace, MAX_BOUNDARIES, MAX_ROWS, Place},
-    probe::{Action, Key, label_key},
+    probe::{Action, KERNEL, Key, label_key, tagged_key},
     task::Thread,
 };
 use zerocopy::FromBytes;
@@ -51,6 +51,9 @@ pub enum Message {
     NewKey(Key),
     Hit(Hit),
     Kokkos(Box<Kokkos>),
+    Call(Call),
+    OpenCl(Box<OpenCl>),
+    Bound(Bound),
 }
 
 /// The parts that the tracer works with.
@@ -68,6 +71,9 @@ pub struct Kernel {
     rows_used: usize,
     /// Whether a Kokkos label serves as a point or as selected code.
     pub uses_labels: bool,
+    /// Whether an OpenCL kernel serves as a point.
+    pub uses_kernels: bool,
+    drivers: HashMap<MapData, [u64; 2], u8>,
     spaces: HashMap<MapData, u32, AddressSpace>,
     keys: HashMap<MapData, Key, u64>,
     outsiders: HashMap<MapData, u32, u64>,
@@ -126,6 +132,30 @@ impl Kernel {
         self.keys.insert(key, bound | u64::from(bit) << 32 | u64::from(action.0), 0).to("add a label")
     }
 
+    /// Makes each launch of an OpenCL kernel do `action`.
+    pub fn bind_kernel(&mut self, name: &str, action: Action) -> Result<()> {
+        let key = tagged_key(KERNEL, name.as_bytes());
+        if self.keys.get(&key, 0).is_ok() {
+            return Err(Error::Limit(format!("opencl:{name} can serve as a point only once in a recording")));
+        }
+        self.uses_kernels = true;
+        self.bind_key(&key, action)
+    }
+
+    /// Threads are no longer stopped for the OpenCL driver that has this dispatch table.
+    pub fn note_driver(&mut self, pid: u32, table: u64) {
+        let _ = self.drivers.insert([pid.into(), table], 1, 0);
+    }
+
+    pub fn knows_driver(&self, pid: u32, table: u64) -> bool {
+        self.drivers.get(&[pid.into(), table], 0).is_ok()
+    }
+
+    pub fn forget_drivers(&mut self, pid: u32) {
+        let own: Vec<_> = self.drivers.keys().flatten().filter(|key| key[0] == u64::from(pid)).collect();
+        own.iter().for_each(|key| drop(self.drivers.remove(key)));
+    }
+
     /// By process outside the recording, how long our threads have waited for it since the last call.
     pub fn take_outsiders(&mut self) -> Vec<(u32, u64)> {
         let waits: Vec<(u32, u64)> = self.outsiders.iter().flatten().collect();
@@ -151,6 +181,9 @@ fn decode(bytes: &[u8]) -> Option<Message> {
         }
         event::HIT => Message::Hit(Hit::read_from_bytes(bytes).ok()?),
         event::KOKKOS => Message::Kokkos(Box::new(Kokkos::read_from_bytes(bytes).ok()?)),
+        event::CALL => Message::Call(Call::read_from_bytes(bytes).ok()?),
+        event::OPENCL => Message::OpenCl(Box::new(OpenCl::read_from_bytes(bytes).ok()?)),
+        event::BOUND => Message::Bound(Bound::read_from_bytes(bytes).ok()?),
         event::EDGE => Message::Edge(Edge::read_from_bytes(bytes).ok()?),
         event::MAPPED => Message::Mapped(header.pid),
         event::NEW_KEY => Message::NewKey(NewKey::read_from_bytes(bytes).ok()?.key),

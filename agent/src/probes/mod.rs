@@ -154,8 +154,10 @@ impl Probes {
             }
             actions.set(actions.get() << 16 | u64::from(action.0));
         }
-        if let Kind::Kokkos(label) = &spec.kind {
-            kernel.bind_label(label, action, 0)?;
+        match &spec.kind {
+            Kind::Kokkos(label) => kernel.bind_label(label, action, 0)?,
+            Kind::OpenCl(name) => kernel.bind_kernel(name, action)?,
+            _ => {}
         }
         self.requests.push(Request { spec, group, action });
         Ok(())

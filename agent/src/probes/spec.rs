@@ -27,6 +27,8 @@ pub enum Kind {
     Syscall(Sysno),
     /// The label of a kernel or region.
     Kokkos(String),
+    /// The name of a kernel.
+    OpenCl(String),
 }
 
 #[derive(Clone, Debug)]
@@ -67,14 +69,13 @@ impl Spec {
             },
             Some((scheme, "")) if scheme == "kokkos" => return invalid("lacks a part: write kokkos:LABEL"),
             Some((scheme, label)) if scheme == "kokkos" => Kind::Kokkos(label.to_owned()),
-            Some((scheme, _)) if scheme == "opencl" => {
-                return invalid("needs a collector that this release lacks");
-            }
+            Some((scheme, "")) if scheme == "opencl" => return invalid("lacks a part: write opencl:KERNEL"),
+            Some((scheme, name)) if scheme == "opencl" => Kind::OpenCl(name.to_owned()),
             _ => SourceLine::parse(text).map_or_else(|| Kind::Name(Pattern::new(text)), Kind::Line),
         };
         Ok(Self {
             text: text.to_owned(),
-            found: matches!(kind, Kind::Syscall(_) | Kind::Kokkos(_)),
+            found: matches!(kind, Kind::Syscall(_) | Kind::Kokkos(_) | Kind::OpenCl(_)),
             kind,
             other_lines: BTreeSet::new(),
         })
@@ -129,7 +130,7 @@ impl Spec {
                 let near: Vec<String> = near.into_iter().flatten().map(u32::to_string).collect();
                 format!("the line {text} has no code; try line {}", near.join(" or "))
             }
-            Kind::Usdt { .. } | Kind::Syscall(_) | Kind::Kokkos(_) => {
+            Kind::Usdt { .. } | Kind::Syscall(_) | Kind::Kokkos(_) | Kind::OpenCl(_) => {
                 let probes = library.modules().flat_map(|(_, module)| module.usdt_probes());
                 format!(
                     "there is no probe {text}{}",

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rprofd_proto::v1::Warning;
 
-use super::{Members, sink::Sink};
+use super::{Members, runs::Runs, sink::Sink};
 use crate::{
     error::Result, kernel::Kernel, probes::Probes, spans::Spans, target::Library, tracer::Tracer, trust::Caller,
 };
@@ -19,6 +19,9 @@ pub struct Context {
     pub sink: Sink,
     /// The call tree that functions, loops and Kokkos share.
     pub spans: Spans,
+    pub runs: Runs,
+    /// How long targets have waited for the recording to read their code and place probes.
+    pub held_ns: u64,
     pub caller: Arc<Caller>,
     /// When the recording began, by [`crate::sys::now`].
     pub started_at: u64,

@@ -6,7 +6,7 @@ use std::{
 };
 
 use rprofd_proto::v1::Warning;
-use rprofd_shared::place::{AddressSpace, MAX_MAPPINGS, Mapping};
+use rprofd_shared::place::{AddressSpace, MAX_MAPPINGS, Mapping, Place};
 use zerocopy::FromZeros;
 
 use crate::{
@@ -87,6 +87,13 @@ impl Member {
     /// Each module that it has mapped, with the bias of its addresses.
     pub fn modules(&self) -> impl Iterator<Item = (u32, u64)> {
         self.mappings.iter().map(|mapping| (mapping.module, mapping.bias))
+    }
+
+    /// What the code at an address of the process is in every process.
+    pub fn place_of(&self, address: u64) -> Place {
+        let after = self.mappings.partition_point(|mapping| mapping.addresses.start <= address);
+        let mapping = self.mappings[..after].last().filter(|mapping| mapping.addresses.contains(&address));
+        mapping.map_or(Place::UNKNOWN, |mapping| Place::new(mapping.module, address.wrapping_sub(mapping.bias) as u32))
     }
 
     fn mapping_of(&self, module: u32) -> Option<&CodeMapping> {

@@ -7,7 +7,7 @@ use rprofd_shared::{place::MAX_MAPPINGS, task::MAX_PROCESSES};
 
 use super::Recording;
 use crate::{
-    collectors::Event,
+    collectors::{Diversion, Event},
     error::{Error, Result},
     target::{Process, children_by_parent},
     tracer::Notice,
@@ -117,10 +117,14 @@ impl Recording {
                 // It waits so that the code which it has mapped gets its probes, or for a collector that wants it.
                 self.drain()?;
                 self.context.attach_probes();
-                let registers =
+                let diversion =
                     self.collectors.iter_mut().find_map(|collector| collector.divert(&mut self.context, &held));
                 self.context.attach_probes();
-                self.context.tracer.release(held.tid, registers);
+                match diversion {
+                    None => self.context.tracer.release(held.tid, None),
+                    Some(Diversion::To(registers)) => self.context.tracer.release(held.tid, Some(*registers)),
+                    Some(Diversion::Keep) => {}
+                }
                 return Ok(());
             }
             Notice::Exited(pid) => {

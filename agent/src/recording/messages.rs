@@ -47,7 +47,10 @@ impl Recording {
     fn take_batch(&mut self, just_taught: &BTreeSet<u32>) -> Result<(Flow, BTreeSet<u32>)> {
         let (mut remapped, mut unfamiliar) = (BTreeSet::new(), BTreeSet::new());
         let messages = self.context.kernel.receive();
-        let flow = match messages.iter().any(|message| matches!(message, Message::Hit(_) | Message::Kokkos(_))) {
+        let is_rare = |message: &Message| {
+            matches!(message, Message::Sample(_) | Message::Edge(_) | Message::Mapped(_) | Message::NewKey(_))
+        };
+        let flow = match !messages.iter().all(is_rare) {
             _ if messages.len() == BATCH => Flow::Flood,
             true => Flow::Stream,
             false => Flow::Trickle,
@@ -59,6 +62,9 @@ impl Recording {
                 Message::NewKey(key) => self.dispatch(&Event::NewKey(key))?,
                 Message::Hit(hit) => self.dispatch(&Event::Hit(&hit))?,
                 Message::Kokkos(event) => self.dispatch(&Event::Kokkos(&event))?,
+                Message::Call(call) => self.dispatch(&Event::Call(&call))?,
+                Message::OpenCl(event) => self.dispatch(&Event::OpenCl(&event))?,
+                Message::Bound(bound) => self.dispatch(&Event::Bound(bound))?,
                 Message::Sample(sample) => {
                     let lacked_rows =
                         |module: &u32| just_taught.contains(module) || !self.context.members.can_unwind(*module);

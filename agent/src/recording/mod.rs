@@ -4,6 +4,7 @@ mod context;
 mod members;
 mod membership;
 mod messages;
+mod runs;
 mod sink;
 
 use std::{
@@ -22,12 +23,12 @@ use nix::{
 use rprofd_proto::v1::{Finished, RecordRequest, Started, finished::Reason, record::Kind};
 use rprofd_shared::{probe::Action, task::MAX_PROCESSES};
 
-use self::messages::Flow;
 pub use self::{
     context::Context,
     members::Members,
     sink::{BACKLOG, Sink},
 };
+use self::{messages::Flow, runs::Runs};
 use crate::{
     collectors::{self, Collector, Event, Next},
     error::{Attempt, Error, Result},
@@ -36,7 +37,7 @@ use crate::{
     spans::Spans,
     sys::now,
     target::Library,
-    tracer::Tracer,
+    tracer::{Notice, Tracer},
     trust::Caller,
 };
 
@@ -82,6 +83,7 @@ pub fn record(
     if !(1..=MAX_PROCESSES).contains(&request.pids.len()) {
         return Err(Error::Invalid(format!("name from 1 to {MAX_PROCESSES} processes")));
     }
+    let request = &collectors::complete(request.clone())?;
     let periods = collectors::sampling_periods(request)?;
     let named = request.pids.iter().map(|&pid| caller.reach(pid)).collect::<Result<_>>()?;
     let library = Library::new(Arc::clone(&caller), &request.debug_dirs)?;
@@ -96,6 +98,8 @@ pub fn record(
         members,
         sink,
         spans: Spans::default(),
+        runs: Runs::new(request.bench.as_ref()),
+        held_ns: 0,
         caller,
         started_at: now(),
         launching: request.launching,
@@ -148,9 +152,13 @@ impl Recording {
         let mut housekeeping_at = 0;
         loop {
             let _ = stop.doorbell.read();
+            let mut since = now();
             let flow = self.take_messages()?;
             while let Ok(notice) = self.context.tracer.notices.try_recv() {
+                let holds = !matches!(notice, Notice::Exited(_) | Notice::Unsampled(_));
                 self.take_notice(notice)?;
+                let before = std::mem::replace(&mut since, now());
+                self.context.held_ns += if holds { since - before } else { 0 };
             }
             let time = now();
             if stop.pressed.load(Ordering::Acquire) || self.context.sink.is_closed() {

@@ -60,7 +60,11 @@ impl Sink {
     }
 
     pub fn lose(&mut self, cause: &str) {
-        *self.lost.events.entry(cause.to_owned()).or_default() += 1;
+        self.lose_many(cause, 1);
+    }
+
+    pub fn lose_many(&mut self, cause: &str, count: u64) {
+        *self.lost.events.entry(cause.to_owned()).or_default() += count;
     }
 
     /// Sends the totals of lost events, with those that the kernel counts, if they have changed.

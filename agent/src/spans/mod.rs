@@ -35,10 +35,10 @@ pub enum Pile {
 
 #[derive(Clone, Copy)]
 pub enum Beginning {
-    /// This span begins.
-    Seen(u32),
+    /// This span begins, in this run.
+    Seen(u32, u32),
     /// This span turns out to have begun unseen, so it is timed from now and not counted.
-    Missed(u32),
+    Missed(u32, u32),
     /// Something begins that is not recorded.
     Unrecorded,
 }
@@ -47,6 +47,7 @@ struct Open {
     /// Zero if it is not recorded. Its node is then that of whatever is around it.
     span: u32,
     node: u32,
+    run: u32,
     /// Later ones have higher numbers.
     order: u64,
     start: u64,
@@ -65,26 +66,28 @@ struct Lane {
 }
 
 impl Lane {
-    fn innermost(&self) -> u32 {
-        self.piles.iter().filter_map(|pile| pile.last()).max_by_key(|open| open.order).map_or(0, |open| open.node)
+    /// Its node and run.
+    fn innermost(&self) -> (u32, u32) {
+        let open = self.piles.iter().filter_map(|pile| pile.last()).max_by_key(|open| open.order);
+        open.map_or((0, 0), |open| (open.node, open.run))
     }
 
     /// Gives the time up to `time` to the innermost span.
     fn settle(&mut self, tallies: &mut Tallies, pid: u32, time: u64) {
-        let (node, spent) = (self.innermost(), time.saturating_sub(self.since));
+        let ((node, run), spent) = (self.innermost(), time.saturating_sub(self.since));
         if node != 0 {
-            tallies.of(pid, node).self_ns += spent;
+            tallies.of(pid, node, run).self_ns += spent;
         }
         self.since = self.since.max(time);
     }
 }
 
 #[derive(Default)]
-struct Tallies(FxHashMap<(u32, u32), Tally>);
+struct Tallies(FxHashMap<(u32, u32, u32), Tally>);
 
 impl Tallies {
-    fn of(&mut self, pid: u32, node: u32) -> &mut Tally {
-        self.0.entry((pid, node)).or_insert_with(|| Tally { pid, node, ..Tally::default() })
+    fn of(&mut self, pid: u32, node: u32, run: u32) -> &mut Tally {
+        self.0.entry((pid, node, run)).or_insert_with(|| Tally { pid, node, run, ..Tally::default() })
     }
 }
 
@@ -107,16 +110,16 @@ impl Spans {
         let lane = self.lanes.entry(id).or_default();
         lane.settle(&mut self.tallies, id.pid, time);
         self.begun += 1;
-        let around = lane.innermost();
+        let (around, run) = lane.innermost();
         let mut open =
-            Open { span: 0, node: around, order: self.begun, start: lane.since, is_outermost: false, peak_rss: 0 };
-        if let Beginning::Seen(span) | Beginning::Missed(span) = beginning {
-            open.span = span;
+            Open { span: 0, node: around, run, order: self.begun, start: lane.since, is_outermost: false, peak_rss: 0 };
+        if let Beginning::Seen(span, run) | Beginning::Missed(span, run) = beginning {
+            (open.span, open.run) = (span, run);
             open.node = *lane.nodes.entry(span).or_insert_with(|| {
                 open.is_outermost = true;
                 self.tree.node(around, span)
             });
-            self.tallies.of(id.pid, open.node).count += u64::from(matches!(beginning, Beginning::Seen(_)));
+            self.tallies.of(id.pid, open.node, run).count += u64::from(matches!(beginning, Beginning::Seen(..)));
         }
         lane.piles[pile as usize].push(open);
     }
@@ -139,7 +142,8 @@ impl Spans {
     fn close(&mut self, id: LaneId, open: &Open, end: u64) {
         let duration = end.saturating_sub(open.start);
         if open.is_outermost {
-            let (tally, rss) = (self.tallies.of(id.pid, open.node), self.rss.get(&id.pid).copied().unwrap_or(0));
+            let (tally, rss) =
+                (self.tallies.of(id.pid, open.node, open.run), self.rss.get(&id.pid).copied().unwrap_or(0));
             tally.min_ns = if tally.timed == 0 { duration } else { tally.min_ns.min(duration) };
             tally.max_ns = tally.max_ns.max(duration);
             tally.timed += 1;
@@ -184,8 +188,8 @@ impl Spans {
 
     /// Adds to the bytes that the innermost span has moved.
     pub fn add_bytes(&mut self, id: LaneId, bytes: u64) {
-        if let Some(node @ 1..) = self.lanes.get(&id).map(Lane::innermost) {
-            let tally = self.tallies.of(id.pid, node);
+        if let Some((node @ 1.., run)) = self.lanes.get(&id).map(Lane::innermost) {
+            let tally = self.tallies.of(id.pid, node, run);
             tally.bytes = tally.bytes.saturating_add(bytes);
         }
     }
@@ -234,7 +238,7 @@ mod tests {
     #[test]
     fn recursion_is_counted_each_time_and_timed_once() {
         let mut spans = Spans::default();
-        (0..3).for_each(|time| spans.begin(LANE, Pile::Code, time, Beginning::Seen(7)));
+        (0..3).for_each(|time| spans.begin(LANE, Pile::Code, time, Beginning::Seen(7, 0)));
         (10..13).for_each(|time| spans.end(LANE, Pile::Code, time));
         let record = spans.take_record();
         let [tally] = record.tallies[..] else { panic!("{record:?}") };
@@ -254,7 +258,7 @@ mod tests {
                 depths[pile] = if span == 0 { depths[pile].saturating_sub(1) } else { depths[pile] + 1 };
                 match ([Pile::Code, Pile::Kokkos][pile], span) {
                     (pile, 0) => spans.end(LANE, pile, time),
-                    (which, _) => spans.begin(LANE, which, time, Beginning::Seen(span + 2 * pile as u32)),
+                    (which, _) => spans.begin(LANE, which, time, Beginning::Seen(span + 2 * pile as u32, 0)),
                 }
             }
             let tallies = spans.take_record().tallies;

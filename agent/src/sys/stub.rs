@@ -22,7 +22,7 @@ pub struct Frame {
     pub name: [u8; 64],
     /// The entry point is given the address of these.
     pub arguments: [u64; size_of::<Kokkos>() / 8],
-    pub image: [u8; 20 << 10],
+    pub image: [u8; 28 << 10],
 }
 
 global_asm!(

@@ -10,10 +10,7 @@ use std::{
     sync::Arc,
 };
 
-use procfs::{
-    FromBufRead,
-    process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps},
-};
+use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 use rprofd_code::{Module, Source, standard};
 use rprofd_proto::v1::Warning;
 use rustix::fs::{OFlags, fstat};
@@ -68,9 +65,8 @@ impl Library {
 
     /// The code that `process` has mapped now, in order of address. Opens the modules that are new.
     pub fn scan(&mut self, process: &Process) -> Vec<CodeMapping> {
-        let maps = process.read("maps").and_then(|text| MemoryMaps::from_buf_read(text.as_bytes()));
         let root = process.proc.root().unwrap_or_default();
-        let code = maps.into_iter().flatten().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
+        let code = process.maps().into_iter().flatten().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
         let mut code: Vec<_> = code.filter_map(|map| Some((path_within(&root, &map)?, map))).collect();
         // A name is looked for in the program's own modules first.
         code.sort_by_key(|(path, _)| {

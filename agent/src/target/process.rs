@@ -9,7 +9,7 @@ use std::{
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use procfs::{
     FromBufRead, ProcResult,
-    process::{StatFlags, Status},
+    process::{MemoryMaps, StatFlags, Status},
 };
 use rustix::{
     fs::OFlags,
@@ -67,6 +67,10 @@ impl Process {
         let mut bytes = Vec::new();
         self.proc.open_relative(file)?.read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn maps(&self) -> Option<MemoryMaps> {
+        MemoryMaps::from_buf_read(self.read("maps").ok()?.as_bytes()).ok()
     }
 
     pub fn memory(&self) -> ProcResult<fs::File> {

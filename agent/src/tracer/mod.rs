@@ -66,6 +66,13 @@ pub struct Held {
     pub registers: user_regs_struct,
 }
 
+impl Held {
+    /// A thread is also held as it leaves mmap, where it may be inside the dynamic loader.
+    pub fn is_in_syscall(&self) -> bool {
+        self.registers.orig_rax as i64 != -1
+    }
+}
+
 #[derive(Clone)]
 struct Mailbox {
     commands: Sender<Command>,

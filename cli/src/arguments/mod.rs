@@ -1,6 +1,8 @@
 //! The command line, and the requests that it stands for.
 
+mod bench;
 mod causal;
+mod opencl;
 mod tracing;
 mod values;
 
@@ -9,16 +11,21 @@ use std::{ffi::OsString, path::PathBuf};
 use clap::{Args, Parser, Subcommand, value_parser};
 use rprofd_proto::v1::{PointPair, RecordRequest};
 
+pub use self::bench::Bench;
 use self::{
     causal::Causal,
+    opencl::OpenCl,
     tracing::{Kokkos, Sample, Trace},
     values::{folder, pair, positive_time},
 };
 use crate::formats::Format;
 
 const DEFAULT_PROFILE: &str = "profile.rprof";
-const POINTS: &str =
-    "A POINT is a function, the name of a mark, FILE:LINE, usdt:PROVIDER:NAME, syscall:NAME or kokkos:LABEL.";
+const POINTS: &str = "A POINT is a function, the name of a mark, FILE:LINE, usdt:PROVIDER:NAME, syscall:NAME, kokkos:LABEL or opencl:KERNEL.";
+const BENCH_EXAMPLES: &str = "Examples:
+  rprofctl bench --prepare 'rm -f out' -- ./convert in out
+  rprofctl bench --opencl --runs 30 --function solve 1234
+  rprofctl bench --kokkos --between kokkos:step..kokkos:step -- ./hydro";
 
 /// Tells which code is worth making faster, in a program that is already running.
 #[derive(Parser)]
@@ -42,6 +49,9 @@ pub enum Command {
     /// Launch a command, and record it and its descendants from the first instruction
     #[command(after_help = POINTS)]
     Run(Run),
+    /// Give the median and spread of a duration, and of all that the collectors time, over repeated runs
+    #[command(after_help = format!("{POINTS}\n\n{BENCH_EXAMPLES}"))]
+    Bench(Bench),
     /// Analyse saved profiles; needs no daemon or privilege
     Report(Report),
     /// Show the functions, marks and runtimes of a process
@@ -72,7 +82,7 @@ pub struct Run {
     #[arg(short = 'n', long, default_value_t = 20, requires = "end_to_end", value_parser = value_parser!(u32).range(1..), help_heading = "Causal profiling")]
     pub runs: u32,
     /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(required = true, trailing_var_arg = true, help_heading = None)]
     pub command: Vec<OsString>,
 }
 
@@ -86,6 +96,9 @@ pub struct Report {
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "PATH")]
     pub output: Option<PathBuf>,
+    /// Also list every OpenCL command
+    #[arg(long)]
+    pub trace_queue: bool,
 }
 
 #[derive(Args)]
@@ -114,46 +127,70 @@ pub struct DebugDirs {
 }
 
 #[derive(Args)]
-pub struct Recording {
-    /// Stop after this long, such as 20s [default: at Ctrl-C, when the targets exit, or when the ranking has settled]
-    #[arg(short, long, value_name = "TIME", value_parser = positive_time)]
-    duration: Option<u64>,
+pub struct Output {
     /// The profile to write; an earlier one is renamed
-    #[arg(short, long, default_value = DEFAULT_PROFILE, value_name = "FILE")]
-    pub output: PathBuf,
+    #[arg(short = 'o', long = "output", default_value = DEFAULT_PROFILE, value_name = "FILE")]
+    pub path: PathBuf,
     /// The form of the summary on standard output
     #[arg(long, default_value = "text", ignore_case = true)]
     pub format: Format,
-    /// Collect only from each visit of one point to the next of another
-    #[arg(long, value_name = "START..STOP", value_parser = pair)]
-    between: Option<PointPair>,
-    /// Also record descendants, present and future (always on for run)
+}
+
+/// What recordings and benchmarks share.
+#[derive(Args)]
+struct Timing {
+    /// Stop after this long, such as 20s [default: at Ctrl-C, when the targets exit, or when the answer is in]
+    #[arg(short, long, value_name = "TIME", value_parser = positive_time)]
+    duration: Option<u64>,
+    /// Also record descendants, present and future (always on for a command that is launched)
     #[arg(long)]
     children: bool,
     #[command(flatten)]
     debug: DebugDirs,
     #[command(flatten)]
-    causal: Causal,
-    #[command(flatten)]
-    sample: Sample,
-    #[command(flatten)]
     trace: Trace,
     #[command(flatten)]
     kokkos: Kokkos,
+    #[command(flatten)]
+    opencl: OpenCl,
+}
+
+impl Timing {
+    fn request(&self) -> RecordRequest {
+        RecordRequest {
+            children: self.children,
+            duration_ns: self.duration.unwrap_or(0),
+            debug_dirs: self.debug.debug_dirs.clone(),
+            trace: self.trace.options(),
+            kokkos: self.kokkos.options(),
+            opencl: self.opencl.options(),
+            ..RecordRequest::default()
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Recording {
+    #[command(flatten)]
+    pub output: Output,
+    /// Collect only from each visit of one point to the next of another
+    #[arg(long, value_name = "START..STOP", value_parser = pair)]
+    between: Option<PointPair>,
+    #[command(flatten)]
+    timing: Timing,
+    #[command(flatten)]
+    causal: Causal,
+    #[command(flatten)]
+    sample: Sample,
 }
 
 impl Recording {
     /// The request, still without its processes.
     pub fn request(&self) -> RecordRequest {
         let mut request = RecordRequest {
-            children: self.children,
-            duration_ns: self.duration.unwrap_or(0),
             between: self.between.clone(),
-            debug_dirs: self.debug.debug_dirs.clone(),
             causal: self.causal.causal.then(|| self.causal.options()),
-            trace: self.trace.options(),
-            kokkos: self.kokkos.options(),
-            ..RecordRequest::default()
+            ..self.timing.request()
         };
         request.sample = self.sample.options(request.collectors().is_empty());
         request

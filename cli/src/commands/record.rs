@@ -1,50 +1,67 @@
 //! `rprofctl attach` and `rprofctl run`: store the records as they come, then report on them.
 
-use std::{fs::File, path::Path, process::ExitCode};
+use std::{ffi::OsString, path::Path, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use rprofd_proto::{
-    file::Writer,
-    v1::{RecordRequest, StopRequest, record::Kind},
+use rprofd_proto::v1::{RecordRequest, StopRequest, record::Kind};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::timeout,
 };
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    arguments::{Attach, Recording, Run},
+    arguments::{Attach, Output, Run},
     daemon::Daemon,
     kokkos_tool,
     launcher::{self, Launcher},
-    profile::Profile,
     progress::Progress,
-    store, terminal,
+    store::Destination,
+    terminal,
 };
 
 pub async fn attach(socket: Option<&Path>, Attach { pids, recording }: Attach) -> Result<ExitCode> {
     let mut daemon = Daemon::reach(socket).await?;
-    let outcome = record(&mut daemon, RecordRequest { pids, ..recording.request() }, &recording, None).await;
+    let outcome = record(&mut daemon, RecordRequest { pids, ..recording.request() }, &recording.output, None).await;
     daemon.leave().await;
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
 pub async fn run(socket: Option<&Path>, Run { recording, end_to_end, runs, command }: Run) -> Result<ExitCode> {
-    let runs = if end_to_end { runs } else { 0 };
-    let mut daemon = Daemon::reach(socket).await?;
-    let mut request = RecordRequest { children: true, launching: true, ..recording.request() };
-    let variables = request.kokkos.as_mut().map(kokkos_tool::arrange).transpose()?.unwrap_or_default();
-    let mut launcher = Launcher::start(&command, runs, variables).await?;
-    request.pids = vec![launcher.pid];
+    let (runs, daemon) = (if end_to_end { runs } else { 0 }, Daemon::reach(socket).await?);
+    let (mut request, launcher) = start_launcher(recording.request(), &command, runs).await?;
     request.causal.iter_mut().for_each(|causal| causal.end_to_end_runs = runs);
+    record_launched(daemon, request, &recording.output, launcher).await
+}
 
-    let outcome = record(&mut daemon, request, &recording, Some(&mut launcher)).await;
+/// Returns the request that records the launcher.
+pub async fn start_launcher(
+    mut request: RecordRequest,
+    command: &[OsString],
+    runs: u32,
+) -> Result<(RecordRequest, Launcher)> {
+    let variables = request.kokkos.as_mut().map(kokkos_tool::arrange).transpose()?.unwrap_or_default();
+    let launcher = Launcher::start(command, runs, variables).await?;
+    Ok((RecordRequest { pids: vec![launcher.pid], children: true, launching: true, ..request }, launcher))
+}
+
+/// Waits for the command too, and passes on its status.
+pub async fn record_launched(
+    mut daemon: Daemon,
+    request: RecordRequest,
+    output: &Output,
+    mut launcher: Launcher,
+) -> Result<ExitCode> {
+    let outcome = record(&mut daemon, request, output, Some(&mut launcher)).await;
     launcher.close();
     daemon.leave().await;
     let own_status = outcome.map_or_else(|error| terminal::fail(&error), |()| ExitCode::SUCCESS);
 
-    if launcher.opened && launcher.child.try_wait()?.is_none() {
+    // One that is on its way out needs no mention.
+    if launcher.opened && timeout(Duration::from_millis(200), launcher.child.wait()).await.is_err() {
         terminal::say("the recording has ended; waiting for the command");
     }
     let mut terminate = signal(SignalKind::terminate())?;
@@ -64,40 +81,15 @@ fn forward_termination(launcher: &Launcher) {
     }
 }
 
-/// Where records go. If the disk fails, the rest is still reported from memory.
-struct Destination<'a> {
-    path: &'a Path,
-    file: Option<std::io::Result<Writer<File>>>,
-    profile: Profile,
-}
-
-impl Destination<'_> {
-    fn add(&mut self, record: Kind) {
-        if let Some(Ok(writer)) = &mut self.file
-            && let Err(error) = writer.write(&record.clone().into())
-        {
-            self.file = Some(Err(error));
-        }
-        self.profile.add(record);
-    }
-}
-
-async fn record(
+pub async fn record(
     daemon: &mut Daemon,
     request: RecordRequest,
-    options: &Recording,
+    output: &Output,
     launcher: Option<&mut Launcher>,
 ) -> Result<()> {
-    let mut destination = Destination { path: &options.output, file: None, profile: Profile::default() };
+    let mut destination = Destination::new(output);
     let outcome = receive(daemon, request, &mut destination, launcher).await;
-    let Destination { path, file: Some(file), mut profile } = destination else { return outcome };
-    profile.close(path);
-    // After a failure, whatever was measured is still worth having. A command that never ran leaves nothing to say.
-    if (outcome.is_ok() && !profile.processes.is_empty()) || profile.has_measurements() {
-        options.format.print(&profile)?;
-    }
-    outcome?;
-    file.map(drop).with_context(|| format!("cannot write all of {}", path.display()))
+    destination.report(outcome)
 }
 
 async fn receive(
@@ -132,18 +124,15 @@ async fn receive(
             continue;
         };
         let Some(record) = record.kind else { continue };
-        if let Kind::Started(started) = &record {
-            recording = Some(started.recording);
-            let file = progress.suspend(|| store::create(destination.path));
-            destination.file =
-                Some(Writer::new(file.with_context(|| format!("cannot write {}", destination.path.display()))?));
-            if let Some(launcher) = &mut launcher {
-                launcher.open().await?;
-            }
-        }
         let is_last = matches!(record, Kind::Finished(_));
         progress.note(&record);
-        destination.add(record);
+        if let Kind::Started(started) = &record {
+            recording = Some(started.recording);
+            progress.suspend(|| destination.add(record))?;
+            launcher.iter_mut().try_for_each(|launcher| launcher.open())?;
+        } else {
+            destination.add(record)?;
+        }
         if is_last {
             return Ok(());
         }

@@ -4,10 +4,11 @@ use std::{io::Write, process::ExitCode};
 
 use anyhow::{Context, Result};
 
-use crate::{arguments::Report, profile::Profile, store};
+use crate::{arguments::Report, store};
 
-pub fn report(Report { files, format, output }: Report) -> Result<ExitCode> {
-    let mut profile = Profile::default();
+pub fn report(Report { files, format, output, trace_queue }: Report) -> Result<ExitCode> {
+    let mut profile = format.empty_profile();
+    profile.opencl.options.trace_queue = trace_queue;
     files.iter().try_for_each(|file| profile.read(file))?;
     match output {
         None => format.print(&profile)?,

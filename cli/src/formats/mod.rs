@@ -3,6 +3,7 @@
 mod coz;
 mod folded;
 mod json;
+mod opencl_status;
 mod perfetto;
 mod pprof;
 pub mod text;
@@ -34,12 +35,23 @@ pub enum Format {
 }
 
 impl Format {
+    /// It keeps no more than this format needs.
+    pub fn empty_profile(self) -> Profile {
+        let mut profile = Profile::default();
+        profile.opencl.is_lean = !matches!(self, Self::Perfetto);
+        profile
+    }
+
     pub fn render(self, profile: &Profile) -> Result<Vec<u8>> {
         let (has_data, options) = match self {
             Self::Text | Self::Json => (true, ""),
             Self::Coz => (profile.has("causal"), "--causal"),
             Self::Timemory => (profile.has_spans(), "--trace or --kokkos"),
-            Self::Perfetto | Self::Pprof | Self::Folded => {
+            Self::Perfetto => (
+                profile.has_spans() || profile.has("sample") || profile.has("opencl"),
+                "--sample, --trace, --kokkos or --opencl",
+            ),
+            Self::Pprof | Self::Folded => {
                 (profile.has_spans() || profile.has("sample"), "--sample, --trace or --kokkos")
             }
         };

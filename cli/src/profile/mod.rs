@@ -1,6 +1,9 @@
 //! What the records of one or more recordings add up to. Every report is made from this alone.
 
+pub mod bench;
+mod busy;
 mod numbering;
+pub mod opencl;
 pub mod ranks;
 pub mod samples;
 pub mod trace;
@@ -20,13 +23,15 @@ use rprofd_proto::{
     v1::{Experiment, Process, Warning, finished::Reason, record::Kind},
 };
 
-use self::{numbering::Numbering, samples::Samples, trace::Trace};
+use self::{bench::Runs, numbering::Numbering, opencl::OpenCl, samples::Samples, trace::Trace};
 
 #[derive(Default)]
 pub struct Profile {
     collectors: BTreeSet<String>,
     pub samples: Samples,
     pub trace: Trace,
+    pub opencl: OpenCl,
+    pub runs: Runs,
     pub analysis: Analysis,
     pub experiments: Vec<Experiment>,
     pub processes: Vec<Process>,
@@ -57,6 +62,7 @@ impl Profile {
     }
 
     pub fn add(&mut self, mut record: Kind) {
+        self.runs.renumber(&mut record);
         let is_news = match &mut record {
             Kind::Candidate(candidate) => {
                 self.candidates.define(&mut candidate.id, (candidate.name.clone(), candidate.inclusive))
@@ -88,6 +94,8 @@ impl Profile {
             }
             Kind::Samples(samples) => self.samples.add(samples, self.elapsed_ns),
             Kind::Trace(trace) => self.trace.add(trace, self.elapsed_ns),
+            Kind::Opencl(opencl) => self.opencl.add(opencl, self.elapsed_ns),
+            Kind::Run(run) => self.runs.add(run),
             Kind::Finished(finished) => {
                 (self.ending, self.elapsed_ns) =
                     (Some(finished.reason()), self.elapsed_ns.saturating_add(finished.elapsed_ns))
@@ -109,14 +117,22 @@ impl Profile {
     }
 
     pub fn has_measurements(&self) -> bool {
-        !self.experiments.is_empty() || self.samples.total() > 0 || !self.trace.spans.is_empty()
+        !self.experiments.is_empty()
+            || self.samples.total() > 0
+            || !self.trace.spans.is_empty()
+            || !self.opencl.is_empty()
+            || !self.runs.durations.is_empty()
     }
 
     /// Call after the last record from `path`.
     pub fn close(&mut self, path: &Path) {
         self.analysis.finish();
-        self.elapsed_ns =
-            self.elapsed_ns.max((self.analysis.seconds() * 1e9) as u64).max(self.samples.end_ns).max(self.trace.end_ns);
+        self.elapsed_ns = self
+            .elapsed_ns
+            .max((self.analysis.seconds() * 1e9) as u64)
+            .max(self.samples.end_ns)
+            .max(self.trace.end_ns)
+            .max(self.opencl.end_ns());
         self.lost.entry("ring_full".to_owned()).or_default();
         for (cause, count) in std::mem::take(&mut self.lost_in_recording) {
             let total = self.lost.entry(cause).or_default();
@@ -136,6 +152,19 @@ impl Profile {
         let idle = (self.has("sample") && !self.has("causal") && self.samples.total() == 0)
             .then(|| Warning::new("no_samples", "there are no samples: the target did not run, or too briefly"));
         let traced = self.trace.warnings(self.has("trace"));
-        self.warnings.iter().cloned().chain(causal).chain(idle).chain(traced).chain(losses).collect()
+        self.warnings
+            .iter()
+            .cloned()
+            .chain(causal)
+            .chain(idle)
+            .chain(traced)
+            .chain(self.opencl.warnings())
+            .chain(losses)
+            .collect()
     }
+}
+
+/// The warnings, each given by whether it applies, its kind and its message, that do apply.
+fn applying<const N: usize>(all: [(bool, &str, String); N]) -> Vec<Warning> {
+    all.into_iter().filter(|(applies, ..)| *applies).map(|(_, kind, message)| Warning::new(kind, message)).collect()
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rprofd_proto::v1::{
     self, Warning,
-    trace::{Level, Span, Tally},
+    trace::{Level, Span, Tally, span::Kind},
 };
 
-use super::{numbering::Numbering, tree::Tree};
+use super::{bench::Shares, numbering::Numbering, tree::Tree};
 
 /// Dropped spans that a warning names.
 const NAMED: usize = 10;
@@ -18,6 +18,20 @@ pub struct Slice {
     pub span: u32,
     pub start_ns: u64,
     pub end_ns: u64,
+}
+
+impl Slice {
+    pub fn new(span: u32, start_ns: u64, duration_ns: u64) -> Self {
+        Self { span, start_ns, end_ns: start_ns.saturating_add(duration_ns) }
+    }
+}
+
+pub fn kind_name(span: &Span) -> &'static str {
+    match span.kind() {
+        Kind::Function => "function",
+        Kind::Loop => "loop",
+        Kind::Kokkos => "kokkos",
+    }
 }
 
 /// All the places of one span together.
@@ -42,6 +56,8 @@ pub struct Trace {
     pub tree: Tree<u32>,
     /// By node and process.
     pub tallies: BTreeMap<(u32, u32), Tally>,
+    /// By span.
+    pub shares: Shares,
     /// By process and thread, in the order of their ends.
     pub timelines: BTreeMap<(u32, u64), Vec<Slice>>,
     /// By space and process.
@@ -89,16 +105,17 @@ impl Trace {
         for tally in record.tallies {
             if let Some(node) = self.tree.find(tally.node) {
                 merge(self.tallies.entry((node, tally.pid)).or_default(), &tally);
+                self.shares.add(self.tree.key(node), tally.run, tally.count, tally.total_ns);
             }
         }
         for timeline in record.timelines {
             let slices = self.timelines.entry((timeline.pid, timeline.thread)).or_default();
             for ((id, start), duration) in timeline.spans.into_iter().zip(timeline.starts_ns).zip(timeline.durations_ns)
             {
-                let start_ns = start.saturating_add(offset_ns);
-                let end_ns = start_ns.saturating_add(duration);
-                slices.extend(self.numbers.get(id).map(|span| Slice { span, start_ns, end_ns }));
-                self.end_ns = self.end_ns.max(end_ns);
+                let slice =
+                    self.numbers.get(id).map(|span| Slice::new(span, start.saturating_add(offset_ns), duration));
+                slices.extend(slice);
+                self.end_ns = self.end_ns.max(slice.map_or(0, |slice| slice.end_ns));
             }
         }
         for level in record.levels {
@@ -175,7 +192,7 @@ impl Trace {
             names.join(", ")
         );
         let off_timeline = format!("the timeline is full, so {} spans are only in the totals", self.off_timeline);
-        let has_code = self.spans.iter().any(|span| span.kind() != v1::trace::span::Kind::Kokkos);
+        let has_code = self.spans.iter().any(|span| span.kind() != Kind::Kokkos);
         let all = [
             (!names.is_empty(), "probes_dropped", dropped),
             (self.off_timeline > 0, "timeline_full", off_timeline),
@@ -185,6 +202,6 @@ impl Trace {
                 "no traced function was called during the recording".to_owned(),
             ),
         ];
-        all.into_iter().filter(|(applies, ..)| *applies).map(|(_, kind, message)| Warning::new(kind, message)).collect()
+        super::applying(all)
     }
 }

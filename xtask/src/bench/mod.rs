@@ -4,6 +4,7 @@ mod accuracy;
 mod barrier;
 mod coz;
 mod needle;
+mod opencl;
 mod overhead;
 mod scale;
 mod steal;
@@ -26,6 +27,8 @@ enum Benchmark {
     Overhead,
     /// What tracing costs, beside bpftrace
     Tracing,
+    /// What timing OpenCL costs, and how its times agree with the programs' own
+    Opencl,
 }
 
 #[derive(Args)]
@@ -53,6 +56,7 @@ pub fn run(options: &Options) {
             Benchmark::Needle => needle::run(options),
             Benchmark::Overhead => overhead::run(),
             Benchmark::Tracing => tracing::run(),
+            Benchmark::Opencl => opencl::run(),
         }
     }
 }
@@ -71,4 +75,8 @@ fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 fn cpu_seconds(process: &rprofd_tests::Running) -> f64 {
     let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(process.pid() as i32)).unwrap();
     std::time::Duration::from(clock.now().unwrap()).as_secs_f64()
+}
+
+fn peak_megabytes(process: &rprofd_tests::Running) -> u64 {
+    process.process().status().unwrap().vmhwm.unwrap() / 1024
 }

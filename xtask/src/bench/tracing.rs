@@ -5,7 +5,7 @@ use std::{process::Command, time::Instant};
 use nix::sys::signal::Signal;
 use rprofd_tests::{Running, Service, Session, compile, compile_with_kokkos, eventually, rprofctl};
 
-use super::{heading, median};
+use super::{heading, median, peak_megabytes};
 
 const SOURCE: &str = "trace/calls.cpp";
 const ROUNDS: usize = 7;
@@ -88,7 +88,7 @@ fn memory() {
     let session = Session::begun(target.pid(), &format!("--trace t_sealed --overhead-budget 0 {}", service.option()));
     let peaks = [1_000_000, 4_000_000].map(|calls| {
         target.ask(&format!("sealed {calls}"));
-        [&service.daemon, &session.client].map(|one| one.process().status().unwrap().vmhwm.unwrap() / 1024)
+        [&service.daemon, &session.client].map(peak_megabytes)
     });
     let report = session.stop().report();
     let ([[daemon, client], [later_daemon, later_client]], lost) = (peaks, report.lost["ring_full"]);

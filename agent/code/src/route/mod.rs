@@ -7,7 +7,10 @@ mod landings;
 mod loops;
 mod sealed;
 
-use iced_x86::{Code, ConditionCode, EncodingKind, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{
+    Code, ConditionCode, EncodingKind, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Register,
+};
 
 pub use self::loops::Loop;
 use crate::{
@@ -158,6 +161,26 @@ impl Module {
     /// A probe for the start of a function, at a place where the arguments are still in their registers.
     pub fn argument_site(&self, function: &Symbol) -> Option<u64> {
         self.body(function).argument_site()
+    }
+
+    /// A place for a return probe, at which the arguments on the stack and the one at `position` are as the caller gave
+    /// them. Positions count from one.
+    pub fn call_site(&self, function: &Symbol, position: u8) -> Option<u64> {
+        use Register::*;
+        let (body, mut factory) = (self.body(function), InstructionInfoFactory::new());
+        let wanted = [RDI, RSI, RDX, RCX, R8, R9].get(usize::from(position).wrapping_sub(1)).copied();
+        let mut is_intact = true;
+        let untouched = opening(&body).into_iter().take_while(|&(instruction, distance)| {
+            let info = factory.info(instruction);
+            let writes = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
+            let spoils = info.used_memory().iter().any(|memory| writes(memory.access()))
+                || info
+                    .used_registers()
+                    .iter()
+                    .any(|one| Some(one.register().full_register()) == wanted && writes(one.access()));
+            std::mem::replace(&mut is_intact, !spoils) && distance == 8
+        });
+        best(untouched).map(|(instruction, _)| instruction.ip())
     }
 }
 

@@ -14,6 +14,8 @@ const HOT_PERIOD: u64 = 10_000;
 /// A mark that can count its own visits does so below this period. Above it, a probe costs little and tells the exact
 /// virtual time of each visit.
 const TAP_PERIOD: u64 = 100_000;
+/// A tap needs all threads at rest, which on a busy host they may not reach in time.
+const TAP_ATTEMPTS: u32 = 8;
 /// At this period the probe is most of what the program does. Nobody asked for a chosen point, so it is given up.
 const RUINOUS_PERIOD: u64 = 2_500;
 
@@ -44,8 +46,8 @@ pub struct Point {
     reported_visits: u64,
     /// If it is counted without its probes.
     tap: Option<Tap>,
-    /// A tap is tried once.
-    may_tap: bool,
+    /// How often a tap may still be tried.
+    tap_attempts: u32,
 }
 
 impl Point {
@@ -63,7 +65,7 @@ impl Point {
             since: (now(), 0),
             reported_visits: 0,
             tap: None,
-            may_tap: may_tap && !latency,
+            tap_attempts: if may_tap && !latency { TAP_ATTEMPTS } else { 0 },
         }
     }
 
@@ -95,10 +97,11 @@ impl Point {
         if self.origin == Origin::Chosen && self.is_faster_than(RUINOUS_PERIOD) {
             return self.retire(context);
         }
-        if self.is_faster_than(TAP_PERIOD) && std::mem::take(&mut self.may_tap) {
+        if self.is_faster_than(TAP_PERIOD) && self.tap_attempts > 0 {
             self.open_tap(context, lab);
         }
-        if !self.hot && !self.latency && self.tap.is_none() && self.is_faster_than(HOT_PERIOD) {
+        if !self.hot && !self.latency && self.tap.is_none() && self.tap_attempts == 0 && self.is_faster_than(HOT_PERIOD)
+        {
             self.hot = true;
             let message = format!(
                 "{} is reached over 100,000 times a second, so its probe slows the program and bends its own curves; a rarer point is more exact",
@@ -140,6 +143,9 @@ impl Point {
 
     fn open_tap(&mut self, context: &mut Context, lab: &mut Lab) {
         self.tap = Tap::open(context, lab, self.group);
+        let may_work =
+            self.tap.is_none() && context.probes.sites_of(self.group).all(|(_, site)| site.counter.is_some());
+        self.tap_attempts = if may_work { self.tap_attempts - 1 } else { 0 };
         if self.tap.is_some() {
             context.probes.switch(self.group, false);
             // The probes take a moment to go, and until then each visit counts twice.

@@ -17,6 +17,7 @@ use super::{
     window::Gauge,
 };
 use crate::{
+    collectors::text,
     error::Result,
     probes::{Group, spec::Spec},
     recording::Context,
@@ -112,7 +113,7 @@ impl Points {
 
     /// The program has named a mark while running.
     pub fn add_key(&mut self, context: &mut Context, key: &Key) -> Result<()> {
-        let name = String::from_utf8_lossy(key.split(|&byte| byte == 0).next().unwrap_or_default());
+        let name = text(key);
         let added = self.automatic.then(|| self.mark(context, &name, false)).flatten();
         added.map_or(Ok(()), |(index, _)| context.kernel.bind_key(key, Action::new(Action::PROGRESS, index)))
     }

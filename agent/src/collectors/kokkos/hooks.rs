@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use libc::user_regs_struct;
 use rprofd_code::Module;
+use rprofd_helper::IMAGE;
 use rprofd_shared::probe::Action;
 
 use super::runtime::Runtime;
@@ -73,13 +74,8 @@ impl Hooks {
     }
 
     pub fn add_module(&mut self, context: &mut Context, number: u32, module: &Module) {
-        if module.name().ends_with(&rprofd_helper::name()) {
-            for probe in module.usdt_probes() {
-                let site =
-                    Site { semaphore: probe.semaphore, ..Site::plain(probe.site, Action::new(Action::KOKKOS, 0)) };
-                context.probes.add(self.helpers, number, site);
-            }
-        } else if let Some(runtime) = Runtime::find(module) {
+        inject::listen(context, self.helpers, (number, module), IMAGE, Action::KOKKOS);
+        if let Some(runtime) = Runtime::find(module) {
             if let Some(address) = runtime.safe_point {
                 context.probes.add(self.safe_points, number, Site::plain(address, Action::new(Action::SUMMON, 0)));
             }
@@ -137,18 +133,15 @@ impl Hooks {
     }
 
     pub fn divert(&mut self, context: &mut Context, held: &Held) -> Option<user_regs_struct> {
-        // A thread is also held as it leaves mmap, where it may be inside the loader.
-        let target = self.targets.get_mut(&held.pid).filter(|_| held.registers.orig_rax as i64 == -1)?;
+        let target = self.targets.get_mut(&held.pid).filter(|_| !held.is_in_syscall())?;
         let (module, bias) = context.members.get(held.pid)?.modules().find(|&(module, _)| module == target.module)?;
         let outcome = match target.stage {
             Stage::Wanted if target.attempts < MAX_ATTEMPTS => {
-                inject::call_helper(context, held, module, &self.runtimes[&module].arguments(bias)?)
+                inject::call_helper(context, held, IMAGE, &self.runtimes[&module].arguments(bias)?)
             }
             Stage::Wanted => Err("Kokkos is not initialised"),
             // It is back, and the helper has said nothing.
-            Stage::Calling(tid) if tid == held.tid => {
-                Err("it could not map the helper, for lack of memory, descriptors or permission")
-            }
+            Stage::Calling(tid) if tid == held.tid => Err(inject::NOT_MAPPED),
             _ => return None,
         };
         (target.stage, target.attempts) = (Stage::Calling(held.tid), target.attempts + 1);

@@ -6,7 +6,6 @@ mod runtime;
 
 use std::collections::HashMap;
 
-use libc::user_regs_struct;
 use rprofd_proto::v1::{
     RecordRequest,
     trace::{Span, span::Kind},
@@ -15,7 +14,7 @@ use rprofd_shared::{event, kokkos::*};
 use rustc_hash::FxHashMap;
 
 use self::{hooks::Hooks, memory::Memory};
-use super::{Collector, Event, MILLISECOND, Next};
+use super::{Collector, Diversion, Event, MILLISECOND, Next, text};
 use crate::{
     error::{Error, Result},
     recording::Context,
@@ -65,10 +64,6 @@ struct Kokkos {
     reported_at: u64,
 }
 
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
-}
-
 /// The category of what an event begins, and the event that ends it.
 fn opening(what: u32) -> Option<(&'static str, u32)> {
     Some(match what {
@@ -113,11 +108,11 @@ impl Kokkos {
             return context.sink.lose("kokkos_too_deep");
         }
         open.ends.push(end);
-        let is_recorded = event.gate_closed == 0;
+        let run = context.runs.at(time).filter(|_| event.gate_closed == 0);
         let beginning =
-            if is_recorded { Beginning::Seen(self.span(context, event, category)) } else { Beginning::Unrecorded };
+            run.map_or(Beginning::Unrecorded, |run| Beginning::Seen(self.span(context, event, category), run));
         context.spans.begin(lane, Pile::Kokkos, time, beginning);
-        if event.what == COPY && is_recorded {
+        if event.what == COPY && run.is_some() {
             context.spans.add_bytes(lane, event.size);
         }
     }
@@ -185,8 +180,8 @@ impl Collector for Kokkos {
         Ok(Next::At(u64::MAX))
     }
 
-    fn divert(&mut self, context: &mut Context, held: &Held) -> Option<user_regs_struct> {
-        self.hooks.divert(context, held)
+    fn divert(&mut self, context: &mut Context, held: &Held) -> Option<Diversion> {
+        self.hooks.divert(context, held).map(|registers| Diversion::To(Box::new(registers)))
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Tracing: the entry and exit of functions, and of their loops.
 
+mod bounds;
 mod budget;
 mod frames;
 mod labels;
@@ -16,6 +17,7 @@ use rprofd_shared::event::{Hit, THREAD_EXIT};
 use rustc_hash::FxHashMap;
 
 use self::{
+    bounds::Bounds,
     budget::Budget,
     frames::{Change, Frames},
     plan::{Plan, UnitId},
@@ -54,6 +56,7 @@ pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Opt
     Ok(Some(Box::new(Tracing {
         options,
         selection,
+        bounds: Bounds::new(request),
         budget,
         may_probe_returns,
         plan,
@@ -69,6 +72,7 @@ pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Opt
 struct Tracing {
     options: TraceOptions,
     selection: Selection,
+    bounds: Bounds,
     budget: Option<Budget>,
     may_probe_returns: bool,
     plan: Plan,
@@ -88,6 +92,7 @@ impl Tracing {
         if !functions.is_empty() && self.may_probe_returns {
             self.may_probe_returns = !context.library.modules().any(|(_, module)| is_wary(module));
         }
+        let bounding = if self.bounds.are_wanted { self.selection.first_entries(module) } else { Vec::new() };
         for symbol in functions {
             if self.plan.functions.len() == MAX_FUNCTIONS {
                 context.warn(
@@ -103,6 +108,7 @@ impl Tracing {
             };
             context.spans.next.functions += 1;
             context.spans.next.loops += route.loops.len() as u32;
+            self.bounds.units.extend(bounding.contains(&symbol.addresses.start).then_some(self.plan.units.len()));
             self.plan.add_function(number, symbol, route);
         }
         self.plan.add_landings(number, module);
@@ -131,14 +137,19 @@ impl Tracing {
         for change in changes.drain(..) {
             match change {
                 Change::Begin(unit, seen) => {
-                    let beginning = match (is_recorded && !self.plan.units[unit].dropped, seen) {
-                        (false, _) => Beginning::Unrecorded,
-                        (true, true) => Beginning::Seen(self.span_of(context, unit)),
-                        (true, false) => Beginning::Missed(self.span_of(context, unit)),
+                    self.bounds.begin(context, lane, seen.then_some(unit), time);
+                    let run = context.runs.at(time).filter(|_| is_recorded && !self.plan.units[unit].dropped);
+                    let beginning = match (run, seen) {
+                        (None, _) => Beginning::Unrecorded,
+                        (Some(run), true) => Beginning::Seen(self.span_of(context, unit), run),
+                        (Some(run), false) => Beginning::Missed(self.span_of(context, unit), run),
                     };
                     context.spans.begin(lane, Pile::Code, time, beginning);
                 }
-                Change::End => context.spans.end(lane, Pile::Code, time),
+                Change::End => {
+                    context.spans.end(lane, Pile::Code, time);
+                    self.bounds.end(context, lane, is_recorded.then_some(time));
+                }
                 Change::Escape(unit) => drop(self.escaped.insert(unit)),
                 Change::TooDeep => context.sink.lose("calls_too_deep"),
             }
@@ -190,6 +201,14 @@ impl Tracing {
         context.spans.next.dropped.extend(spans);
     }
 
+    fn require_functions(&self, context: &mut Context) -> Result<()> {
+        let absences = self.selection.absences(&context.library);
+        if self.bounds.are_wanted {
+            require_some(context, absences[..1].to_vec())?;
+        }
+        require_some(context, absences)
+    }
+
     fn report_escapes(&self, context: &mut Context) {
         let functions = self.escaped.iter().filter_map(|&unit| self.plan.units[unit].function);
         let mut names: Vec<String> =
@@ -210,7 +229,7 @@ impl Tracing {
 impl Collector for Tracing {
     fn start(&mut self, context: &mut Context) -> Result<()> {
         if !context.launching {
-            require_some(context, self.selection.absences(&context.library))?;
+            self.require_functions(context)?;
         }
         self.shards.start(context);
         Ok(())
@@ -246,6 +265,6 @@ impl Collector for Tracing {
     fn finish(&mut self, context: &mut Context) -> Result<()> {
         self.end_lanes(context, |_| true, self.stopped_at);
         self.report_escapes(context);
-        if context.launching { require_some(context, self.selection.absences(&context.library)) } else { Ok(()) }
+        if context.launching { self.require_functions(context) } else { Ok(()) }
     }
 }

@@ -102,6 +102,11 @@ impl Selection {
         all.into_values().collect()
     }
 
+    /// The addresses of the functions that the first glob matches.
+    pub fn first_entries(&self, module: &Module) -> Vec<u64> {
+        self.wishes[0].matches(module).iter().map(|symbol| symbol.addresses.start).collect()
+    }
+
     /// For each glob, why it has matched nothing, if it has not.
     pub fn absences(&self, library: &Library) -> Vec<Option<String>> {
         let modules = || library.modules().map(|(_, module)| module);

@@ -1,6 +1,8 @@
 //! The report for scripts. Keys are only ever added.
 
+mod bench;
 mod causal;
+mod opencl;
 mod samples;
 mod trace;
 
@@ -41,6 +43,8 @@ pub fn render(profile: &Profile) -> String {
         ("samples", profile.has("sample"), samples::render),
         ("trace", profile.has_spans(), trace::render),
         ("kokkos", profile.has("kokkos"), trace::render_memory),
+        ("opencl", profile.has("opencl"), opencl::render),
+        ("bench", profile.has("bench"), bench::render),
     ];
     for (key, _, render) in parts.into_iter().filter(|&(_, ran, _)| ran) {
         report[key] = render(profile);

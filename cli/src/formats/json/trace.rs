@@ -2,21 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use rprofd_proto::v1::trace::{Span, Tally, span::Kind};
+use rprofd_proto::v1::trace::{Span, Tally};
 use serde_json::{Value, json};
 
 use super::spread;
-use crate::profile::{Profile, ranks::Ranks, trace::Summary};
+use crate::profile::{
+    Profile,
+    ranks::Ranks,
+    trace::{Summary, kind_name},
+};
 
 fn entry(span: &Span, tally: &Tally) -> Value {
-    let kind = match span.kind() {
-        Kind::Function => "function",
-        Kind::Loop => "loop",
-        Kind::Kokkos => "kokkos",
-    };
     json!({
         "name": span.name,
-        "kind": kind,
+        "kind": kind_name(span),
         "count": tally.count,
         "total_ns": tally.total_ns,
         "self_ns": tally.self_ns,

@@ -1,11 +1,10 @@
 //! A Perfetto trace: for each process a track for each thread, with spans as slices and samples as instants, and
 //! counters of its memory.
 
+mod opencl;
 mod schema;
 
 use std::{cmp::Reverse, collections::HashMap};
-
-use rprofd_proto::v1::trace::span::Kind;
 
 use self::schema::*;
 use crate::profile::{Profile, trace::Slice};
@@ -13,7 +12,9 @@ use crate::profile::{Profile, trace::Slice};
 /// The tracks that one thread's slices are spread over, where they overlap without nesting.
 const MAX_LAYERS: usize = 8;
 /// The first three are in the order of a span's kinds.
-const CATEGORIES: [&str; 4] = ["function", "loop", "kokkos", "sample"];
+const CATEGORIES: [&str; 5] = ["function", "loop", "kokkos", "sample", "opencl"];
+const SAMPLE: u64 = 4;
+const OPENCL: u64 = 5;
 
 struct Writer {
     bytes: Vec<u8>,
@@ -31,6 +32,20 @@ impl Writer {
 
     fn event(&mut self, time: u64, event: Event) {
         self.write(Packet { timestamp: Some(time), event: Some(event), flags: NEEDS_STATE, ..Packet::default() });
+    }
+
+    /// They must nest. `begin` gives the event that opens one.
+    fn slices(&mut self, track: u64, slices: Vec<Slice>, begin: impl Fn(Slice) -> Event) {
+        let mut open: Vec<u64> = Vec::new();
+        for slice in slices.into_iter().map(Some).chain([None]) {
+            while let Some(end) = open.pop_if(|end| slice.is_none_or(|next| *end <= next.start_ns)) {
+                self.event(end, Event { kind: SLICE_END, track, ..Event::default() });
+            }
+            if let Some(slice) = slice {
+                self.event(slice.start_ns, Event { track, ..begin(slice) });
+                open.push(slice.end_ns);
+            }
+        }
     }
 
     fn new_track(&mut self, track: Track) -> u64 {
@@ -79,21 +94,6 @@ fn layers(slices: &[Slice]) -> Vec<Vec<Slice>> {
     layers.into_iter().filter(|layer| !layer.is_empty()).collect()
 }
 
-fn write_slices(writer: &mut Writer, profile: &Profile, track: u64, slices: Vec<Slice>) {
-    let mut open: Vec<u64> = Vec::new();
-    for slice in slices.into_iter().map(Some).chain([None]) {
-        while let Some(end) = open.pop_if(|end| slice.is_none_or(|next| *end <= next.start_ns)) {
-            writer.event(end, Event { kind: SLICE_END, track, ..Event::default() });
-        }
-        if let Some(Slice { span, start_ns, end_ns }) = slice {
-            let kind: Kind = profile.trace.spans[span as usize].kind();
-            let (name, categories) = (Some(u64::from(span) + 1), vec![kind as u64 + 1]);
-            writer.event(start_ns, Event { kind: SLICE_BEGIN, track, name, categories, value: None });
-            open.push(end_ns);
-        }
-    }
-}
-
 pub fn render(profile: &Profile) -> Vec<u8> {
     let (samples, trace) = (&profile.samples, &profile.trace);
     let name = |process: &rprofd_proto::v1::Process| {
@@ -105,6 +105,7 @@ pub fn render(profile: &Profile) -> Vec<u8> {
     let numbered = |(id, text): (u64, &str)| Name { id, text: text.to_owned() };
     let names =
         trace.spans.iter().map(|span| &*span.label).chain(samples.functions.iter().map(|function| &*function.name));
+    let names = names.chain(profile.opencl.names.iter().map(|name| &*name.name));
     let interned = Interned {
         categories: (1..).zip(CATEGORIES).map(numbered).collect(),
         names: (1..).zip(names).map(numbered).collect(),
@@ -116,7 +117,9 @@ pub fn render(profile: &Profile) -> Vec<u8> {
         for (layer, slices) in layers(slices).into_iter().enumerate() {
             let overlapping = || Track { name: Some("overlapping".into()), parent: Some(own), ..Track::default() };
             let track = if layer == 0 { own } else { writer.new_track(overlapping()) };
-            write_slices(&mut writer, profile, track, slices);
+            writer.slices(track, slices, |Slice { span, .. }| {
+                Event::begin(u64::from(span) + 1, trace.spans[span as usize].kind() as u64 + 1)
+            });
         }
     }
     for (&(pid, tid), taken) in &samples.threads {
@@ -124,10 +127,7 @@ pub fn render(profile: &Profile) -> Vec<u8> {
         let track = writer.new_track(Track { name: Some("samples".into()), parent, ..Track::default() });
         for &(time, stack) in taken {
             let name = Some(trace.spans.len() as u64 + u64::from(samples.stacks.key(stack).0) + 1);
-            writer.event(
-                time,
-                Event { kind: INSTANT, track, name, categories: vec![CATEGORIES.len() as u64], value: None },
-            );
+            writer.event(time, Event { kind: INSTANT, track, name, categories: vec![SAMPLE], ..Event::default() });
         }
     }
     for ((space, pid), levels) in &trace.levels {
@@ -138,6 +138,7 @@ pub fn render(profile: &Profile) -> Vec<u8> {
             writer.event(level.time_ns, Event { kind: COUNTER, track, value: Some(level.bytes), ..Event::default() });
         }
     }
+    opencl::write(&mut writer, &profile.opencl, (trace.spans.len() + samples.functions.len()) as u64 + 1);
     writer.bytes
 }
 

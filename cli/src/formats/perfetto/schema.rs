@@ -40,6 +40,16 @@ pub struct Event {
     pub track: u64,
     #[prost(uint64, optional, tag = "30")]
     pub value: Option<u64>,
+    #[prost(fixed64, repeated, packed = "false", tag = "47")]
+    pub flows: Vec<u64>,
+    #[prost(fixed64, repeated, packed = "false", tag = "48")]
+    pub ending_flows: Vec<u64>,
+}
+
+impl Event {
+    pub fn begin(name: u64, category: u64) -> Self {
+        Self { kind: SLICE_BEGIN, name: Some(name), categories: vec![category], ..Self::default() }
+    }
 }
 
 #[derive(Message)]

@@ -1,6 +1,8 @@
 //! The report for reading: a part for each collector, then the warnings.
 
+mod bench;
 mod causal;
+mod opencl;
 mod samples;
 mod trace;
 
@@ -35,6 +37,7 @@ fn subject(profile: &Profile) -> String {
     let command = profile.processes.first().map_or("no process", |process| &process.command);
     let others = match (pids.len(), profile.ranks().len()) {
         (0 | 1, _) => String::new(),
+        _ if profile.has("bench") => String::new(),
         (processes, 0 | 1) => format!(" ({processes} processes)"),
         (processes, ranks) => format!(" ({processes} processes, {ranks} ranks)"),
     };
@@ -83,9 +86,13 @@ fn over_ranks<'a>(what: &str, rows: impl Iterator<Item = (&'a str, Spread)>) -> 
 pub fn render(profile: &Profile) -> String {
     let warnings = profile.warnings();
     let warnings = warnings.iter().map(|warning| paragraph(&format!("Warning: {}", warning.message), "  "));
+    let is_bench = profile.has("bench");
     let parts = [
+        profile.opencl.options.trace_queue.then(|| opencl::render_queues(&profile.opencl)),
+        is_bench.then(|| bench::render(profile)),
         profile.has("sample").then(|| samples::render(profile)),
-        profile.has_spans().then(|| trace::render(profile)),
+        (profile.has_spans() && !is_bench).then(|| trace::render(profile)),
+        (profile.has("opencl") && !is_bench).then(|| opencl::render(profile)),
         profile.has("causal").then(|| causal::render(profile)),
         Some(warnings.collect()),
     ];

@@ -1,5 +1,5 @@
 //! Each callback twice: exported, for Kokkos to find when it loads the helper as its tool, and private, for
-//! [`crate::hook`] to put in front of whichever tool there is.
+//! [`hook`] to put in front of whichever tool there is.
 
 use core::{
     ffi::{c_char, c_void},
@@ -7,7 +7,8 @@ use core::{
     ptr::null,
 };
 
-use crate::{hook, kokkos::*, sys::emit};
+use super::{events::*, hook};
+use crate::sys::emit;
 
 type Text = *const c_char;
 type Address = *const c_void;

@@ -7,7 +7,8 @@ use core::{
     sync::atomic::{AtomicU8, AtomicUsize, Ordering::SeqCst},
 };
 
-use crate::{CALLBACKS, Kokkos, callbacks, sys};
+use super::callbacks;
+use crate::{CALLBACKS, Kokkos, sys};
 
 const OUT: u8 = 0;
 const CHANGING: u8 = 1;
@@ -52,7 +53,7 @@ fn set(setter: usize, callback: usize) {
 /// Notes which thread a callback runs on, and returns the callback to pass the event on to, or zero.
 #[inline(never)]
 pub fn previous(index: usize) -> usize {
-    let thread = sys::thread();
+    let thread = super::thread();
     if USER.load(SeqCst) != thread && USER.compare_exchange(0, thread, SeqCst, SeqCst).is_err() {
         USER.store(UNSURE, SeqCst);
     }

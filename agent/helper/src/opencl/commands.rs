@@ -1,0 +1,100 @@
+//! The functions that enqueue a command, and which of their arguments is what.
+
+use super::driver::{Arguments, Driver, GET_IMAGE_INFO};
+
+const IMAGE_ELEMENT_SIZE: usize = 0x1111;
+
+/// Each number is the index of an argument.
+#[derive(Clone, Copy)]
+pub enum Detail {
+    Nothing,
+    Kernel,
+    Bytes(u8),
+    Region(u8),
+    /// The region, and the image whose pixels it counts.
+    Pixels(u8, u8),
+    /// A function of the program, which would be told what queue the command is on.
+    Callback(u8),
+}
+
+#[derive(Clone, Copy)]
+pub struct Command {
+    /// In the dispatch table.
+    pub place: u8,
+    pub kind: u16,
+    /// The length of the wait list. The list and the event follow.
+    pub waits: u8,
+    /// Zero if the call never blocks.
+    pub blocking: u8,
+    pub detail: Detail,
+}
+
+const fn command(place: u8, kind: u16, waits: u8, blocking: u8, detail: Detail) -> Command {
+    Command { place, kind, waits, blocking, detail }
+}
+
+pub static COMMANDS: [Command; 26] = {
+    use Detail::*;
+    [
+        command(48, 0x11f3, 6, 2, Bytes(4)),      // ReadBuffer
+        command(49, 0x11f4, 6, 2, Bytes(4)),      // WriteBuffer
+        command(50, 0x11f5, 6, 0, Bytes(5)),      // CopyBuffer
+        command(51, 0x11f6, 8, 2, Pixels(4, 1)),  // ReadImage
+        command(52, 0x11f7, 8, 2, Pixels(4, 1)),  // WriteImage
+        command(53, 0x11f8, 6, 0, Pixels(5, 1)),  // CopyImage
+        command(54, 0x11f9, 6, 0, Pixels(4, 1)),  // CopyImageToBuffer
+        command(55, 0x11fa, 6, 0, Pixels(5, 2)),  // CopyBufferToImage
+        command(56, 0x11fb, 6, 2, Bytes(5)),      // MapBuffer
+        command(57, 0x11fc, 8, 2, Pixels(5, 1)),  // MapImage
+        command(58, 0x11fd, 3, 0, Nothing),       // UnmapMemObject
+        command(59, 0x11f0, 6, 0, Kernel),        // NDRangeKernel
+        command(60, 0x11f1, 2, 0, Kernel),        // Task
+        command(61, 0x11f2, 7, 0, Nothing),       // NativeKernel
+        command(86, 0x1201, 11, 2, Region(5)),    // ReadBufferRect
+        command(87, 0x1202, 11, 2, Region(5)),    // WriteBufferRect
+        command(88, 0x1203, 10, 0, Region(5)),    // CopyBufferRect
+        command(102, 0x1207, 6, 0, Bytes(5)),     // FillBuffer
+        command(103, 0x1208, 5, 0, Pixels(4, 1)), // FillImage
+        command(104, 0x1206, 4, 0, Nothing),      // MigrateMemObjects
+        command(128, 0x1209, 5, 0, Callback(3)),  // SVMFree
+        command(129, 0x120a, 5, 1, Bytes(4)),     // SVMMemcpy
+        command(130, 0x120b, 5, 0, Bytes(4)),     // SVMMemFill
+        command(131, 0x120c, 5, 1, Bytes(4)),     // SVMMap
+        command(132, 0x120d, 2, 0, Nothing),      // SVMUnmap
+        command(139, 0x120e, 5, 0, Nothing),      // SVMMigrateMem
+    ]
+};
+
+#[inline(always)]
+pub fn argument(arguments: &mut Arguments, index: u8) -> &mut usize {
+    &mut arguments[usize::from(index).min(13)]
+}
+
+impl Command {
+    /// Whether it returns an address, and puts its status where its last argument says.
+    pub fn maps(&self) -> bool {
+        matches!(self.place, 56 | 57)
+    }
+
+    pub fn blocks(&self, arguments: &mut Arguments) -> bool {
+        self.blocking != 0 && *argument(arguments, self.blocking) as u32 != 0
+    }
+
+    /// Call only once the driver has accepted the arguments.
+    pub fn bytes(&self, driver: Driver, arguments: &mut Arguments) -> u64 {
+        let volume = |region: usize| {
+            // SAFETY: the driver has read the same three numbers.
+            let [width, height, depth] = unsafe { (region as *const [usize; 3]).as_ref() }.copied().unwrap_or_default();
+            width.wrapping_mul(height).wrapping_mul(depth)
+        };
+        (match self.detail {
+            Detail::Bytes(size) => *argument(arguments, size),
+            Detail::Region(region) => volume(*argument(arguments, region)),
+            Detail::Pixels(region, image) => {
+                let pixel = driver.ask(GET_IMAGE_INFO, *argument(arguments, image), IMAGE_ELEMENT_SIZE);
+                volume(*argument(arguments, region)).wrapping_mul(pixel.unwrap_or(0))
+            }
+            _ => 0,
+        }) as u64
+    }
+}

@@ -1,0 +1,68 @@
+//! The key `opencl`.
+
+use rprofd_proto::v1::open_cl::{Calls, Queue};
+use serde_json::{Map, Value, json};
+
+use crate::{
+    formats::opencl_status,
+    profile::{
+        Profile,
+        opencl::{Command, Tally},
+    },
+};
+
+fn call((name, calls): (&str, &Calls)) -> Value {
+    let statuses: Map<_, _> =
+        calls.errors.iter().map(|(&status, count)| (opencl_status::name(status), json!(count))).collect();
+    json!({
+        "name": name,
+        "count": calls.count,
+        "total_ns": calls.total_ns,
+        "mean_ns": calls.total_ns / calls.timed.max(1),
+        "min_ns": calls.min_ns,
+        "max_ns": calls.max_ns,
+        "errors": calls.errors.values().fold(0u64, |sum, &count| sum.saturating_add(count)),
+        "statuses": statuses,
+    })
+}
+
+fn commands(name: &str, command_type: &str, tally: &Tally) -> Value {
+    json!({
+        "name": name,
+        "type": command_type,
+        "count": tally.count,
+        "total_ns": tally.total_ns,
+        "median_ns": tally.median_ns(),
+        "min_ns": tally.min_ns,
+        "max_ns": tally.max_ns,
+        "queued_ns": tally.queued_ns,
+        "bytes": tally.bytes,
+        "bytes_per_second": tally.bytes_per_second().map(f64::round),
+    })
+}
+
+pub fn render(profile: &Profile) -> Value {
+    let opencl = &profile.opencl;
+    let figures = opencl.activity.figures().map(|(name, ns)| (name.replace(' ', "_") + "_ns", json!(ns)));
+    let queue = |queue: &Queue| json!({"id": queue.id + 1, "pid": queue.pid, "device": queue.device, "out_of_order": queue.out_of_order});
+    let item = |&Command { name, queue, start_ns, duration_ns, queued_ns, bytes, .. }| {
+        let name = &opencl.names[name as usize];
+        json!({
+            "name": name.name, "type": name.command_type, "queue": queue + 1,
+            "start_ns": start_ns, "duration_ns": duration_ns, "queued_ns": queued_ns, "bytes": bytes,
+        })
+    };
+    let mut value = json!({
+        "calls": opencl.calls().into_iter().map(call).collect::<Value>(),
+        "commands": opencl.commands().into_iter().map(|(name, tally)| commands(&name.name, &name.command_type, tally)).collect::<Value>(),
+        "types": opencl.by_type.iter().map(|(name, tally)| commands(name, name, tally)).collect::<Value>(),
+        "summary": (opencl.command_count() > 0).then(|| Map::from_iter(figures)),
+        "queues": opencl.queues.iter().map(queue).collect::<Value>(),
+        "failed": opencl.failed,
+        "unfinished": opencl.unfinished,
+    });
+    if opencl.options.trace_queue {
+        value["items"] = opencl.listed().into_iter().map(item).collect();
+    }
+    value
+}

@@ -1,0 +1,35 @@
+//! The medians of a benchmark.
+
+use super::{WIDTH, paragraph, shortened, subject, time};
+use crate::profile::{Profile, bench::Figure};
+
+fn row(ns: Figure, count: Option<f64>, name: &str) -> String {
+    let [median, min, max] = [ns.median, ns.min, ns.max].map(|ns| time(ns as u64));
+    let deviation = ns.deviation.map_or("-".to_owned(), |percent| format!("{percent:.1}%"));
+    let count = count.map_or(String::new(), |count| ((count * 2.0).round() / 2.0).to_string());
+    format!("{median:>9} {deviation:>8} {min:>9} {max:>9} {count:>9}  {}\n", shortened(name, WIDTH))
+}
+
+pub fn render(profile: &Profile) -> String {
+    let (runs, items) = (&profile.runs, profile.bench_items());
+    let mut out = format!("Benchmark of {}\n{} runs after {} dry\n", subject(profile), runs.durations.len(), runs.dry);
+    let Some(duration) = runs.duration() else { return out };
+    out += &format!("\n{:>9} {:>8} {:>9} {:>9} {:>9}\n", "median", "RSD", "min", "max", "count");
+    out += &row(duration, None, "duration");
+    for group in items.chunk_by(|one, other| one.kind == other.kind) {
+        out += match group[0].kind {
+            "function" => "\nFunctions\n",
+            "loop" => "\nLoops\n",
+            "kokkos" => "\nKokkos\n",
+            "opencl_call" => "\nOpenCL calls, on the host\n",
+            "opencl_command" => "\nOpenCL commands, on the device\n",
+            _ => "\nThe device\n",
+        };
+        group.iter().for_each(|item| out += &row(item.ns, item.count, item.name));
+    }
+    if !items.is_empty() {
+        out += "\n";
+        out += &paragraph("Each time is the total in one run. RSD is the standard deviation over the mean.", "");
+    }
+    out
+}
