@@ -1,11 +1,12 @@
 //! What this host supports, found by trying each thing.
 
-use std::{fs, path::Path};
+use std::fs;
 
-use rprofd_proto::v1::{DoctorResponse, doctor_response::Check};
+use rprofd_proto::v1::{DoctorResponse, MemoryOptions, MemorySource, doctor_response::Check};
 use rprofd_shared::clock::SAMPLE_PERIOD;
 
 use crate::{
+    collectors::choose_memory_source,
     error::Error,
     kernel,
     sys::{self, perf::CpuTimer},
@@ -43,8 +44,8 @@ pub fn examine() -> DoctorResponse {
     let translation = fs::File::open("/proc/self/ns/pid")
         .and_then(|namespace| sys::pid_from_namespace(namespace, std::process::id()));
     let timer = CpuTimer::open(0, SAMPLE_PERIOD).map(drop);
-    let has_counters =
-        ["cpu", "cpu_core"].iter().any(|name| Path::new("/sys/bus/event_source/devices").join(name).exists());
+    let memory_source =
+        choose_memory_source(&MemoryOptions::default()).map_or(MemorySource::Timer, |(source, _)| source);
 
     let checks = vec![
         check("kernel", true, translation.map(drop).map_err(|error| format!("{error}; upgrade to Linux 6.11 or later")), "recent enough"),
@@ -69,7 +70,12 @@ pub fn examine() -> DoctorResponse {
             sys::thread::set_real_time(true).map_err(|error| format!("{error}; pauses will end late unless rprofd gets CAP_SYS_NICE")),
             "pauses end on time",
         ),
-        check("counters", false, require(has_counters, "this host has no hardware counters; causal profiling needs none"), "present, though not needed"),
+        check(
+            "counters",
+            false,
+            require(memory_source != MemorySource::Timer, "this host has neither PEBS nor IBS, so --memory gives no latencies; nothing else needs them"),
+            &format!("--memory uses {}", memory_source.name()),
+        ),
     ];
     DoctorResponse { checks }
 }

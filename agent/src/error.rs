@@ -19,6 +19,8 @@ pub enum Error {
     #[error("cannot profile process {pid}: {reason}")]
     Unsuitable { pid: u32, reason: String },
     #[error("{0}")]
+    Lacking(String),
+    #[error("{0}")]
     Limit(String),
     #[error("cannot {action}: {cause}; `rprofctl doctor` shows what this host lacks")]
     Host { action: &'static str, cause: String },
@@ -49,7 +51,7 @@ impl From<Error> for Status {
             Error::Invalid(_) => Code::InvalidArgument,
             Error::NoProcess(_) | Error::NotFound(_) => Code::NotFound,
             Error::Denied { .. } => Code::PermissionDenied,
-            Error::Unsuitable { .. } | Error::Host { .. } => Code::FailedPrecondition,
+            Error::Unsuitable { .. } | Error::Lacking(_) | Error::Host { .. } => Code::FailedPrecondition,
             Error::Limit(_) => Code::ResourceExhausted,
         };
         // A status travels in a header, and clients limit the size of those.

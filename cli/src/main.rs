@@ -1,6 +1,7 @@
 //! The command-line client. It needs no privilege: it launches programs, writes profiles, and turns them into reports.
 
 mod arguments;
+mod attachments;
 mod commands;
 mod daemon;
 mod formats;

@@ -59,7 +59,9 @@ impl Progress {
                 format!("{} commands", profile.opencl.command_count())
             }
             None if !profile.has("causal") && profile.has_spans() => format!("{} spans", profile.trace.count()),
-            None if !profile.has("causal") => format!("{} samples", profile.samples.total()),
+            None if !profile.has("causal") => {
+                format!("{} samples", profile.samples.total().max(profile.memory.total()))
+            }
             None if analysis.points().any(|(_, visits)| visits > 0) => "running the first experiments".to_owned(),
             None => "waiting for the program to make progress".to_owned(),
         };

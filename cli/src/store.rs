@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use rprofd_proto::{file::Writer, v1::record::Kind};
 
-use crate::{arguments::Output, profile::Profile, terminal};
+use crate::{arguments::Output, attachments, profile::Profile, terminal};
 
 /// If `path` holds a file with anything in it, that is first renamed to the next free `PATH.N`.
 pub fn create(path: &Path) -> io::Result<File> {
@@ -39,6 +39,9 @@ impl<'a> Destination<'a> {
         if let Kind::Started(_) = record {
             let path = &self.output.path;
             self.file = Some(Writer::new(create(path).with_context(|| format!("cannot write {}", path.display()))?));
+        }
+        if let Kind::Finished(_) = record {
+            attachments::gather(&self.profile).into_iter().try_for_each(|attachment| self.add(attachment))?;
         }
         if let Some(Ok(writer)) = &mut self.file
             && let Err(error) = writer.write(&record.clone().into())

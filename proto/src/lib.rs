@@ -21,9 +21,17 @@ pub mod v1 {
                 ("trace", self.trace.is_some()),
                 ("kokkos", self.kokkos.is_some()),
                 ("opencl", self.opencl.is_some()),
+                ("memory", self.memory.is_some()),
                 ("bench", self.bench.is_some()),
             ];
             all.into_iter().filter(|(_, wanted)| *wanted).map(|(name, _)| name.to_owned()).collect()
+        }
+    }
+
+    impl MemorySource {
+        /// As the command line has it.
+        pub fn name(self) -> String {
+            self.as_str_name().trim_start_matches("MEMORY_SOURCE_").to_lowercase()
         }
     }
 

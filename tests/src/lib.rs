@@ -3,6 +3,7 @@
 mod client;
 pub mod clpeak;
 pub mod knobs;
+pub mod memory;
 mod opencl;
 pub mod perfetto;
 mod report;

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive, path::Path};
 use serde::Deserialize;
 
 use crate::{
+    memory::Memory,
     opencl::{Bench, OpenCl},
     spans::{Kokkos, Samples, Trace},
 };
@@ -30,6 +31,8 @@ pub struct Report {
     pub opencl: OpenCl,
     #[serde(default)]
     pub bench: Bench,
+    #[serde(default)]
+    pub memory: Memory,
 }
 
 #[derive(Debug, Deserialize)]

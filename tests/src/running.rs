@@ -65,6 +65,15 @@ impl Running {
         line.trim_end().to_owned()
     }
 
+    /// Reads up to the first line that it has to wait for.
+    pub fn skip_waiting_lines(&mut self) {
+        while {
+            let asked = Instant::now();
+            self.line();
+            asked.elapsed().as_micros() < 100
+        } {}
+    }
+
     /// Its output from here to the end.
     pub fn rest(&mut self) -> String {
         let mut bytes = Vec::new();

@@ -219,6 +219,15 @@ __attribute__((noinline)) void host_work(void) {
   for (volatile long turn = 0; turn < 1500000; turn++) {}
 }
 
+static void finish_each(struct lane *lane, int with_host_work) {
+  reset(lane);
+  for (long index = 0; index < lane->count; index++) {
+    if (with_host_work) host_work();
+    launch(lane, lane->light, NULL, NULL);
+    OK(clFinish(lane->queue));
+  }
+}
+
 int main(int count, char **arguments) {
   cl_platform_id platform;
   for (int index = 1; index < count; index++)
@@ -246,10 +255,7 @@ int main(int count, char **arguments) {
     if (!strcmp(word, "threads")) threads(&lane);
     if (!strcmp(word, "keep")) reset(&lane), launch(&lane, lane.light, NULL, &kept), result(&lane);
     if (!strcmp(word, "examine")) examine(&lane, kept, CL_COMMAND_NDRANGE_KERNEL);
-    for (long left = strcmp(word, "host") ? 0 : lane.count; left > 0; left--) {
-      host_work(), launch(&lane, lane.light, NULL, NULL);
-      OK(clFinish(lane.queue));
-    }
+    if (!strcmp(word, "host") || !strcmp(word, "finishes")) finish_each(&lane, word[0] == 'h');
     // Every event and every queue holds a reference to the context.
     if (!strcmp(word, "references"))
       OK(clFinish(lane.queue) | clGetContextInfo(context, CL_CONTEXT_REFERENCE_COUNT, 4, &detail, NULL));

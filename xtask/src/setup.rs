@@ -18,9 +18,9 @@ const PACKAGES: [(Needs, &str); 3] = [
     (Needs::Demo, "g++ systemtap-sdt-dev"),
     (
         Needs::Test,
-        "binutils bsdutils clpeak coz-profiler dwz gdb golang-go libjemalloc2 libmemcached-tools libopenmpi-dev \
-         libtrilinos-kokkos-dev memcached nodejs ocl-icd-opencl-dev openmpi-bin pigz pocl-opencl-icd postgresql \
-         python3-pip redis-server redis-tools strace util-linux",
+        "binutils bsdutils clpeak coz-profiler dwz gdb golang-go hwloc-nox libjemalloc2 libmemcached-tools \
+         libopenmpi-dev libtrilinos-kokkos-dev memcached nodejs ocl-icd-opencl-dev openmpi-bin pigz \
+         pocl-opencl-icd postgresql python3-pip redis-server redis-tools strace util-linux",
     ),
     (Needs::Bench, "bpftrace linux-perf"),
 ];

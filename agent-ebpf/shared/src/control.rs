@@ -6,6 +6,8 @@ use crate::{Word, probe::SHARDS};
 pub const MAX_POINTS: usize = 256;
 /// Entries in [`Control::syscall_probes`].
 pub const MAX_SYSCALLS: usize = 512;
+/// In [`Control::snapshot_wanted`].
+pub const ANY_THREAD: u64 = u64::MAX;
 
 #[repr(C)]
 pub struct Control {
@@ -37,6 +39,13 @@ pub struct Control {
     /// The bits of [`crate::kokkos::OpenLabels`] that are in use, and the one that is sped up.
     pub watched_labels: Word,
     pub selected_labels: Word,
+    /// Non-zero if timer samples are to report their stacks, and their registers.
+    pub wants_stacks: Word,
+    pub wants_touches: Word,
+    /// Non-zero if mappings are reported as they come and go.
+    pub wants_blocks: Word,
+    /// The thread whose next sample is to send a copy of its stack, or zero.
+    pub snapshot_wanted: Word,
     pub gate: Gate,
     pub counters: Counters,
     pub points: [Point; MAX_POINTS],

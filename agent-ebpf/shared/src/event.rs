@@ -3,6 +3,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{
+    memory::MAX_RANK,
     opencl::{DEVICE_LEN, NAME_LEN},
     place::Place,
     probe::Key,
@@ -21,6 +22,10 @@ pub const KOKKOS: u32 = 6;
 pub const CALL: u32 = 7;
 pub const OPENCL: u32 = 8;
 pub const BOUND: u32 = 9;
+pub const TOUCH: u32 = 10;
+pub const SNAPSHOT: u32 = 11;
+pub const BLOCK: u32 = 12;
+pub const DECLARED: u32 = 13;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
@@ -109,14 +114,17 @@ pub struct Kokkos {
 /// In [`Call::status`]: the call returned no handle, and the program had not asked why.
 pub const NO_HANDLE: i32 = 1;
 
-/// What is kept from the entry of an OpenCL call until its return.
+/// What is kept from the entry of an OpenCL call or an allocation until its return.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct OpenCall {
-    pub start: u64,
+    /// When it began, or the size that it asks for.
+    pub detail: u64,
     pub return_address: u64,
-    /// Where the call will put its status, or zero.
-    pub status_at: u64,
+    /// Where it will put its status or its block, or zero.
+    pub result_at: u64,
+    /// Of an allocation.
+    pub site: u64,
     pub is_held: u32,
     pub gate_closed: u32,
 }
@@ -160,4 +168,58 @@ pub struct Bound {
     pub time: u64,
     /// What its action has in place of a point.
     pub what: u64,
+}
+
+pub const PAGE: usize = 4096;
+/// In [`Touch::registers`].
+pub const STACK_POINTER: usize = 4;
+
+/// A timer sample, with the registers of user mode.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+pub struct Touch {
+    pub header: Header,
+    pub tid: u32,
+    pub cpu: u32,
+    pub time: u64,
+    pub ip: u64,
+    pub in_kernel: u64,
+    /// In the order of their encoding.
+    pub registers: [u64; 16],
+}
+
+/// The same, with the top of the stack from the page that the stack pointer is in.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+pub struct Snapshot {
+    pub touch: Touch,
+    pub pages: [[u8; PAGE]; 7],
+}
+
+/// Memory has come or gone.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+pub struct Block {
+    pub header: Header,
+    pub tid: u32,
+    /// One of the constants in [`crate::memory`].
+    pub what: u32,
+    pub time: u64,
+    pub address: u64,
+    pub size: u64,
+    /// Where the call returns to.
+    pub site: u64,
+}
+
+/// The program has called `Mitos_add_symbol`.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+pub struct Declared {
+    pub header: Header,
+    pub time: u64,
+    pub address: u64,
+    pub element_bytes: u64,
+    pub rank: u64,
+    pub dimensions: [u64; MAX_RANK],
+    pub name: [u8; 256],
 }

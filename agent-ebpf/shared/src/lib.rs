@@ -9,6 +9,7 @@ pub mod control;
 pub mod event;
 pub mod kokkos;
 pub mod latency;
+pub mod memory;
 pub mod opencl;
 pub mod place;
 pub mod probe;

@@ -31,6 +31,9 @@ impl Action {
     pub const OPENCL: u8 = 13;
     /// Reports a bound of a benchmark's run.
     pub const RUN: u8 = 14;
+    /// One of the functions in [`crate::memory`] begins, or returns.
+    pub const ENTER_ALLOCATOR: u8 = 15;
+    pub const LEAVE_ALLOCATOR: u8 = 16;
 
     pub const IN_GO: u8 = 0x80;
     /// The position, from one, of the argument that says where to put the status. Zero for none.

@@ -36,6 +36,8 @@ pub struct Thread {
     pub stretch: u64,
     /// Until it runs again: the `local` of the thread that woke it.
     pub waker_local: u64,
+    /// The caller of `operator new` or `mmap`, until the allocation is made.
+    pub allocation_site: u64,
     /// Syscalls finished.
     pub syscalls: u64,
     /// By index of latency point, modulo 64: it has begun a request; it ended one before that.

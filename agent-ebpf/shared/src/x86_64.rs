@@ -8,9 +8,13 @@ pub const SIGNAL_IP: u64 = 168;
 /// Where Go keeps the top of a goroutine's stack, from the pointer in `r14`.
 pub const GO_STACK_TOP: u64 = 8;
 
+pub const MAP_ANONYMOUS: u64 = 0x20;
+
 pub const MMAP: u64 = 9;
 pub const MPROTECT: u64 = 10;
+pub const MUNMAP: u64 = 11;
 pub const RT_SIGRETURN: u64 = 15;
+pub const MREMAP: u64 = 25;
 
 /// Syscalls that return less than they were asked for when they are interrupted part of the way through.
 #[inline(always)]

@@ -17,7 +17,7 @@ use rprofd_shared::{
     task::{MAX_PROCESSES, MAX_THREADS, Thread},
 };
 
-use super::task::Task;
+use super::task::{Task, current_tid};
 
 const MMAPABLE: usize = BPF_F_MMAPABLE as usize;
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
@@ -74,6 +74,23 @@ pub fn thread(task: Task) -> Option<&'static mut Thread> {
 pub fn space(pid: u32) -> Option<&'static AddressSpace> {
     // SAFETY: a replaced entry is freed only after running programs have finished.
     unsafe { SPACES.get(pid) }
+}
+
+/// Where the call returns to whose return probe the stack walk has run into.
+#[inline(always)]
+pub fn return_address(sp: u64) -> Option<u64> {
+    // SAFETY: the entry outlives the program.
+    unsafe { CALLS.get([current_tid().into(), sp]) }.map(|call| call.return_address)
+}
+
+/// The current thread's call that has returned with `sp`.
+#[inline(always)]
+pub fn take_call(sp: u64) -> Option<OpenCall> {
+    let key = [current_tid().into(), sp];
+    // SAFETY: the entry outlives the program.
+    let call = unsafe { CALLS.get(key) }.copied();
+    let _ = CALLS.remove(key);
+    call
 }
 
 #[inline(always)]

@@ -4,6 +4,7 @@ mod interrupts;
 mod kokkos;
 mod lifecycle;
 mod maps;
+mod memory;
 mod opencl;
 mod pause;
 mod points;

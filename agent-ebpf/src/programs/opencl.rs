@@ -1,6 +1,6 @@
 //! OpenCL: times the calls of the ICD loader, asks for the helper where it is missing, and passes on what that reports.
 
-use aya_ebpf::helpers::{bpf_probe_read_user, generated};
+use aya_ebpf::helpers::generated;
 use rprofd_shared::{
     control::Control,
     event::{self, Call, Header, OpenCall, OpenCl},
@@ -12,14 +12,8 @@ use rprofd_shared::{
 use super::{
     maps::{self, CALLS, DRIVERS, KEYS},
     pause, points,
-    task::{UserRegisters, current_pid, current_tid, read_text},
+    task::{UserRegisters, current_pid, current_tid, read, read_text},
 };
-
-#[inline(always)]
-fn read<T>(address: u64) -> Option<T> {
-    // SAFETY: the helper fails on a bad address, and only integers are read.
-    unsafe { bpf_probe_read_user(address as *const T) }.ok()
-}
 
 /// `fill` adds the payload.
 #[inline(always)]
@@ -47,15 +41,16 @@ fn ask_for_helper(control: &Control, thread: &mut Thread, queue: u64) -> bool {
 #[inline(never)]
 pub fn enter(control: &Control, thread: &mut Thread, registers: UserRegisters, action: Action) {
     let is_held = action.point() & Action::ENQUEUES != 0 && ask_for_helper(control, thread, registers.first_argument());
-    let status_at = match u64::from(action.point() & Action::STATUS_ARGUMENT) {
+    let result_at = match u64::from(action.point() & Action::STATUS_ARGUMENT) {
         0 => 0,
         index @ 7.. => read(registers.sp() + 8 * (index - 6)).unwrap_or(0),
         index => registers.argument(index),
     };
     let call = OpenCall {
-        start: maps::now(),
+        detail: maps::now(),
+        site: 0,
         return_address: read(registers.sp()).unwrap_or(0),
-        status_at,
+        result_at,
         is_held: is_held.into(),
         gate_closed: (control.gate.closed_at.get() != 0).into(),
     };
@@ -64,13 +59,13 @@ pub fn enter(control: &Control, thread: &mut Thread, registers: UserRegisters, a
 
 #[inline(never)]
 pub fn leave(control: &Control, registers: UserRegisters, action: Action, function: u32) {
-    let (key, end) = ([current_tid().into(), registers.sp()], maps::now());
-    // SAFETY: the entry outlives the program.
-    let Some(&OpenCall { start, status_at, is_held, gate_closed, .. }) = (unsafe { CALLS.get(key) }) else { return };
-    let _ = CALLS.remove(key);
+    let end = maps::now();
+    let Some(OpenCall { detail: start, result_at, is_held, gate_closed, .. }) = maps::take_call(registers.sp()) else {
+        return;
+    };
     let status = match (action.point() & Action::RETURNS_HANDLE != 0, registers.result()) {
         (false, status) => status as i32,
-        (true, 0) => read(status_at).filter(|&status| status != 0).unwrap_or(event::NO_HANDLE),
+        (true, 0) => read(result_at).filter(|&status| status != 0).unwrap_or(event::NO_HANDLE),
         (true, _) => 0,
     };
     maps::send_in_place(control, |call: &mut Call| {
@@ -78,13 +73,6 @@ pub fn leave(control: &Control, registers: UserRegisters, action: Action, functi
         let (is_held, gate_closed) = (is_held as u16, gate_closed as u16);
         *call = Call { header, tid: current_tid(), function, start, end, status, is_held, gate_closed };
     });
-}
-
-/// Where the call returns to whose return probe the stack walk has run into.
-#[inline(always)]
-pub fn return_address(sp: u64) -> Option<u64> {
-    // SAFETY: the entry outlives the program.
-    unsafe { CALLS.get([current_tid().into(), sp]) }.map(|call| call.return_address)
 }
 
 #[inline(never)]

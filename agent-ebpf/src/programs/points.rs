@@ -18,7 +18,7 @@ use rprofd_shared::{
 use super::{
     kokkos,
     maps::{self, KEYS},
-    opencl, pause,
+    memory, opencl, pause,
     task::{Task, UserRegisters, current_pid},
     trace,
 };
@@ -50,6 +50,14 @@ pub fn probe(context: ProbeContext) -> u32 {
         }
         Action::OPENCL => {
             opencl::report(control, thread, registers);
+            None
+        }
+        Action::ENTER_ALLOCATOR => {
+            memory::enter(control, thread, registers, action);
+            None
+        }
+        Action::LEAVE_ALLOCATOR => {
+            memory::leave(control, registers);
             None
         }
         Action::BY_NAME => by_name(control, registers.first_argument()),

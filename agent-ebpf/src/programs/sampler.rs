@@ -22,7 +22,7 @@ use rprofd_shared::{
 use super::{
     kokkos,
     maps::{self, TABLES},
-    opencl, pause,
+    memory, pause,
     task::{Task, current_pid, current_tid},
 };
 
@@ -138,7 +138,7 @@ fn next_frame() -> Option<()> {
     let (control, walk) = (maps::control()?, walk()?);
     let found = locate(walk, walk.registers.ip);
     if found.is_none()
-        && let Some(ip) = opencl::return_address(walk.registers.sp).map(|ip| ip.wrapping_sub(1))
+        && let Some(ip) = maps::return_address(walk.registers.sp).map(|ip| ip.wrapping_sub(1))
         && core::mem::replace(&mut walk.registers.ip, ip) != ip
     {
         return Some(());
@@ -172,7 +172,11 @@ fn take(data: *const bpf_perf_event_data) -> Option<()> {
     let now = maps::now();
     pause::wind(control, thread, now);
 
-    if control.gate.closed_at.get() == 0 {
+    let is_open = control.gate.closed_at.get() == 0;
+    if is_open && control.wants_touches.get() != 0 {
+        memory::sample(control, in_user_mode);
+    }
+    if is_open && control.wants_stacks.get() != 0 {
         let user = Task::current().user_registers();
         walk.registers = Registers { ip: user.ip(), sp: user.sp(), bp: user.bp() };
         walk.sample.header = Header { kind: event::SAMPLE, pid: current_pid() };

@@ -5,17 +5,16 @@ use rprofd_shared::{
     control::MAX_SYSCALLS,
     event::{self, Header},
     probe::Action,
-    x86_64::{MMAP, MPROTECT, RT_SIGRETURN, fails_when_stopped, moves_data},
+    x86_64::{MAP_ANONYMOUS, MMAP, MPROTECT, RT_SIGRETURN, fails_when_stopped, moves_data},
 };
 
 use super::{
-    maps, pause, points,
+    maps, memory, pause, points,
     task::{Task, UserRegisters, current_pid},
 };
 
 const EINTR: i64 = 4;
 const PROT_EXEC: u64 = 4;
-const MAP_ANONYMOUS: u64 = 0x20;
 /// A pipe takes this much in one piece or not at all.
 const PIPE_BUF: i64 = 4096;
 
@@ -43,6 +42,8 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
             pause::summon(thread);
         }
     }
+
+    memory::note_syscall(control, thread, registers, result);
 
     let actions =
         if registers.in_syscall() { control.syscall_probes[syscall as usize % MAX_SYSCALLS].get() } else { 0 };

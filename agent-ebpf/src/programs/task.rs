@@ -3,7 +3,7 @@
 use aya_ebpf::{
     Global,
     bindings::pt_regs,
-    helpers::{bpf_get_current_pid_tgid, bpf_probe_read_kernel, generated},
+    helpers::{bpf_get_current_pid_tgid, bpf_probe_read_kernel, bpf_probe_read_user, generated},
 };
 use rprofd_shared::task::Offsets;
 
@@ -29,8 +29,21 @@ pub fn current_tid() -> u32 {
 }
 
 #[inline(always)]
+pub fn current_cpu() -> u32 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { generated::bpf_get_smp_processor_id() }
+}
+
+#[inline(always)]
 pub fn current_pid() -> u32 {
     (bpf_get_current_pid_tgid() >> 32) as u32
+}
+
+/// Reads a number of the current task.
+#[inline(always)]
+pub fn read<T>(address: u64) -> Option<T> {
+    // SAFETY: the helper fails on a bad address, and only integers are read.
+    unsafe { bpf_probe_read_user(address as *const T) }.ok()
 }
 
 /// Reads a text of the current task. It is empty if the address is bad.
@@ -118,6 +131,18 @@ impl UserRegisters {
     #[inline(always)]
     pub fn stretch(self) -> u64 {
         self.ip() << 16 ^ self.sp()
+    }
+
+    /// In the order of their encoding.
+    #[inline(always)]
+    pub fn store_all(self, into: &mut [u64; 16]) {
+        macro_rules! store {
+            ($($index:literal $field:ident)*) => {$(
+                // SAFETY: the verifier checks the access.
+                into[$index] = unsafe { (&raw const (*self.0).$field).read_volatile() };
+            )*};
+        }
+        store!(0 rax 1 rcx 2 rdx 3 rbx 4 rsp 5 rbp 6 rsi 7 rdi 8 r8 9 r9 10 r10 11 r11 12 r12 13 r13 14 r14 15 r15);
     }
 
     /// Of a function, from one to six.

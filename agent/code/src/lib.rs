@@ -1,6 +1,8 @@
 //! What rprofd knows about machine code. Every input is untrusted, and files are read rather than mapped, so one
 //! that shrinks cannot crash the reader. An *address* here is always one as the module's own file gives it.
 
+pub mod access;
+pub mod data;
 mod debug_files;
 mod dwarf;
 mod elf;

@@ -10,8 +10,9 @@ use std::{
 
 use crate::{
     Error, Frame, Opener, Signature, Source, Symbol,
+    data::FrameTable,
     debug_files::{DebugFile, DebugFiles},
-    dwarf::DebugInfo,
+    dwarf::{self, DebugInfo, Locations},
     elf::Elf,
     imports, names,
     standard::Origins,
@@ -41,6 +42,9 @@ pub struct Module {
     debug_info: OnceCell<Option<DebugInfo>>,
     origins: OnceCell<Origins>,
     imports: OnceCell<HashMap<u64, String>>,
+    frame_table: OnceCell<FrameTable>,
+    locations: OnceCell<Locations>,
+    is_allocator: OnceCell<bool>,
 }
 
 impl Module {
@@ -50,8 +54,22 @@ impl Module {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let files = DebugFiles::new(path, opener);
         files.check(&files.module, elf.damage.take().map_or(Ok(()), Err));
-        let (separate, symbols, bounds, debug_info, origins, imports) = Default::default();
-        Ok(Self { name, elf, files, separate, symbols, bounds, debug_info, origins, imports })
+        let (separate, symbols, bounds, debug_info, origins, imports, frame_table, locations, is_allocator) =
+            Default::default();
+        Ok(Self {
+            name,
+            elf,
+            files,
+            separate,
+            symbols,
+            bounds,
+            debug_info,
+            origins,
+            imports,
+            frame_table,
+            locations,
+            is_allocator,
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -98,6 +116,21 @@ impl Module {
 
     pub(crate) fn imports(&self) -> &HashMap<u64, String> {
         self.imports.get_or_init(|| self.check(imports::read(&self.elf)))
+    }
+
+    pub(crate) fn frame_table(&self) -> &FrameTable {
+        self.frame_table.get_or_init(|| self.check(FrameTable::read(&self.elf)))
+    }
+
+    pub(crate) fn locations(&self) -> &Locations {
+        let data = |name: &str| self.holder_of(name).map(|(_, elf)| self.check(elf.data(name))).unwrap_or_default();
+        self.locations.get_or_init(|| dwarf::locations(data(".debug_loc"), data(".debug_loclists")))
+    }
+
+    /// Whether it has a malloc that programs use. That of the dynamic loader is its own.
+    pub fn is_allocator(&self) -> bool {
+        let has = |name: &str| self.mentions(name) && self.functions().any(|symbol| symbol.name == name);
+        *self.is_allocator.get_or_init(|| !self.name.starts_with("ld-") && has("malloc") && has("free"))
     }
 
     pub fn is_go(&self) -> bool {

@@ -53,8 +53,16 @@ impl Symbols {
     }
 
     pub fn function_at(&self, address: u64) -> Option<Symbol<'_>> {
-        let after = self.functions.partition_point(|entry| entry.st_value.get(LE) <= address);
-        self.symbol(&self.functions[after.checked_sub(1)?]).filter(|symbol| symbol.addresses.contains(&address))
+        self.around(&self.functions, address)
+    }
+
+    pub fn object_at(&self, address: u64) -> Option<Symbol<'_>> {
+        self.around(&self.objects, address)
+    }
+
+    fn around(&self, table: &[Sym64<LE>], address: u64) -> Option<Symbol<'_>> {
+        let after = table.partition_point(|entry| entry.st_value.get(LE) <= address);
+        self.symbol(&table[after.checked_sub(1)?]).filter(|symbol| symbol.addresses.contains(&address))
     }
 
     pub fn functions(&self) -> impl Iterator<Item = Symbol<'_>> {

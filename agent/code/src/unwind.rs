@@ -37,10 +37,14 @@ pub fn rows(elf: &Elf) -> Result<Vec<u64>, Error> {
     Ok(rows.into_iter().map(|(address, rule)| rule.unwrap_or(Rule::UNKNOWN).from(address)).collect())
 }
 
-fn harvest(elf: &Elf, into: &mut Harvest) -> Result<(), Error> {
+pub fn bases(elf: &Elf) -> BaseAddresses {
     let start = |name: &str| elf.section(name).map_or(0, |section| section.addresses.start);
-    let bases =
-        BaseAddresses::default().set_eh_frame(start(".eh_frame")).set_text(start(".text")).set_got(start(".got"));
+    let bases = BaseAddresses::default().set_eh_frame(start(".eh_frame")).set_eh_frame_hdr(start(".eh_frame_hdr"));
+    bases.set_text(start(".text")).set_got(start(".got"))
+}
+
+fn harvest(elf: &Elf, into: &mut Harvest) -> Result<(), Error> {
+    let bases = bases(elf);
     // Go describes its frames only among its debug info.
     entries(&DebugFrame::new(&elf.data(".debug_frame")?, LittleEndian), &bases, into)?;
     entries(&EhFrame::new(&elf.data(".eh_frame")?, LittleEndian), &bases, into)

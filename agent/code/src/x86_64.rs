@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpAccess, OpKind};
 
 pub struct Body {
     pub instructions: Vec<Instruction>,
@@ -23,6 +23,10 @@ pub fn is_call(instruction: &Instruction) -> bool {
 
 pub fn is_store(instruction: &Instruction) -> bool {
     instruction.mnemonic() == Mnemonic::Mov && instruction.op0_kind() == OpKind::Memory
+}
+
+pub fn is_write(access: OpAccess) -> bool {
+    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
 }
 
 /// The address of the static variable of `size` bytes that an instruction touches.

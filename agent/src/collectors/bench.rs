@@ -25,7 +25,10 @@ pub fn complete(mut request: RecordRequest) -> Result<RecordRequest> {
         ((1..=MAX_RUNS).contains(&options.runs) && options.dry_runs <= MAX_RUNS, "ask for 1 to 1,000,000 runs"),
         (options.bounds.is_some() || (request.launching && request.children), "name a function or two points"),
         (
-            request.causal.is_none() && request.sample.is_none() && request.between.is_none(),
+            request.causal.is_none()
+                && request.sample.is_none()
+                && request.memory.is_none()
+                && request.between.is_none(),
             "a benchmark can have only tracing, Kokkos and OpenCL beside it",
         ),
         (

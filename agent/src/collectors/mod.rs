@@ -3,6 +3,7 @@
 mod bench;
 mod causal;
 mod kokkos;
+mod memory;
 mod opencl;
 mod sample;
 mod spans;
@@ -14,11 +15,11 @@ use libc::user_regs_struct;
 use rprofd_code::Module;
 use rprofd_proto::v1::RecordRequest;
 use rprofd_shared::{
-    event::{Bound, Call, Edge, Hit, Kokkos, OpenCl},
+    event::{Block, Bound, Call, Declared, Edge, Hit, Kokkos, OpenCl, Snapshot, Touch},
     probe::Key,
 };
 
-pub use self::{bench::complete, sample::periods as sampling_periods};
+pub use self::{bench::complete, memory::choose_source as choose_memory_source, sample::periods as sampling_periods};
 use crate::{
     error::{Error, Result},
     kernel::Sample,
@@ -40,6 +41,10 @@ pub enum Event<'a> {
     Call(&'a Call),
     OpenCl(&'a OpenCl),
     Bound(Bound),
+    Touch(&'a Touch),
+    Snapshot(&'a Snapshot),
+    Block(&'a Block),
+    Declared(&'a Declared),
     Edge(Edge),
     /// A program named a mark that it had not named before.
     NewKey(Key),
@@ -96,6 +101,7 @@ pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Vec
         trace::for_request,
         opencl::for_request,
         kokkos::for_request,
+        memory::for_request,
         spans::for_request,
     ];
     let collectors = all.iter().filter_map(|make| make(request, context).transpose()).collect::<Result<Vec<_>>>()?;

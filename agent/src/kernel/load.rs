@@ -74,9 +74,12 @@ pub fn load() -> Result<(Kernel, TracerMaps)> {
     let probe_program = load_probe_program(&ebpf).to("load the probe program (it needs Linux 6.11 or later)")?;
     let mut logger = EbpfLogger::init(&mut ebpf).to(loading)?;
 
-    let sampler: &mut PerfEvent = program(&mut ebpf, "sample").try_into().to(loading)?;
-    sampler.load().to(loading)?;
-    let sampler = sampler.fd().to(loading)?.as_fd().try_clone_to_owned().to(loading)?;
+    let mut for_perf_event = |name: &str| {
+        let program: &mut PerfEvent = program(&mut ebpf, name).try_into().to(loading)?;
+        program.load().to(loading)?;
+        program.fd().to(loading)?.as_fd().try_clone_to_owned().to(loading)
+    };
+    let (sampler, gatekeeper) = (for_perf_event("sample")?, for_perf_event("gatekeeper")?);
     for name in TRACEPOINTS {
         let tracepoint: &mut BtfTracePoint = program(&mut ebpf, name).try_into().to(loading)?;
         tracepoint.load(name, &types).to(loading)?;
@@ -102,6 +105,7 @@ pub fn load() -> Result<(Kernel, TracerMaps)> {
         outsiders: take(&mut ebpf, "OUTSIDERS")?,
         events: take(&mut ebpf, "EVENTS")?,
         probe_program,
+        gatekeeper,
         flush_log: Box::new(move || logger.flush()),
         _programs: ebpf,
     };

@@ -15,7 +15,7 @@ use aya::{
 use rprofd_shared::{
     Word,
     control::Control,
-    event::{self, Bound, Call, Edge, Header, Hit, Kokkos, NewKey, OpenCl},
+    event::{self, Block, Bound, Call, Declared, Edge, Header, Hit, Kokkos, NewKey, OpenCl, Snapshot, Touch},
     place::{AddressSpace, MAX_BOUNDARIES, MAX_ROWS, Place},
     probe::{Action, KERNEL, Key, label_key, tagged_key},
     task::Thread,
@@ -54,6 +54,10 @@ pub enum Message {
     Call(Call),
     OpenCl(Box<OpenCl>),
     Bound(Bound),
+    Touch(Box<Touch>),
+    Snapshot(Box<Snapshot>),
+    Block(Block),
+    Declared(Box<Declared>),
 }
 
 /// The parts that the tracer works with.
@@ -67,6 +71,8 @@ pub struct TracerMaps {
 pub struct Kernel {
     pub control: Arc<SharedMemory<Control>>,
     pub probe_program: OwnedFd,
+    /// For a perf event, to drop its samples while the gate is closed.
+    pub gatekeeper: OwnedFd,
     tables: SharedMemory<[Word; MAX_ROWS + MAX_BOUNDARIES]>,
     rows_used: usize,
     /// Whether a Kokkos label serves as a point or as selected code.
@@ -184,6 +190,10 @@ fn decode(bytes: &[u8]) -> Option<Message> {
         event::CALL => Message::Call(Call::read_from_bytes(bytes).ok()?),
         event::OPENCL => Message::OpenCl(Box::new(OpenCl::read_from_bytes(bytes).ok()?)),
         event::BOUND => Message::Bound(Bound::read_from_bytes(bytes).ok()?),
+        event::TOUCH => Message::Touch(Box::new(Touch::read_from_bytes(bytes).ok()?)),
+        event::SNAPSHOT => Message::Snapshot(Box::new(Snapshot::read_from_bytes(bytes).ok()?)),
+        event::BLOCK => Message::Block(Block::read_from_bytes(bytes).ok()?),
+        event::DECLARED => Message::Declared(Box::new(Declared::read_from_bytes(bytes).ok()?)),
         event::EDGE => Message::Edge(Edge::read_from_bytes(bytes).ok()?),
         event::MAPPED => Message::Mapped(header.pid),
         event::NEW_KEY => Message::NewKey(NewKey::read_from_bytes(bytes).ok()?.key),

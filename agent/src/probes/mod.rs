@@ -1,11 +1,16 @@
 //! The probes of a recording, kept in place in every process and module as those come and go.
 
-pub mod cost;
+pub mod budget;
+mod cost;
 mod links;
 pub mod spec;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
 
+use procfs::KernelVersion;
 use rprofd_code::{
     Module,
     marks::{Counter, Mark, Role},
@@ -25,7 +30,7 @@ use crate::{
     error::{Error, Result},
     kernel::Kernel,
     recording::Members,
-    target::Library,
+    target::{Library, describe},
 };
 
 /// Probes that are switched on and off together.
@@ -255,6 +260,13 @@ impl Probes {
             let Some(module) = library.get(number) else { continue };
             let is_for = |pid: u32| self.confined.get(&group).is_none_or(|pids| pids.contains(&pid));
             for (process, _) in members.using(number).filter(|(process, _)| is_for(process.pid)) {
+                if returns_make_syscalls() && sites.iter().any(|site| site.on_return) && process.has_seccomp_filter() {
+                    let (name, module) = (describe(process.pid), module.name());
+                    let message =
+                        format!("{name} has a seccomp filter, so following its calls of {module} needs Linux 6.14");
+                    warnings.push(Warning::new("probe_refused", message));
+                    continue;
+                }
                 for (address, error) in
                     self.links.attach((group, process.pid, number), &kernel.probe_program, process, module, sites)
                 {
@@ -267,6 +279,13 @@ impl Probes {
         }
         warnings
     }
+}
+
+/// Before Linux 6.14 a return probe may make a syscall, which a seccomp filter could punish.
+pub fn returns_make_syscalls() -> bool {
+    static ANSWER: LazyLock<bool> =
+        LazyLock::new(|| !KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 14, 0)));
+    *ANSWER
 }
 
 fn name_key(name: &str) -> Key {

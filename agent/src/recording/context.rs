@@ -25,6 +25,8 @@ pub struct Context {
     pub caller: Arc<Caller>,
     /// When the recording began, by [`crate::sys::now`].
     pub started_at: u64,
+    /// Every event up to this time has been handled.
+    pub heard_until: u64,
     /// Whether code is still to come, so that a name which matches nothing yet is no error.
     pub launching: bool,
 }
@@ -32,6 +34,11 @@ pub struct Context {
 impl Context {
     pub fn warn(&mut self, kind: &str, message: impl Into<String>) {
         self.sink.warn(Warning::new(kind, message));
+    }
+
+    pub fn note_unsampled(&mut self, error: &std::io::Error) {
+        self.sink.lose("threads_unsampled");
+        self.warn("threads_unsampled", format!("some threads cannot be sampled: {error}"));
     }
 
     /// Brings the probes in place up to date. The recording does this by itself before it next waits.

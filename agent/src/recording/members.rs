@@ -63,6 +63,10 @@ impl Members {
         member.publish(kernel, library, &self.rows).map(|()| true)
     }
 
+    pub fn place_of(&self, pid: u32, address: u64) -> Place {
+        self.get(pid).map_or(Place::UNKNOWN, |member| member.place_of(address))
+    }
+
     pub fn can_unwind(&self, module: u32) -> bool {
         module == 0 || self.rows.contains_key(&module)
     }
@@ -87,6 +91,12 @@ impl Member {
     /// Each module that it has mapped, with the bias of its addresses.
     pub fn modules(&self) -> impl Iterator<Item = (u32, u64)> {
         self.mappings.iter().map(|mapping| (mapping.module, mapping.bias))
+    }
+
+    /// The modules whose code is next below and next above an address, each with its bias.
+    pub fn modules_around(&self, address: u64) -> impl Iterator<Item = (u32, u64)> {
+        let after = self.mappings.partition_point(|mapping| mapping.addresses.start <= address);
+        self.mappings[after.saturating_sub(1)..].iter().take(2).map(|mapping| (mapping.module, mapping.bias))
     }
 
     /// What the code at an address of the process is in every process.

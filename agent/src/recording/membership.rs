@@ -109,8 +109,7 @@ impl Recording {
     pub(super) fn take_notice(&mut self, notice: Notice) -> Result<()> {
         let (pid, is_launcher) = match notice {
             Notice::Unsampled(error) => {
-                self.context.sink.lose("threads_unsampled");
-                self.context.warn("threads_unsampled", format!("some threads cannot be sampled: {error}"));
+                self.context.note_unsampled(&error);
                 return Ok(());
             }
             Notice::Held(held) => {

@@ -7,6 +7,7 @@ use crate::{
     collectors::Event,
     error::Result,
     kernel::{BATCH, Message},
+    sys::now,
 };
 
 /// So many batches hold all that the ring can.
@@ -46,9 +47,12 @@ impl Recording {
     /// Also returns the modules that stacks ran into without unwind rows. Those stacks are guesswork.
     fn take_batch(&mut self, just_taught: &BTreeSet<u32>) -> Result<(Flow, BTreeSet<u32>)> {
         let (mut remapped, mut unfamiliar) = (BTreeSet::new(), BTreeSet::new());
-        let messages = self.context.kernel.receive();
+        let (time, messages) = (now(), self.context.kernel.receive());
         let is_rare = |message: &Message| {
-            matches!(message, Message::Sample(_) | Message::Edge(_) | Message::Mapped(_) | Message::NewKey(_))
+            matches!(
+                message,
+                Message::Sample(_) | Message::Touch(_) | Message::Edge(_) | Message::Mapped(_) | Message::NewKey(_)
+            )
         };
         let flow = match !messages.iter().all(is_rare) {
             _ if messages.len() == BATCH => Flow::Flood,
@@ -65,6 +69,10 @@ impl Recording {
                 Message::Call(call) => self.dispatch(&Event::Call(&call))?,
                 Message::OpenCl(event) => self.dispatch(&Event::OpenCl(&event))?,
                 Message::Bound(bound) => self.dispatch(&Event::Bound(bound))?,
+                Message::Touch(touch) => self.dispatch(&Event::Touch(&touch))?,
+                Message::Snapshot(snapshot) => self.dispatch(&Event::Snapshot(&snapshot))?,
+                Message::Block(block) => self.dispatch(&Event::Block(&block))?,
+                Message::Declared(declared) => self.dispatch(&Event::Declared(&declared))?,
                 Message::Sample(sample) => {
                     let lacked_rows =
                         |module: &u32| just_taught.contains(module) || !self.context.members.can_unwind(*module);
@@ -73,6 +81,9 @@ impl Recording {
                     self.dispatch(&lacking.map_or(Event::Sample(&sample), |_| Event::UnsoundSample))?;
                 }
             }
+        }
+        if flow != Flow::Flood {
+            self.context.heard_until = time;
         }
         remapped.into_iter().try_for_each(|pid| self.rescan(pid))?;
         Ok((flow, &unfamiliar - just_taught))

@@ -88,6 +88,7 @@ pub fn record(
     let named = request.pids.iter().map(|&pid| caller.reach(pid)).collect::<Result<_>>()?;
     let library = Library::new(Arc::clone(&caller), &request.debug_dirs)?;
     let (kernel, maps) = kernel::load()?;
+    kernel.control.wants_stacks.set((request.causal.is_some() || request.sample.is_some()).into());
     let tracer = Tracer::start(maps, request.children, periods, Arc::clone(&stop.doorbell))?;
     let (probes, members) = (Probes::new(), Members::default());
     let mut context = Context {
@@ -100,6 +101,7 @@ pub fn record(
         spans: Spans::default(),
         runs: Runs::new(request.bench.as_ref()),
         held_ns: 0,
+        heard_until: 0,
         caller,
         started_at: now(),
         launching: request.launching,

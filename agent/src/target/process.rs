@@ -69,6 +69,10 @@ impl Process {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    pub fn has_seccomp_filter(&self) -> bool {
+        Self::status_of(self.pid).is_some_and(|status| status.seccomp.unwrap_or(0) != 0)
+    }
+
     pub fn maps(&self) -> Option<MemoryMaps> {
         MemoryMaps::from_buf_read(self.read("maps").ok()?.as_bytes()).ok()
     }

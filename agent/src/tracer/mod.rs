@@ -33,6 +33,9 @@ use crate::{
     target::Process,
 };
 
+/// Takes the id of a thread.
+type Greeting = Box<dyn Fn(u32) + Send>;
+
 enum Command {
     Seize(Arc<Process>, Sender<Result<()>>),
     /// Lets a new or newly exec'd process run, or lets go of it.
@@ -42,6 +45,7 @@ enum Command {
     /// A round has begun, so nobody is in debt.
     Forgive,
     Sample(bool),
+    Greet(Greeting),
     LimitPauses(u64),
     Quit,
 }
@@ -144,6 +148,11 @@ impl Tracer {
     /// Threads are sampled as long as it has been switched on more often than off.
     pub fn sample(&self, on: bool) {
         self.mailbox.send(Command::Sample(on));
+    }
+
+    /// Has `greeting` called for each thread that joins from now on, and again after an exec. A new one waits meanwhile.
+    pub fn greet(&self, greeting: Greeting) {
+        self.mailbox.send(Command::Greet(greeting));
     }
 
     pub fn limit_pauses(&self, longest_ns: u64) {

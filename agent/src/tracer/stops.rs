@@ -65,6 +65,7 @@ impl Worker {
                 Command::Release(tid, registers) => self.tracees.take_back(tid, registers.map(|boxed| *boxed)),
                 Command::Forgive => self.resume_all(),
                 Command::Sample(on) => self.tracees.sample(on),
+                Command::Greet(greeting) => self.tracees.greeting = greeting,
                 Command::LimitPauses(longest) => self.pauses.longest = longest,
                 Command::Quit => break,
             }

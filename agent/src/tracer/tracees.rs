@@ -14,7 +14,7 @@ use nix::{
 };
 use rprofd_shared::{clock::SAMPLE_PERIOD, task::Thread};
 
-use super::{Held, Notice, restart::Restart};
+use super::{Greeting, Held, Notice, restart::Restart};
 use crate::{
     error::{Attempt, Error, Result},
     sys::{self, perf::CpuTimer},
@@ -48,6 +48,7 @@ pub struct Tracees {
     sampling: u32,
     follow_children: bool,
     notify: Box<dyn Fn(Notice)>,
+    pub greeting: Greeting,
 }
 
 impl Tracees {
@@ -67,6 +68,7 @@ impl Tracees {
             sampling: 0,
             follow_children,
             notify,
+            greeting: Box::new(drop),
         }
     }
 
@@ -104,6 +106,7 @@ impl Tracees {
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => None,
             result => result.map_err(|error| (self.notify)(Notice::Unsampled(error))).ok(),
         };
+        (self.greeting)(tid);
         self.all.insert(tid, Tracee { pid, timer, restart: Restart::default(), is_held: false });
     }
 

@@ -2,18 +2,20 @@
 
 mod bench;
 mod causal;
+mod memory;
 mod opencl;
 mod tracing;
 mod values;
 
 use std::{ffi::OsString, path::PathBuf};
 
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
 use rprofd_proto::v1::{PointPair, RecordRequest};
 
 pub use self::bench::Bench;
 use self::{
     causal::Causal,
+    memory::Memory,
     opencl::OpenCl,
     tracing::{Kokkos, Sample, Trace},
     values::{folder, pair, positive_time},
@@ -93,7 +95,7 @@ pub struct Report {
     pub files: Vec<PathBuf>,
     #[arg(long, default_value = "text", ignore_case = true)]
     pub format: Format,
-    /// Write to this file instead of standard output
+    /// Write to this file instead of standard output; for mitos, to this folder
     #[arg(short, long, value_name = "PATH")]
     pub output: Option<PathBuf>,
     /// Also list every OpenCL command
@@ -138,6 +140,7 @@ pub struct Output {
 
 /// What recordings and benchmarks share.
 #[derive(Args)]
+#[command(group = ArgGroup::new("probing").multiple(true))]
 struct Timing {
     /// Stop after this long, such as 20s [default: at Ctrl-C, when the targets exit, or when the answer is in]
     #[arg(short, long, value_name = "TIME", value_parser = positive_time)]
@@ -182,6 +185,8 @@ pub struct Recording {
     causal: Causal,
     #[command(flatten)]
     sample: Sample,
+    #[command(flatten)]
+    memory: Memory,
 }
 
 impl Recording {
@@ -190,6 +195,7 @@ impl Recording {
         let mut request = RecordRequest {
             between: self.between.clone(),
             causal: self.causal.causal.then(|| self.causal.options()),
+            memory: self.memory.options(self.timing.trace.overhead_budget),
             ..self.timing.request()
         };
         request.sample = self.sample.options(request.collectors().is_empty());

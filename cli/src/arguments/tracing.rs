@@ -39,7 +39,7 @@ fn part(text: &str) -> Result<Part, &'static str> {
 #[command(next_help_heading = "Tracing")]
 pub struct Trace {
     /// Time each call of these functions (repeatable); a glob that begins with * leaves out standard libraries
-    #[arg(long, value_name = "GLOB")]
+    #[arg(long, group = "probing", value_name = "GLOB")]
     trace: Vec<String>,
     /// Also time the loops of the traced functions
     #[arg(long, requires = "trace")]
@@ -50,9 +50,9 @@ pub struct Trace {
     /// What to show beside a function's name: any of file, line, args and return
     #[arg(long, requires = "trace", value_name = "LIST", value_delimiter = ',', value_parser = part)]
     label: Vec<Part>,
-    /// Drop the hottest probes rather than slow the target by more than this; 0 for no limit [default: 10]
-    #[arg(long, requires = "trace", value_name = "PERCENT", value_parser = budget)]
-    overhead_budget: Option<f64>,
+    /// Drop the hottest probes of --trace or --memory rather than slow the target by more than this; 0 for no limit [default: 10]
+    #[arg(long, requires = "probing", value_name = "PERCENT", value_parser = budget)]
+    pub overhead_budget: Option<f64>,
 }
 
 impl Trace {

@@ -4,7 +4,11 @@ use std::{io::Write, process::ExitCode};
 
 use anyhow::{Context, Result};
 
-use crate::{arguments::Report, store};
+use crate::{
+    arguments::Report,
+    formats::{Format, mitos},
+    store,
+};
 
 pub fn report(Report { files, format, output, trace_queue }: Report) -> Result<ExitCode> {
     let mut profile = format.empty_profile();
@@ -12,6 +16,10 @@ pub fn report(Report { files, format, output, trace_queue }: Report) -> Result<E
     files.iter().try_for_each(|file| profile.read(file))?;
     match output {
         None => format.print(&profile)?,
+        Some(folder) if matches!(format, Format::Mitos) => {
+            format.require_data(&profile)?;
+            mitos::write(&profile, &folder).with_context(|| format!("cannot write {}", folder.display()))?;
+        }
         Some(path) => {
             let report = format.render(&profile)?;
             // A report can be made again, so it may replace an earlier one, but never a profile.

@@ -3,6 +3,7 @@
 mod coz;
 mod folded;
 mod json;
+pub mod mitos;
 mod opencl_status;
 mod perfetto;
 mod pprof;
@@ -11,7 +12,7 @@ mod timemory;
 
 use std::io::IsTerminal;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 
 use crate::{profile::Profile, terminal};
@@ -32,6 +33,8 @@ pub enum Format {
     Pprof,
     /// Folded stacks, for flame graphs
     Folded,
+    /// A folder of memory samples, for MemAxes
+    Mitos,
 }
 
 impl Format {
@@ -39,13 +42,15 @@ impl Format {
     pub fn empty_profile(self) -> Profile {
         let mut profile = Profile::default();
         profile.opencl.is_lean = !matches!(self, Self::Perfetto);
+        profile.memory.is_lean = !matches!(self, Self::Mitos);
         profile
     }
 
-    pub fn render(self, profile: &Profile) -> Result<Vec<u8>> {
+    pub fn require_data(self, profile: &Profile) -> Result<()> {
         let (has_data, options) = match self {
             Self::Text | Self::Json => (true, ""),
             Self::Coz => (profile.has("causal"), "--causal"),
+            Self::Mitos => (profile.has("memory"), "--memory"),
             Self::Timemory => (profile.has_spans(), "--trace or --kokkos"),
             Self::Perfetto => (
                 profile.has_spans() || profile.has("sample") || profile.has("opencl"),
@@ -56,6 +61,11 @@ impl Format {
             }
         };
         ensure!(has_data, "this format needs a profile that was recorded with {options}");
+        Ok(())
+    }
+
+    pub fn render(self, profile: &Profile) -> Result<Vec<u8>> {
+        self.require_data(profile)?;
         Ok(match self {
             Self::Text => text::render(profile).into(),
             Self::Json => json::render(profile).into(),
@@ -64,6 +74,7 @@ impl Format {
             Self::Timemory => timemory::render(profile).into(),
             Self::Pprof => pprof::render(profile)?,
             Self::Folded => folded::render(profile).into(),
+            Self::Mitos => bail!("this format is a folder; name it with `rprofctl report --format mitos -o DIR`"),
         })
     }
 

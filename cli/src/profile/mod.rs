@@ -2,10 +2,12 @@
 
 pub mod bench;
 mod busy;
+pub mod memory;
 mod numbering;
 pub mod opencl;
 pub mod ranks;
 pub mod samples;
+pub mod sharing;
 pub mod trace;
 pub mod tree;
 
@@ -23,7 +25,7 @@ use rprofd_proto::{
     v1::{Experiment, Process, Warning, finished::Reason, record::Kind},
 };
 
-use self::{bench::Runs, numbering::Numbering, opencl::OpenCl, samples::Samples, trace::Trace};
+use self::{bench::Runs, memory::Memory, numbering::Numbering, opencl::OpenCl, samples::Samples, trace::Trace};
 
 #[derive(Default)]
 pub struct Profile {
@@ -32,6 +34,9 @@ pub struct Profile {
     pub trace: Trace,
     pub opencl: OpenCl,
     pub runs: Runs,
+    pub memory: Memory,
+    /// Source files by their paths, and the topology by an empty one.
+    pub attachments: BTreeMap<String, Vec<u8>>,
     pub analysis: Analysis,
     pub experiments: Vec<Experiment>,
     pub processes: Vec<Process>,
@@ -95,6 +100,8 @@ impl Profile {
             Kind::Samples(samples) => self.samples.add(samples, self.elapsed_ns),
             Kind::Trace(trace) => self.trace.add(trace, self.elapsed_ns),
             Kind::Opencl(opencl) => self.opencl.add(opencl, self.elapsed_ns),
+            Kind::Memory(memory) => self.memory.add(memory, self.elapsed_ns),
+            Kind::Attachment(file) => drop(self.attachments.insert(file.path, file.content)),
             Kind::Run(run) => self.runs.add(run),
             Kind::Finished(finished) => {
                 (self.ending, self.elapsed_ns) =
@@ -121,6 +128,7 @@ impl Profile {
             || self.samples.total() > 0
             || !self.trace.spans.is_empty()
             || !self.opencl.is_empty()
+            || self.memory.total() > 0
             || !self.runs.durations.is_empty()
     }
 
@@ -159,6 +167,7 @@ impl Profile {
             .chain(idle)
             .chain(traced)
             .chain(self.opencl.warnings())
+            .chain(self.memory.warnings())
             .chain(losses)
             .collect()
     }

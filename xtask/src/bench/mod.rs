@@ -3,6 +3,7 @@
 mod accuracy;
 mod barrier;
 mod coz;
+mod memory;
 mod needle;
 mod opencl;
 mod overhead;
@@ -29,6 +30,8 @@ enum Benchmark {
     Tracing,
     /// What timing OpenCL costs, and how its times agree with the programs' own
     Opencl,
+    /// What memory sampling resolves and costs, beside perf
+    Memory,
 }
 
 #[derive(Args)]
@@ -57,6 +60,7 @@ pub fn run(options: &Options) {
             Benchmark::Overhead => overhead::run(),
             Benchmark::Tracing => tracing::run(),
             Benchmark::Opencl => opencl::run(),
+            Benchmark::Memory => memory::run(),
         }
     }
 }

@@ -29,10 +29,10 @@ fn slowdown(target: &mut Running, options: &str, question: &str) -> f64 {
 
 fn slowdowns() {
     heading(&["Slowdown", "`--no-inject`", "Queue with profiling", "Queue without"]);
-    // A round of `kernels` has a light and a heavy kernel, and one of `events` a heavy one.
+    // A round of `kernels` has a light and a heavy kernel, and one of `finishes` a light one.
     for (microseconds, batches, waits) in [(1.0, 2000, 2000), (100.0, 256, 400), (1000.0, 32, 50)] {
         let patterns =
-            [("128 at a time", 2.5, format!("kernels {batches}")), ("one by one", 4.0, format!("events {waits}"))];
+            [("128 at a time", 2.5, format!("kernels {batches}")), ("one by one", 1.0, format!("finishes {waits}"))];
         for (title, weight, question) in patterns {
             let [probes, own, twin] =
                 [("", "--no-inject"), ("profiled", "--opencl"), ("", "--opencl")].map(|(properties, options)| {

@@ -41,12 +41,7 @@ fn hydro_slowdown(options: &str, cycles: usize, rounds: usize) -> f64 {
     let mut target = Running::spawn(command.args(["-i", "100000000", "-p"]).env("OMP_NUM_THREADS", "1"));
     let pid = target.pid();
     let mut time = || {
-        // Lines that have waited in the pipe come faster than a cycle.
-        while {
-            let asked = Instant::now();
-            target.line();
-            asked.elapsed().as_micros() < 100
-        } {}
+        target.skip_waiting_lines();
         let began = Instant::now();
         (0..cycles).for_each(|_| assert!(target.line().starts_with("cycle")));
         began.elapsed().as_secs_f64()

@@ -3,8 +3,11 @@
 mod search;
 mod signature;
 mod split;
+mod types;
+mod variables;
 
 use std::{
+    cell::OnceCell,
     ops::Range,
     path::{Path, PathBuf},
     rc::Rc,
@@ -14,8 +17,11 @@ use std::{
 use addr2line::{Context, LookupContinuation, LookupResult};
 use gimli::{AttributeValue, DebuggingInformationEntry, LittleEndian, Reader as _, SectionId, UnitOffset, UnitRef};
 
-pub use self::signature::Signature;
 use self::split::SplitUnits;
+pub use self::{
+    signature::Signature,
+    variables::{Activation, Locations},
+};
 use crate::{Error, debug_files::DebugFiles, elf::Elf, names};
 
 type Reader = gimli::EndianRcSlice<LittleEndian>;
@@ -41,9 +47,10 @@ pub struct DebugInfo {
     dwarf: Arc<gimli::Dwarf<Reader>>,
     context: Context<Reader>,
     split: SplitUnits,
+    globals: OnceCell<Vec<variables::Globals>>,
 }
 
-/// Loads a section by the name that `name` gives it. Locations and macros are large and not needed, though a
+/// Loads a section by the name that `name` gives it. Locations and macros are large and seldom needed, though a
 /// package's index has to find its parts of them.
 fn load(elf: &Elf, id: SectionId, name: Option<&str>) -> Result<Reader, Error> {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
@@ -52,6 +59,11 @@ fn load(elf: &Elf, id: SectionId, name: Option<&str>) -> Result<Reader, Error> {
             || !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)
     });
     Ok(Reader::new(wanted.map_or(Ok(Vec::new()), |name| elf.data(name))?.into(), LittleEndian))
+}
+
+/// Takes the sections of DWARF 4 and of DWARF 5.
+pub fn locations(old: Vec<u8>, new: Vec<u8>) -> Locations {
+    Locations::new(Reader::new(old.into(), LittleEndian).into(), Reader::new(new.into(), LittleEndian).into())
 }
 
 impl DebugInfo {
@@ -63,7 +75,13 @@ impl DebugInfo {
         }
         let dwarf = Arc::new(dwarf);
         let context = Context::from_arc_dwarf(Arc::clone(&dwarf))?;
-        Ok(Self { path: path.to_owned(), dwarf, context, split: SplitUnits::new(Rc::clone(files)) })
+        Ok(Self {
+            path: path.to_owned(),
+            dwarf,
+            context,
+            split: SplitUnits::new(Rc::clone(files)),
+            globals: OnceCell::new(),
+        })
     }
 
     fn finish<L: LookupContinuation<Buf = Reader>>(&self, mut lookup: LookupResult<L>) -> L::Output {
@@ -110,6 +128,17 @@ impl DebugInfo {
 
 fn text(unit: UnitRef<Reader>, value: AttributeValue<Reader>) -> Option<String> {
     Some(unit.attr_string(value).ok()?.to_string_lossy().ok()?.into_owned())
+}
+
+/// They end at the first that is damaged.
+fn children(unit: UnitRef<Reader>, parent: &Entry) -> impl Iterator<Item = Entry> + use<> {
+    let (mut tree, mut all) = (unit.entries_tree(Some(parent.offset())).ok(), Vec::new());
+    if let Some(mut children) = tree.as_mut().and_then(|tree| Some(tree.root().ok()?.children())) {
+        while let Ok(Some(child)) = children.next() {
+            all.push(child.entry().clone());
+        }
+    }
+    all.into_iter()
 }
 
 type Then<'a, From, To> = &'a dyn Fn(UnitRef<Reader>, From) -> Option<To>;

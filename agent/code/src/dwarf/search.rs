@@ -15,7 +15,7 @@ pub struct Statement {
 }
 
 impl DebugInfo {
-    fn each_unit(&self, mut visit: impl FnMut(UnitRef<Reader>) -> Result<(), Error>) -> Result<(), Error> {
+    pub(super) fn each_unit(&self, mut visit: impl FnMut(UnitRef<Reader>) -> Result<(), Error>) -> Result<(), Error> {
         let mut headers = self.dwarf.units();
         while let Some(header) = headers.next()? {
             visit(self.dwarf.unit(header)?.unit_ref(&self.dwarf))?;

@@ -2,7 +2,7 @@
 
 use gimli::{AttributeValue, UnitRef};
 
-use super::{DebugInfo, Entry, MAX_LINKS, Reader, follow, inherited, inherited_with};
+use super::{DebugInfo, Entry, MAX_LINKS, Reader, children, follow, inherited, inherited_with};
 
 const MAX_PARAMETERS: usize = 256;
 
@@ -31,15 +31,12 @@ fn type_of(unit: UnitRef<Reader>, entry: &Entry, links: usize) -> String {
 }
 
 fn describe(unit: UnitRef<Reader>, function: &Entry) -> Option<Signature> {
-    let mut tree = unit.entries_tree(Some(function.offset())).ok()?;
-    let (mut children, mut parameters) = (tree.root().ok()?.children(), Vec::new());
-    while let Some(child) = children.next().ok()?.filter(|_| parameters.len() < MAX_PARAMETERS) {
-        match child.entry().tag() {
-            gimli::DW_TAG_formal_parameter => parameters.push(type_of(unit, child.entry(), MAX_LINKS)),
-            gimli::DW_TAG_unspecified_parameters => parameters.push("...".to_owned()),
-            _ => {}
-        }
-    }
+    let parameter = |child: Entry| match child.tag() {
+        gimli::DW_TAG_formal_parameter => Some(type_of(unit, &child, MAX_LINKS)),
+        gimli::DW_TAG_unspecified_parameters => Some("...".to_owned()),
+        _ => None,
+    };
+    let parameters = children(unit, function).filter_map(parameter).take(MAX_PARAMETERS).collect();
     Some(Signature { result: type_of(unit, function, MAX_LINKS), parameters })
 }
 

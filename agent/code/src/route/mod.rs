@@ -8,14 +8,13 @@ mod loops;
 mod sealed;
 
 use iced_x86::{
-    Code, ConditionCode, EncodingKind, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
-    Register,
+    Code, ConditionCode, EncodingKind, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register,
 };
 
 pub use self::loops::Loop;
 use crate::{
     Module, Symbol,
-    x86_64::{Body, is_emulated},
+    x86_64::{Body, is_emulated, is_write},
 };
 
 /// What passing a probe means. Several at one address apply in this order.
@@ -163,21 +162,24 @@ impl Module {
         self.body(function).argument_site()
     }
 
-    /// A place for a return probe, at which the arguments on the stack and the one at `position` are as the caller gave
+    /// A place for a return probe, at which the arguments on the stack and those at `positions` are as the caller gave
     /// them. Positions count from one.
-    pub fn call_site(&self, function: &Symbol, position: u8) -> Option<u64> {
+    pub fn call_site(&self, function: &Symbol, positions: &[u8]) -> Option<u64> {
         use Register::*;
         let (body, mut factory) = (self.body(function), InstructionInfoFactory::new());
-        let wanted = [RDI, RSI, RDX, RCX, R8, R9].get(usize::from(position).wrapping_sub(1)).copied();
+        let is_wanted = |register: Register| {
+            (1..)
+                .zip([RDI, RSI, RDX, RCX, R8, R9])
+                .any(|(position, own)| own == register && positions.contains(&position))
+        };
         let mut is_intact = true;
         let untouched = opening(&body).into_iter().take_while(|&(instruction, distance)| {
             let info = factory.info(instruction);
-            let writes = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
-            let spoils = info.used_memory().iter().any(|memory| writes(memory.access()))
+            let spoils = info.used_memory().iter().any(|memory| is_write(memory.access()))
                 || info
                     .used_registers()
                     .iter()
-                    .any(|one| Some(one.register().full_register()) == wanted && writes(one.access()));
+                    .any(|one| is_wanted(one.register().full_register()) && is_write(one.access()));
             std::mem::replace(&mut is_intact, !spoils) && distance == 8
         });
         best(untouched).map(|(instruction, _)| instruction.ip())

@@ -1,8 +1,5 @@
 //! Host time: the probes on the entry points, and the tallies of their calls.
 
-use std::collections::BTreeSet;
-
-use procfs::KernelVersion;
 use rprofd_code::Module;
 use rprofd_proto::v1::{
     OpenCl,
@@ -18,7 +15,6 @@ use super::{
 use crate::{
     probes::{Group, Site},
     recording::Context,
-    target::describe,
 };
 
 const MAX_ON_TIMELINE: u64 = 1_000_000;
@@ -59,7 +55,7 @@ impl HostCalls {
         let (mut entries, mut returns) = (Vec::new(), Vec::new());
         for symbol in symbols {
             let (function, index) = (Function::new(&symbol.name), self.functions.len() as u32);
-            let Some(address) = module.call_site(&symbol, function.argument_read()) else { continue };
+            let Some(address) = module.call_site(&symbol, &[function.argument_read()]) else { continue };
             if self.returns.is_some() || function.enqueues_command {
                 entries.push(Site::plain(address, function.on_entry(wants_helper)));
                 returns.push(Site { number: index, on_return: true, ..Site::plain(address, function.on_return()) });
@@ -68,19 +64,6 @@ impl HostCalls {
         }
         context.probes.add_all(self.entries, number, entries);
         self.returns.into_iter().for_each(|group| context.probes.add_all(group, number, returns.clone()));
-    }
-
-    /// Before Linux 6.14 a return probe makes a syscall, which a seccomp filter may punish.
-    pub fn spare_sandboxes(&self, context: &mut Context) {
-        let is_old = || KernelVersion::current().is_ok_and(|version| version < KernelVersion::new(6, 14, 0));
-        let Some(group) = self.returns.filter(|_| self.have_found_opencl() && is_old()) else { return };
-        let (free, confined): (Vec<_>, Vec<_>) = (context.members.processes().cloned())
-            .partition(|process| process.proc.status().is_ok_and(|status| status.seccomp.unwrap_or(0) == 0));
-        context.probes.confine(group, free.iter().map(|process| process.pid).collect::<BTreeSet<_>>());
-        for process in confined {
-            let name = describe(process.pid);
-            context.warn("probe_refused", format!("{name} has a seccomp filter, so timing its calls needs Linux 6.14"));
-        }
     }
 
     pub fn add(&mut self, context: &Context, call: &Call, names: &mut Names, record: &mut OpenCl) {

@@ -106,7 +106,6 @@ impl Collector for OpenCl {
                 inject::listen(context, self.helpers, (number, module), OPENCL_IMAGE, Action::OPENCL);
                 self.calls.add_module(context, number, module, self.hooks.is_some());
             }
-            Event::Remapped(_) => self.calls.spare_sandboxes(context),
             Event::Left(pid) => {
                 self.commands.forget(pid);
                 self.hooks.iter_mut().for_each(|hooks| hooks.forget(context, pid));

@@ -10,7 +10,6 @@ mod shards;
 
 use std::collections::HashSet;
 
-use procfs::KernelVersion;
 use rprofd_code::{Module, names, standard};
 use rprofd_proto::v1::{RecordRequest, TraceOptions, trace::Span};
 use rprofd_shared::event::{Hit, THREAD_EXIT};
@@ -18,7 +17,7 @@ use rustc_hash::FxHashMap;
 
 use self::{
     bounds::Bounds,
-    budget::Budget,
+    budget::Thrift,
     frames::{Change, Frames},
     plan::{Plan, UnitId},
     selection::Selection,
@@ -26,14 +25,13 @@ use self::{
 };
 use super::{Collector, Event, MILLISECOND, Next, require_some};
 use crate::{
-    error::{Error, Result},
-    probes::cost::HitCost,
+    error::Result,
+    probes::{self, budget::Budget},
     recording::Context,
     spans::{Beginning, LaneId, Pile},
     sys::now,
 };
 
-const DEFAULT_BUDGET: f64 = 10.0;
 const MAX_FUNCTIONS: usize = 50_000;
 /// With a budget, hits are looked at this often.
 const WATCH: u64 = 20 * MILLISECOND;
@@ -41,15 +39,9 @@ const WATCH: u64 = 20 * MILLISECOND;
 pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Option<Box<dyn Collector>>> {
     let Some(options) = &request.trace else { return Ok(None) };
     let selection = Selection::new(options)?;
-    let budget = match options.overhead_budget.unwrap_or(DEFAULT_BUDGET) {
-        0.0 => None,
-        percent @ 0.0..=10_000.0 => Some(Budget::new(percent, HitCost::measure(&context.kernel)?)),
-        _ => return Err(Error::Invalid("the overhead budget is a percentage, or 0 for no limit".to_owned())),
-    };
-    // A return probe ends a stack walk. Before 6.14 it could also make a syscall that a seccomp filter punishes.
-    let may_probe_returns = request.sample.is_none()
-        && request.causal.is_none()
-        && KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 14, 0));
+    let budget = Budget::new(options.overhead_budget, &context.kernel)?.map(Thrift::new);
+    // A return probe ends a stack walk.
+    let may_probe_returns = request.sample.is_none() && request.causal.is_none() && !probes::returns_make_syscalls();
     context.kernel.control.hold_for_code.set(1);
     let (plan, stacks, changes, loop_spans, escaped) = Default::default();
     let (options, shards, stopped_at) = (options.clone(), Shards::new(context), 0);
@@ -73,7 +65,7 @@ struct Tracing {
     options: TraceOptions,
     selection: Selection,
     bounds: Bounds,
-    budget: Option<Budget>,
+    budget: Option<Thrift>,
     may_probe_returns: bool,
     plan: Plan,
     shards: Shards,

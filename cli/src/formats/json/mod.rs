@@ -2,6 +2,7 @@
 
 mod bench;
 mod causal;
+mod memory;
 mod opencl;
 mod samples;
 mod trace;
@@ -44,6 +45,7 @@ pub fn render(profile: &Profile) -> String {
         ("trace", profile.has_spans(), trace::render),
         ("kokkos", profile.has("kokkos"), trace::render_memory),
         ("opencl", profile.has("opencl"), opencl::render),
+        ("memory", profile.has("memory"), memory::render),
         ("bench", profile.has("bench"), bench::render),
     ];
     for (key, _, render) in parts.into_iter().filter(|&(_, ran, _)| ran) {

@@ -2,6 +2,7 @@
 
 mod bench;
 mod causal;
+mod memory;
 mod opencl;
 mod samples;
 mod trace;
@@ -93,6 +94,7 @@ pub fn render(profile: &Profile) -> String {
         profile.has("sample").then(|| samples::render(profile)),
         (profile.has_spans() && !is_bench).then(|| trace::render(profile)),
         (profile.has("opencl") && !is_bench).then(|| opencl::render(profile)),
+        profile.has("memory").then(|| memory::render(profile)),
         profile.has("causal").then(|| causal::render(profile)),
         Some(warnings.collect()),
     ];

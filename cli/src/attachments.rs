@@ -1,0 +1,38 @@
+//! What the client adds to a profile as it ends, so that no report has to open a path that a profile names.
+
+use std::{collections::BTreeSet, fs::File, io::Read, path::Path, process::Command};
+
+use rprofd_proto::v1::{Attachment, record::Kind};
+
+use crate::profile::Profile;
+
+const MAX_FILE: u64 = 4 << 20;
+const MAX_TOTAL: u64 = 64 << 20;
+/// The paths come from the target's debug info, which must not be able to get just any file into a profile.
+const SOURCE_ENDINGS: &str =
+    "c cc cpp cxx c++ h hh hpp hxx inc inl ipp tcc cu cuh cl rs go f for f77 f90 f95 f03 f08 s d zig";
+
+fn source(path: &Path) -> Option<Vec<u8>> {
+    let real = path.canonicalize().ok().filter(|real| path.is_absolute() && real.is_file())?;
+    let ending = real.extension()?.to_ascii_lowercase();
+    SOURCE_ENDINGS.split(' ').find(|known| ending == *known)?;
+    let mut content = Vec::new();
+    File::open(real).ok()?.take(MAX_FILE + 1).read_to_end(&mut content).ok().filter(|&len| len as u64 <= MAX_FILE)?;
+    Some(content)
+}
+
+fn topology() -> Option<Attachment> {
+    let output = Command::new("lstopo-no-graphics").args(["--no-io", "--of", "xml", "-"]).output().ok()?;
+    output.status.success().then_some(Attachment { path: String::new(), content: output.stdout })
+}
+
+pub fn gather(profile: &Profile) -> Vec<Kind> {
+    let paths: BTreeSet<&str> = profile.memory.codes.iter().map(|code| code.file.as_str()).collect();
+    let mut room = MAX_TOTAL;
+    let sources = paths.into_iter().filter_map(|path| {
+        let content = source(Path::new(path))?;
+        room = room.checked_sub(content.len() as u64)?;
+        Some(Attachment { path: path.to_owned(), content })
+    });
+    sources.chain(profile.has("memory").then(topology).flatten()).map(Kind::Attachment).collect()
+}

@@ -1,0 +1,71 @@
+//! The key of the JSON report that memory sampling fills.
+
+use serde::Deserialize;
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Memory {
+    pub source: String,
+    pub samples: u64,
+    pub unresolved: u64,
+    pub objects: Vec<Object>,
+    pub lines: Vec<Line>,
+    pub threads: Vec<serde_json::Value>,
+    pub sharing: Vec<Sharing>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Object {
+    pub name: String,
+    pub kind: String,
+    pub site: String,
+    pub element: String,
+    pub dimensions: Vec<u64>,
+    pub samples: u64,
+    pub lines: Vec<Line>,
+    pub mean_latency_cycles: Option<f64>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Line {
+    pub file: String,
+    pub line: u32,
+    pub samples: u64,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Sharing {
+    pub kind: String,
+    pub object: String,
+}
+
+impl Line {
+    /// As [`crate::line_of`] gives it.
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.file.rsplit('/').next().unwrap(), self.line)
+    }
+}
+
+impl Memory {
+    #[track_caller]
+    pub fn object(&self, name: &str) -> &Object {
+        self.objects.iter().find(|object| object.name == name).unwrap_or_else(|| panic!("no {name} in {self:#?}"))
+    }
+
+    /// Of all samples.
+    pub fn share(&self, name: &str) -> f64 {
+        let own = self.objects.iter().filter(|object| object.name == name).map(|object| object.samples);
+        own.sum::<u64>() as f64 / self.samples as f64
+    }
+}
+
+/// The rows of the table of a report for MemAxes, each by the names of its columns.
+pub fn mitos_rows(outcome: &crate::Outcome) -> Vec<std::collections::BTreeMap<String, String>> {
+    let script =
+        format!("{} report --format mitos -o out; cat out/data/samples.csv", crate::binary("rprofctl").display());
+    let table = crate::sh(outcome.folder.path(), &script);
+    let mut rows = table.lines().map(|row| row.split(',').map(str::to_owned).collect::<Vec<_>>());
+    let columns = rows.next().unwrap();
+    rows.inspect(|row| assert_eq!(row.len(), columns.len()))
+        .map(|row| columns.iter().cloned().zip(row).collect())
+        .collect()
+}
