@@ -1,19 +1,20 @@
 //! What this host supports, found by trying each thing.
 
-use std::fs;
+use std::{fs, sync::Arc};
 
 use rprofd_proto::v1::{DoctorResponse, MemoryOptions, MemorySource, doctor_response::Check};
 use rprofd_shared::clock::SAMPLE_PERIOD;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::{
     collectors::choose_memory_source,
     error::Error,
-    kernel,
+    kernel::{self, Kernel},
+    probes::cost::HitCost,
     sys::{self, perf::CpuTimer},
+    target::{Library, Process},
+    trust::Caller,
 };
-
-const CAP_SYS_PTRACE: u32 = 19;
-const CAP_SYS_ADMIN: u32 = 21;
 
 fn check(name: &str, required: bool, outcome: Result<(), String>, fine: &str) -> Check {
     Check {
@@ -35,29 +36,39 @@ fn require(holds: bool, otherwise: &str) -> Result<(), String> {
     holds.then_some(()).ok_or_else(|| otherwise.to_owned())
 }
 
+/// Reads the daemon's own code as it would a target's.
+fn read_code(caller: Arc<Caller>) -> Result<(), String> {
+    let mut library = Library::new(caller, &[]).map_err(cause)?;
+    let found = library.scan(&Process::open(std::process::id()).map_err(cause)?).len() > 1;
+    let problem =
+        library.take_warnings().pop().map_or("mapped files cannot be opened".to_owned(), |warning| warning.message);
+    require(found, &format!("{problem}; rprofd needs CAP_CHECKPOINT_RESTORE, CAP_SETUID and CAP_SETGID"))
+}
+
 /// Changes the calling thread's priority, so it needs a thread of its own.
-pub fn examine() -> DoctorResponse {
-    let capabilities =
-        procfs::process::Process::myself().and_then(|own| own.status()).map_or(0, |status| status.capeff);
-    let holds = |capability: u32| capabilities >> capability & 1 != 0;
+pub fn examine(caller: Arc<Caller>) -> DoctorResponse {
+    let may_trace = capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::SYS_PTRACE));
+    let kernel = kernel::load().map(|(kernel, _)| kernel);
+    let probing = |kernel: &Kernel| HitCost::measure(kernel).map(|_| kernel.probe_program.takes_many).map_err(cause);
+    let probes = kernel.as_ref().map_err(|_| "there is no program to attach".to_owned()).and_then(probing);
     let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    let translation = fs::File::open("/proc/self/ns/pid")
-        .and_then(|namespace| sys::pid_from_namespace(namespace, std::process::id()));
     let timer = CpuTimer::open(0, SAMPLE_PERIOD).map(drop);
     let memory_source =
         choose_memory_source(&MemoryOptions::default()).map_or(MemorySource::Timer, |(source, _)| source);
 
     let checks = vec![
-        check("kernel", true, translation.map(drop).map_err(|error| format!("{error}; upgrade to Linux 6.11 or later")), "recent enough"),
         check("namespace", true, kernel::require_host_pid_namespace().map_err(cause), "rprofd sees all of the host's processes"),
-        check(
-            "privilege",
-            true,
-            require(holds(CAP_SYS_PTRACE) && holds(CAP_SYS_ADMIN), "rprofd lacks CAP_SYS_PTRACE or CAP_SYS_ADMIN; start it as root"),
-            "rprofd may trace other processes and read their code",
-        ),
+        check("privilege", true, require(may_trace, "rprofd lacks CAP_SYS_PTRACE; start it as root"), "rprofd may trace other processes"),
+        check("parser", true, read_code(caller), "code is read in a child that has no privilege"),
         check("ptrace", true, require(yama.trim() != "3", "kernel.yama.ptrace_scope is 3; lower it and reboot"), "Yama does not forbid it"),
-        check("eBPF", true, kernel::load().map(drop).map_err(cause), "the programs load and attach"),
+        check("eBPF", true, kernel.map(drop).map_err(cause), "the programs load and attach"),
+        check("uprobes", true, probes.clone().map(drop), "a probe can be attached"),
+        check(
+            "batches",
+            false,
+            require(probes == Ok(true), "probes go in and out one by one, which is slow if there are hundreds; Linux 6.10 does them at once"),
+            "probes go in and out many at once",
+        ),
         check(
             "sampling",
             true,

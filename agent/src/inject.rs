@@ -5,11 +5,11 @@ use std::os::unix::fs::FileExt;
 
 use libc::user_regs_struct;
 use procfs::process::{LimitValue, MMapPath};
-use rprofd_code::Module;
 use rprofd_shared::probe::Action;
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::{
+    parser::Module,
     probes::{Group, Site},
     recording::Context,
     sys::stub::{self, Frame},

@@ -3,11 +3,12 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use globset::GlobBuilder;
-use rprofd_code::{Module, names, standard};
+use rprofd_code::{names, standard};
 use rprofd_proto::v1::{ListRequest, ListResponse, list_response::Entry};
 
 use crate::{
     error::{Error, Result},
+    parser::Module,
     target::Library,
     trust::Caller,
 };

@@ -1,11 +1,13 @@
 //! The profiling daemon. Data flows one way: from the kernel, through a recording's collectors, into a stream of records.
 
 mod collectors;
+mod config;
 mod doctor;
 mod error;
 mod inject;
 mod kernel;
 mod list;
+mod parser;
 mod probes;
 mod recording;
 mod service;
@@ -15,42 +17,79 @@ mod target;
 mod tracer;
 mod trust;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    error::Error,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rprofd_proto::DEFAULT_SOCKET;
 use tracing::level_filters::LevelFilter;
+
+use self::config::Config;
+
+const DEFAULT_SPOOL: &str = "/var/lib/rprofd";
 
 /// Profiles running processes for rprofctl and other gRPC clients. Needs root.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
-    /// The Unix socket to listen on
-    #[arg(long, env = "RPROFD_SOCKET", default_value = rprofd_proto::DEFAULT_SOCKET, value_name = "PATH")]
+    /// The Unix socket to listen on, unless systemd passes one
+    #[arg(long, env = "RPROFD_SOCKET", default_value = DEFAULT_SOCKET, value_name = "PATH")]
     socket: PathBuf,
+    /// Settings in TOML: quotas, the spool, and TCP with mutual TLS
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The folder for detached recordings [default: /var/lib/rprofd, or SOCKET.spool beside another socket]
+    #[arg(long, value_name = "DIR")]
+    spool: Option<PathBuf>,
     /// Let users profile all their own processes, even where Yama would not let them debug those
     #[arg(long)]
     waive_yama: bool,
     /// Exit when standard input closes, so as not to outlive whoever started the daemon
     #[arg(long)]
     exit_with_stdin: bool,
-    /// The least severe messages to print: error, warn, info or debug
+    /// The least severe messages to print: error, warn, info or debug. The audit is at info
     #[arg(long, env = "RPROFD_LOG", default_value = "info", value_name = "LEVEL")]
     log: LevelFilter,
+    /// Print the man page
+    #[arg(long, hide = true)]
+    manual: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    tracing_subscriber::fmt().with_max_level(arguments.log).with_writer(std::io::stderr).with_ansi(false).init();
+async fn run(
+    Arguments { socket, config, spool, waive_yama, exit_with_stdin, log, manual }: Arguments,
+) -> Result<(), Box<dyn Error>> {
+    if manual {
+        return Ok(clap_mangen::Man::new(Arguments::command()).section("8").render(&mut std::io::stdout())?);
+    }
+    tracing_subscriber::fmt().with_max_level(log).with_writer(std::io::stderr).with_ansi(false).init();
     // Each thread of a target takes one descriptor.
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 
-    match service::serve(&arguments.socket, arguments.waive_yama, arguments.exit_with_stdin).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
+    let read = |path: PathBuf| Config::read(&path).map_err(|error| format!("cannot use {}: {error}", path.display()));
+    let mut config = config.map(read).transpose()?.unwrap_or_default();
+    config.waive_yama |= waive_yama;
+    let beside = || {
+        if socket == Path::new(DEFAULT_SOCKET) { DEFAULT_SPOOL.into() } else { socket.with_added_extension("spool") }
+    };
+    let spool = spool.or(config.spool.path.clone()).unwrap_or_else(beside);
+    service::serve(service::Options { socket, spool, exit_with_stdin, config }).await
+}
+
+fn main() -> ExitCode {
+    let outcome = match &std::env::args_os().collect::<Vec<_>>()[..] {
+        [_, first, limit] if first == parser::child::ARGUMENT => parser::child::run(&limit.to_string_lossy()),
+        _ => run(Arguments::parse()),
+    };
+    outcome.map_or_else(
+        |error| {
             eprintln!("rprofd: {error}");
             ExitCode::FAILURE
-        }
-    }
+        },
+        |()| ExitCode::SUCCESS,
+    )
 }

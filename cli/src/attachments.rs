@@ -26,7 +26,8 @@ fn topology() -> Option<Attachment> {
     output.status.success().then_some(Attachment { path: String::new(), content: output.stdout })
 }
 
-pub fn gather(profile: &Profile) -> Vec<Kind> {
+/// The topology of this host is of use only if `is_local`.
+pub fn gather(profile: &Profile, is_local: bool) -> Vec<Kind> {
     let paths: BTreeSet<&str> = profile.memory.codes.iter().map(|code| code.file.as_str()).collect();
     let mut room = MAX_TOTAL;
     let sources = paths.into_iter().filter_map(|path| {
@@ -34,5 +35,5 @@ pub fn gather(profile: &Profile) -> Vec<Kind> {
         room = room.checked_sub(content.len() as u64)?;
         Some(Attachment { path: path.to_owned(), content })
     });
-    sources.chain(profile.has("memory").then(topology).flatten()).map(Kind::Attachment).collect()
+    sources.chain((is_local && profile.has("memory")).then(topology).flatten()).map(Kind::Attachment).collect()
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod attachments;
+mod chorus;
 mod commands;
 mod daemon;
 mod formats;
@@ -19,15 +20,20 @@ use clap::Parser;
 use self::arguments::{Arguments, Command};
 
 #[tokio::main(flavor = "current_thread")]
-async fn dispatch(Arguments { socket, command }: Arguments) -> anyhow::Result<ExitCode> {
-    let socket = socket.as_deref();
+async fn dispatch(Arguments { place, command }: Arguments) -> anyhow::Result<ExitCode> {
+    let place = &place;
     match command {
-        Command::Attach(attach) => commands::record::attach(socket, attach).await,
-        Command::Run(run) => commands::record::run(socket, run).await,
-        Command::Bench(bench) => commands::bench::bench(socket, bench).await,
+        Command::Attach(attach) => commands::record::attach(place, attach).await,
+        Command::Run(run) => commands::record::run(place, run).await,
+        Command::Bench(bench) => commands::bench::bench(place, bench).await,
         Command::Report(report) => commands::report::report(report),
-        Command::List(list) => commands::list::list(socket, list).await,
-        Command::Doctor => commands::doctor::doctor(socket).await,
+        Command::List(list) => commands::list::list(place, list).await,
+        Command::Recordings { format } => commands::spool::recordings(place, format).await,
+        Command::Stop { id } => commands::spool::stop(place, id).await,
+        Command::Fetch(fetch) => commands::spool::fetch(place, fetch).await,
+        Command::Completions { shell } => commands::manual::completions(shell),
+        Command::Manual { folder } => commands::manual::manual(&folder),
+        Command::Doctor => commands::doctor::doctor(place).await,
         Command::Launch(launch) => launcher::launch(launch),
     }
 }

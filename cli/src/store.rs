@@ -25,13 +25,15 @@ pub fn create(path: &Path) -> io::Result<File> {
 /// Where records go. If the disk fails, the rest is still reported from memory.
 pub struct Destination<'a> {
     output: &'a Output,
+    /// Whether the targets are on this host.
+    is_local: bool,
     file: Option<io::Result<Writer<File>>>,
     pub profile: Profile,
 }
 
 impl<'a> Destination<'a> {
-    pub fn new(output: &'a Output) -> Self {
-        Self { output, file: None, profile: output.format.empty_profile() }
+    pub fn new(output: &'a Output, is_local: bool) -> Self {
+        Self { output, is_local, file: None, profile: output.format.empty_profile() }
     }
 
     /// The file is made when the recording has started.
@@ -41,7 +43,9 @@ impl<'a> Destination<'a> {
             self.file = Some(Writer::new(create(path).with_context(|| format!("cannot write {}", path.display()))?));
         }
         if let Kind::Finished(_) = record {
-            attachments::gather(&self.profile).into_iter().try_for_each(|attachment| self.add(attachment))?;
+            attachments::gather(&self.profile, self.is_local)
+                .into_iter()
+                .try_for_each(|attachment| self.add(attachment))?;
         }
         if let Some(Ok(writer)) = &mut self.file
             && let Err(error) = writer.write(&record.clone().into())
@@ -54,7 +58,7 @@ impl<'a> Destination<'a> {
 
     /// Prints the summary of a recording that has ended with `outcome`.
     pub fn report(self, outcome: Result<()>) -> Result<()> {
-        let Self { output: Output { path, format }, file: Some(file), mut profile } = self else { return outcome };
+        let Self { output: Output { path, format }, file: Some(file), mut profile, .. } = self else { return outcome };
         profile.close(path);
         // After a failure, whatever was measured is still worth having. A command that never ran leaves nothing to say.
         if (outcome.is_ok() && !profile.processes.is_empty()) || profile.has_measurements() {

@@ -35,18 +35,29 @@ pub fn print(bytes: impl AsRef<[u8]>) -> io::Result<()> {
     }
 }
 
+/// An error that ends the program with the status for wrong usage.
+pub fn wrong_usage(message: &str) -> anyhow::Error {
+    Status::invalid_argument(message).into()
+}
+
+pub fn explain(status: &Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+    match causes.last().map(ToString::to_string) {
+        None => status.message().to_owned(),
+        Some(cause) if cause.contains("alert") => {
+            format!("rprofd has refused the connection, as it does a certificate of another authority ({cause})")
+        }
+        Some(_) => "the connection to rprofd was lost; the daemon may have been killed".to_owned(),
+    }
+}
+
 /// Says what went wrong, and returns the status to exit with.
 pub fn fail(error: &anyhow::Error) -> ExitCode {
-    match error.downcast_ref::<Status>() {
-        Some(status) if status.code() == Code::InvalidArgument => {
-            say(status.message());
-            return WRONG_USAGE.into();
-        }
-        Some(status) if std::error::Error::source(status).is_some() => {
-            say("the connection to rprofd was lost; the daemon may have been killed")
-        }
-        Some(status) => say(status.message()),
-        None => say(format_args!("{error:#}")),
+    let status = error.downcast_ref::<Status>();
+    say(status.map_or_else(|| format!("{error:#}"), explain));
+    if status.is_some_and(|status| status.code() == Code::InvalidArgument) {
+        WRONG_USAGE.into()
+    } else {
+        ExitCode::FAILURE
     }
-    ExitCode::FAILURE
 }

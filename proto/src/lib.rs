@@ -44,3 +44,5 @@ pub mod v1 {
 
 /// Where the service listens unless it is told otherwise.
 pub const DEFAULT_SOCKET: &str = "/run/rprofd.sock";
+/// The schema, as an encoded `FileDescriptorSet`.
+pub static DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));

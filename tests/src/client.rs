@@ -2,8 +2,8 @@
 
 use std::{
     fs::{self, File, Permissions},
-    os::unix::{fs::PermissionsExt, net::UnixStream},
-    path::{Path, PathBuf},
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
     process::Command,
 };
 
@@ -81,11 +81,24 @@ impl Session {
 
     /// Waits until the profile so far satisfies `holds`.
     #[track_caller]
-    pub fn until(&self, what: &str, holds: impl Fn(&Report) -> bool) {
+    pub fn until(&self, what: &str, holds: impl Fn(&Report) -> bool) -> Report {
+        let mut found = None;
         eventually(what, || {
             crate::pause(0.1);
-            self.profile().metadata().is_ok_and(|file| file.len() > 0) && holds(&Report::of(&self.profile()))
+            let has_begun = self.profile().metadata().is_ok_and(|file| file.len() > 0);
+            found = has_begun.then(|| Report::of(&self.profile())).filter(&holds);
+            found.is_some()
         });
+        found.unwrap()
+    }
+
+    /// Records until the best curve shows a sure gain, which takes longer on a noisy host.
+    #[track_caller]
+    pub fn until_sure(self) -> Report {
+        let report = self
+            .until("a gain is sure", |report| report.causal.curves.first().is_some_and(|best| best.verdict == "gain"));
+        self.stop();
+        report
     }
 
     /// Starts to record `pid`, and waits until that has begun.
@@ -142,37 +155,4 @@ pub fn recorded(target: &mut Running, options: &str, questions: &[&str]) -> Outc
     let (before, session) = (ask(target), Session::begun(target.pid(), options));
     assert_eq!(ask(target), before);
     session.stop()
-}
-
-/// An `rprofd` on a socket of its own.
-pub struct Service {
-    pub daemon: Running,
-    pub folder: TempDir,
-}
-
-impl Service {
-    /// `wrapper` is a command that starts the daemon, or empty.
-    pub fn start(wrapper: &[&str]) -> Self {
-        let folder = open_folder();
-        let socket = folder.path().join("socket");
-        let mut command = Command::new("env");
-        command.args(wrapper).arg(binary("rprofd")).args(["--waive-yama", "--log", "warn", "--socket"]).arg(&socket);
-        let daemon = Running::spawn(&mut command);
-        eventually("the daemon listens", || UnixStream::connect(&socket).is_ok());
-        Self { daemon, folder }
-    }
-
-    /// The option that names it.
-    pub fn option(&self) -> String {
-        format!("--socket {}", self.folder.path().join("socket").display())
-    }
-
-    /// A copy of `program` that any user can run.
-    pub fn share(&self, program: &Path) -> PathBuf {
-        let copy = self.folder.path().join(program.file_name().unwrap());
-        if !copy.exists() {
-            fs::copy(program, &copy).unwrap();
-        }
-        copy
-    }
 }

@@ -2,6 +2,7 @@
 
 mod client;
 pub mod clpeak;
+pub mod faults;
 pub mod knobs;
 pub mod memory;
 mod opencl;
@@ -9,10 +10,15 @@ pub mod perfetto;
 mod report;
 mod running;
 pub mod servers;
+mod service;
 mod spans;
+pub mod tools;
+mod users;
 mod workload;
 
-pub use client::{Outcome, Service, Session, attach, recorded, rprofctl, unspoilt};
+pub use client::{Outcome, Session, attach, recorded, rprofctl, unspoilt};
 pub use report::{Curve, Gain, Report};
 pub use running::{Running, eventually, pause};
+pub use service::Service;
+pub use users::{ALICE, BOB, as_user};
 pub use workload::{MPIRUN, binary, compile, compile_with_kokkos, line_of, sh, source, workspace};

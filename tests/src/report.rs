@@ -40,6 +40,7 @@ pub struct Process {
     pub pid: u32,
     pub command: String,
     pub rank: Option<u32>,
+    pub host: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]

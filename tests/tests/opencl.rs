@@ -136,9 +136,7 @@ fn a_kernel_is_a_progress_point() {
     let mut target = queues("");
     let session = Session::begun(target.pid(), "--causal --progress opencl:light --speedups 50");
     target.tell("host 1000000");
-    let is_sure = |report: &Report| report.causal.curves.first().is_some_and(|best| best.verdict == "gain");
-    session.until("a gain is sure", is_sure);
-    let report = session.stop().report();
+    let report = session.until_sure();
     assert_eq!((report.best().code.as_str(), report.best().point.as_str()), ("host_work", "opencl:light"));
     assert!(report.warns("device_not_paused"));
 }

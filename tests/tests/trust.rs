@@ -1,40 +1,21 @@
 //! A user reaches only their own processes and files, tried with real second users.
 
-use std::{os::unix::process::CommandExt, path::Path, process::Command};
+use std::process::Command;
 
 use rprofd_tests::*;
 
-const ALICE: u32 = 61_001;
-const BOB: u32 = 61_002;
-
-fn as_user(uid: u32, program: &Path) -> Command {
-    let mut command = Command::new(program);
-    command.uid(uid).gid(uid);
-    command
-}
-
-fn start(service: &Service, uid: u32, workload: &str) -> Running {
-    Running::ready(&mut as_user(uid, &service.share(&compile(workload, ""))))
-}
-
-fn client(service: &Service, uid: u32, words: &str) -> Session {
-    Session::with(
-        as_user(uid, &service.share(&binary("rprofctl"))).args(format!("{} {words}", service.option()).split(' ')),
-    )
-}
-
 fn try_attach(service: &Service, uid: u32, target: &Running, options: &str) -> Session {
-    client(service, uid, &format!("attach {} --causal {options}", target.pid()))
+    service.client(uid, &format!("attach {} --causal {options}", target.pid()))
 }
 
 #[test]
 fn a_user_profiles_their_own_process_and_no_other() {
     let service = Service::start(&[]);
-    let target = start(&service, ALICE, "code/pair.c");
+    let target = service.workload(ALICE, "code/pair.c");
     try_attach(&service, ALICE, &target, "-d 1500ms").finish().succeeded().report().expect_best("slow_core");
     try_attach(&service, BOB, &target, "-d 1s").finish().refused("belongs to another user");
-    client(&service, BOB, &format!("list {}", target.pid())).finish().refused("belongs to another user");
-    try_attach(&service, ALICE, &start(&service, 0, "code/pair.c"), "-d 1s")
+    service.client(BOB, &format!("list {}", target.pid())).finish().refused("belongs to another user");
+    try_attach(&service, ALICE, &service.workload(0, "code/pair.c"), "-d 1s")
         .finish()
         .refused("belongs to another user");
 }
@@ -48,7 +29,7 @@ fn without_a_service_a_user_is_told_how_to_get_one() {
 #[test]
 fn a_process_that_becomes_undumpable_is_let_go() {
     let service = Service::start(&[]);
-    let mut target = start(&service, ALICE, "harm/obey.c");
+    let mut target = service.workload(ALICE, "harm/obey.c");
     let session = try_attach(&service, ALICE, &target, "-d 30s");
     eventually("it is attached", || session.profile().exists());
     assert_eq!(target.ask("undumpable"), "done");
@@ -62,7 +43,7 @@ fn an_exec_of_a_setuid_program_is_let_go_and_keeps_its_privilege() {
     let service = Service::start(&[]);
     let setuid = service.share(&compile("code/pair.c", ""));
     sh(service.folder.path(), &format!("chown {BOB} pair; chmod u+s pair"));
-    let mut target = start(&service, ALICE, "harm/obey.c");
+    let mut target = service.workload(ALICE, "harm/obey.c");
     let session = try_attach(&service, ALICE, &target, "-d 30s");
     eventually("it is attached", || session.profile().exists());
 
@@ -78,9 +59,8 @@ fn debug_files_are_read_with_the_rights_of_the_caller() {
     let program = service.share(&compile("code/pair.c", ""));
     sh(service.folder.path(), "objcopy --only-keep-debug pair pair.debug; strip pair; chmod 600 pair.debug");
     let target = Running::ready(&mut as_user(ALICE, &program));
-    let lists_it = |uid| {
-        client(&service, uid, &format!("list {}", target.pid())).finish().succeeded().stdout.contains("slow_side")
-    };
+    let lists_it =
+        |uid| service.client(uid, &format!("list {}", target.pid())).finish().succeeded().stdout.contains("slow_side");
     assert!(lists_it(0) && !lists_it(ALICE));
     sh(service.folder.path(), "chmod 644 pair.debug");
     assert!(lists_it(ALICE));

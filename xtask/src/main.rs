@@ -3,12 +3,14 @@
 mod bench;
 #[path = "../bpf-build/src/cross.rs"]
 mod cross;
+mod dist;
 mod setup;
+mod vm;
 
 use std::{env, error::Error, os::unix::process::CommandExt, process::Command};
 
 use clap::{Parser, Subcommand};
-use rprofd_tests::{Running, binary, compile, workspace};
+use rprofd_tests::{Running, binary, compile, tools, workspace};
 use xshell::{Shell, cmd};
 
 use self::setup::Needs;
@@ -38,7 +40,12 @@ enum Task {
     Test {
         /// Run only tests whose names contain one of these
         filters: Vec<String>,
+        /// Run a subset on Debian's kernel under QEMU instead
+        #[arg(long, conflicts_with = "filters")]
+        vm: bool,
     },
+    /// Build a Debian package and a tarball into target/dist
+    Dist,
     /// Measure accuracy, speed and memory
     Bench(bench::Options),
 }
@@ -83,11 +90,17 @@ fn run(Arguments { task, prepared }: Arguments) -> Result {
     match task {
         Task::Setup => setup::install(&shell, Needs::Bench),
         Task::Build => build(Needs::Build),
+        Task::Dist => if prepared { Ok(()) } else { build(Needs::Build) }.and_then(|()| dist::run(&shell)),
         Task::Demo => build_then_become_root(Needs::Demo).and_then(|()| demo()),
         Task::Bench(options) => build_then_become_root(Needs::Bench).map(|()| bench::run(&options)),
         Task::Lint => {
-            setup::install(&shell, Needs::Build)?;
+            setup::install(&shell, Needs::Lint)?;
             cargo().args(["fmt", "--all", "--check"]).run()?;
+            let python = || cmd!(shell, "python3 -m").env("PYTHONPATH", tools::python_path());
+            python().args(["ruff", "format", "--check"]).run()?;
+            python().args(["ruff", "check"]).run()?;
+            // The stub that grpcio generates has no annotations.
+            python().args("mypy --strict --allow-untyped-calls --follow-imports=silent --cache-dir=target/mypy proto/examples".split(' ')).env("MYPYPATH", tools::generated()).run()?;
             // In this profile it shares build scripts and macros with the tests.
             cargo()
                 .args(["clippy", "--release", "--locked", "--workspace", "--all-targets", "--", "-D", "warnings"])
@@ -96,12 +109,29 @@ fn run(Arguments { task, prepared }: Arguments) -> Result {
             let passed = ebpf.args(["--", "-D", "warnings"]).current_dir(workspace()).status()?.success();
             if passed { Ok(()) } else { Err("the eBPF programs fail their lints".into()) }
         }
-        Task::Test { filters } => {
+        Task::Test { vm: true, .. } => {
+            build(Needs::Vm)?;
+            let list =
+                cargo().args("test --release --locked --workspace --no-run --message-format=json".split(' ')).read()?;
+            let built: Vec<serde_json::Value> =
+                list.lines().map(serde_json::from_str).collect::<std::result::Result<_, _>>()?;
+            let program = |(name, filters)| {
+                let test =
+                    built.iter().find(|one| one["target"]["name"] == name && one["target"]["kind"][0] == "test")?;
+                Some((test["executable"].as_str()?.into(), filters))
+            };
+            vm::run(
+                &shell,
+                &vm::SUBSET.into_iter().map(program).collect::<Option<Vec<_>>>().ok_or("a file of tests is missing")?,
+            )
+        }
+        Task::Test { filters, .. } => {
             build(Needs::Test)?;
             let runner = (!setup::is_root()).then_some(("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo -E"));
             let test = cargo().args(["test", "--release", "--locked", "--workspace", "--no-fail-fast"]).envs(runner);
+            let with_public_data = env::var_os("RPROFD_PUBLIC_DATA").map(|_| "--include-ignored");
             // Most tests measure time, so none may run beside another.
-            Ok(test.args(["--", "--test-threads=1"]).args(filters).run()?)
+            Ok(test.args(["--", "--test-threads=1"]).args(with_public_data).args(filters).run()?)
         }
     }
 }

@@ -1,6 +1,8 @@
-//! Installs what is missing: Debian packages, the source of Rust's standard library, and Perfetto's trace processor.
+//! Installs what is missing: Debian packages, the source of Rust's standard library, and the tools that tests use.
 
-use rprofd_tests::perfetto;
+use std::path::Path;
+
+use rprofd_tests::{perfetto, tools};
 use xshell::{Shell, cmd};
 
 use crate::{Result, cross};
@@ -10,19 +12,23 @@ use crate::{Result, cross};
 pub enum Needs {
     Build,
     Demo,
+    Lint,
     Test,
     Bench,
+    Vm,
 }
 
-const PACKAGES: [(Needs, &str); 3] = [
+const PACKAGES: [(Needs, &str); 5] = [
     (Needs::Demo, "g++ systemtap-sdt-dev"),
+    (Needs::Lint, "python3-pip"),
     (
         Needs::Test,
-        "binutils bsdutils clpeak coz-profiler dwz gdb golang-go hwloc-nox libjemalloc2 libmemcached-tools \
-         libopenmpi-dev libtrilinos-kokkos-dev memcached nodejs ocl-icd-opencl-dev openmpi-bin pigz \
-         pocl-opencl-icd postgresql python3-pip redis-server redis-tools strace util-linux",
+        "binutils bsdutils clpeak coz-profiler dwz gdb golang-go hwloc-nox iproute2 libjemalloc2 libmemcached-tools \
+         libopenmpi-dev libtrilinos-kokkos-dev memcached nodejs ocl-icd-opencl-dev openmpi-bin openssl pigz \
+         pocl-opencl-icd postgresql redis-server redis-tools strace systemd util-linux",
     ),
     (Needs::Bench, "bpftrace linux-perf"),
+    (Needs::Vm, "busybox-static kmod qemu-system-x86"),
 ];
 
 pub fn is_root() -> bool {
@@ -32,11 +38,35 @@ pub fn is_root() -> bool {
 pub fn install(shell: &Shell, needs: Needs) -> Result {
     library_source(shell)?;
     debian_packages(shell, needs)?;
-    let (folder, package) = (perfetto::folder(), perfetto::PACKAGE);
-    if needs >= Needs::Test && !folder.exists() {
-        cmd!(shell, "python3 -m pip install --quiet --no-deps --no-compile --target {folder} {package}").run()?;
+    if needs >= Needs::Lint {
+        python_packages(shell, &tools::python_folder(), tools::PYTHON_PACKAGES)?;
+        let (generated, schemas) = (shell.create_dir(tools::generated())?, shell.read_dir("proto/rprofd/v1")?);
+        let outputs = ["python", "pyi", "grpc_python"].map(|kind| format!("--{kind}_out={}", generated.display()));
+        let include = shell.current_dir().join("proto");
+        cmd!(shell, "python3 -m grpc_tools.protoc -I {include} {outputs...} {schemas...}")
+            .env("PYTHONPATH", tools::python_path())
+            .quiet()
+            .run()?;
+    }
+    if needs >= Needs::Test {
+        python_packages(shell, &perfetto::folder(), &format!("--no-deps {}", perfetto::PACKAGE))?;
+        if !tools::grpcurl().exists() {
+            conda_package(shell, &tools::conda_folder(), "grpcurl")?;
+        }
     }
     Ok(())
+}
+
+fn python_packages(shell: &Shell, folder: &Path, words: &str) -> Result {
+    let words = words.split(' ');
+    Ok((!folder.exists())
+        .then(|| cmd!(shell, "python3 -m pip install --quiet --no-compile --target {folder} {words...}").run())
+        .unwrap_or(Ok(()))?)
+}
+
+fn conda_package(shell: &Shell, folder: &Path, package: &str) -> Result {
+    Ok(cmd!(shell, "micromamba create --yes --quiet --prefix {folder} --channel conda-forge --no-deps {package}")
+        .run()?)
 }
 
 fn debian_packages(shell: &Shell, needs: Needs) -> Result {
@@ -65,9 +95,7 @@ fn debian_packages(shell: &Shell, needs: Needs) -> Result {
 /// From rustup, or where that can download nothing, from conda-forge.
 fn library_source(shell: &Shell) -> Result {
     if cross::library_source().is_err() && cmd!(shell, "rustup component add rust-src").ignore_stderr().run().is_err() {
-        let (folder, package) = (cross::source_cache(), concat!("rust-src=", env!("CARGO_PKG_RUST_VERSION"), ".0"));
-        cmd!(shell, "micromamba create --yes --quiet --prefix {folder} --channel conda-forge --no-deps {package}")
-            .run()?;
+        conda_package(shell, &cross::source_cache(), concat!("rust-src=", env!("CARGO_PKG_RUST_VERSION"), ".0"))?;
     }
     cross::library_source().map(drop)
 }

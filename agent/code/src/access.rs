@@ -4,6 +4,7 @@
 //! before the sampled address, and its address is worked out from registers that have moved on since.
 
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Module,
@@ -17,7 +18,7 @@ const REACH: usize = 4;
 pub type Registers = [u64; 16];
 
 /// Why a sample has no address.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub enum Obstacle {
     Undecodable,
     /// The instruction before it is not known.
@@ -28,7 +29,7 @@ pub enum Obstacle {
 }
 
 /// A sum of multiples of registers.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 struct Formula {
     constant: u64,
     factors: Registers,
@@ -36,7 +37,7 @@ struct Formula {
     is_static: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Access {
     /// The address of the instruction.
     pub instruction: u64,

@@ -8,6 +8,8 @@ use std::{
     rc::Rc,
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     Error, Frame, Opener, Signature, Source, Symbol,
     data::FrameTable,
@@ -25,7 +27,7 @@ use crate::{
 const MAX_BODY: u64 = 4 << 20;
 
 /// Instructions that share their source position.
-#[derive(Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Span {
     pub addresses: Range<u64>,
     /// Innermost first, ending with the function that was not inlined.
@@ -107,6 +109,15 @@ impl Module {
         self.elf.file_offset(address)
     }
 
+    pub fn file_offsets(&self, addresses: &[u64]) -> Vec<Option<u64>> {
+        addresses.iter().map(|&address| self.file_offset(address)).collect()
+    }
+
+    /// The end of all that it has in memory.
+    pub fn end(&self) -> u64 {
+        self.elf.segments.iter().map(|segment| segment.addresses.end).fold(self.elf.spare.end, u64::max)
+    }
+
     /// From the end of its code to the end of that page: mapped as code, but part of nothing.
     pub fn spare_code(&self) -> Option<Range<u64>> {
         let start = self.elf.segments.iter().rfind(|segment| segment.executable)?.addresses.end;
@@ -170,6 +181,10 @@ impl Module {
 
     pub fn functions(&self) -> impl Iterator<Item = Symbol<'_>> {
         self.symbols().functions()
+    }
+
+    pub fn all_functions(&self) -> Vec<Symbol<'_>> {
+        self.functions().collect()
     }
 
     /// A quick way to rule out a symbol's name.

@@ -1,6 +1,7 @@
 //! Function names as compilers write them, as people read them, and as people type them.
 
 use cpp_demangle::DemangleOptions;
+use serde::{Deserialize, Serialize};
 
 /// What compilers append to the name of a copy of a whole function.
 const COPIES: [&str; 7] = [".isra.", ".constprop.", ".llvm.", ".lto_priv.", ".localalias", ".specialized.", ".__uniq."];
@@ -82,7 +83,7 @@ fn without_arguments(name: &str) -> String {
 }
 
 /// A function's name as the user gave it: mangled or not, with or without its scope, arguments and parameters.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Pattern {
     text: String,
     /// The last plain word, which every matching name contains even while it is mangled.

@@ -6,13 +6,15 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     Module, Symbol,
     names::{self, Pattern},
 };
 
 /// `FILE:LINE`, where the file may be any tail of its path.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct SourceLine {
     file: PathBuf,
     pub line: u32,

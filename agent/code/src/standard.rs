@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{elf::Elf, names};
 
 /// Language runtimes, allocators, MPI and Kokkos, by file name up to the first dot.
@@ -123,6 +125,7 @@ fn is_source(path: &str) -> bool {
 }
 
 /// What one module reveals about where its code came from.
+#[derive(Default, Deserialize, Serialize)]
 pub struct Origins {
     go: bool,
     /// Crates from a registry. Their paths are in the panic messages, so no debug info is needed.

@@ -6,13 +6,14 @@ use object::{
     LittleEndian as LE,
     elf::{self, Sym64},
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Error,
     elf::{Elf, c_string},
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Symbol<'a> {
     /// As the linker knows it.
     pub name: Cow<'a, str>,

@@ -12,7 +12,6 @@ mod trace;
 use std::rc::Rc;
 
 use libc::user_regs_struct;
-use rprofd_code::Module;
 use rprofd_proto::v1::RecordRequest;
 use rprofd_shared::{
     event::{Block, Bound, Call, Declared, Edge, Hit, Kokkos, OpenCl, Snapshot, Touch},
@@ -23,6 +22,7 @@ pub use self::{bench::complete, memory::choose_source as choose_memory_source, s
 use crate::{
     error::{Error, Result},
     kernel::Sample,
+    parser::Module,
     recording::Context,
     tracer::Held,
 };

@@ -3,7 +3,7 @@
 use std::{
     fs, io,
     os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd},
         unix::fs::MetadataExt,
     },
     sync::Arc,
@@ -21,7 +21,7 @@ use super::{Kernel, TracerMaps, btf};
 use crate::{
     error::{Attempt, Error, Result},
     sys::{
-        bpf::load_uprobe_program,
+        bpf::UprobeProgram,
         shared_memory::{SharedMemory, Words},
     },
 };
@@ -66,12 +66,13 @@ pub fn load() -> Result<(Kernel, TracerMaps)> {
         btf::offsets(&bytes).ok_or(io::Error::other("task_struct lacks a field that is needed")).to(reading)?;
     let types = Btf::parse(&bytes, Endianness::default()).to(reading)?;
 
-    let loading = "load the eBPF programs (rprofd must run as root)";
+    let is_root = nix::unistd::geteuid().is_root();
+    let loading = if is_root { "load the eBPF programs" } else { "load the eBPF programs (rprofd must run as root)" };
     let pid = std::process::id();
     let mut loader = EbpfLoader::new();
     loader.btf(Some(&types)).override_global("OFFSETS", offsets.as_bytes(), true).override_global("DAEMON", &pid, true);
     let mut ebpf = loader.load(OBJECT).to(loading)?;
-    let probe_program = load_probe_program(&ebpf).to("load the probe program (it needs Linux 6.11 or later)")?;
+    let probe_program = load_probe_program(&ebpf).to("load the probe program")?;
     let mut logger = EbpfLogger::init(&mut ebpf).to(loading)?;
 
     let mut for_perf_event = |name: &str| {
@@ -131,8 +132,8 @@ fn mapped<T: Words>(ebpf: &Ebpf, name: &str) -> Result<SharedMemory<T>> {
         .to("map an eBPF array")
 }
 
-/// Links the probe program to the maps that aya made, and loads it for `uprobe_multi`.
-fn load_probe_program(ebpf: &Ebpf) -> io::Result<OwnedFd> {
+/// Links the probe program to the maps that aya made, and loads it.
+fn load_probe_program(ebpf: &Ebpf) -> io::Result<UprobeProgram> {
     let mut object = aya_obj::Object::parse(OBJECT).map_err(io::Error::other)?;
     let maps = std::mem::take(&mut object.maps);
     let maps =
@@ -140,5 +141,5 @@ fn load_probe_program(ebpf: &Ebpf) -> io::Result<OwnedFd> {
     let code_sections = object.functions.keys().map(|&(section, _)| section).collect();
     object.relocate_maps(maps, &code_sections).map_err(io::Error::other)?;
     object.relocate_calls(&code_sections).map_err(io::Error::other)?;
-    load_uprobe_program(&object.functions[&object.programs["probe"].function_key()].instructions, &object.license)
+    UprobeProgram::load(&object.functions[&object.programs["probe"].function_key()].instructions, &object.license)
 }

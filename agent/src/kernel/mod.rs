@@ -25,7 +25,7 @@ use zerocopy::FromBytes;
 pub use self::load::{load, require_host_pid_namespace};
 use crate::{
     error::{Attempt, Error, Result},
-    sys::shared_memory::SharedMemory,
+    sys::{bpf::UprobeProgram, shared_memory::SharedMemory},
 };
 
 /// Events taken in one go, so that a flood cannot keep the recording from its other work.
@@ -70,7 +70,7 @@ pub struct TracerMaps {
 
 pub struct Kernel {
     pub control: Arc<SharedMemory<Control>>,
-    pub probe_program: OwnedFd,
+    pub probe_program: UprobeProgram,
     /// For a perf event, to drop its samples while the gate is closed.
     pub gatekeeper: OwnedFd,
     tables: SharedMemory<[Word; MAX_ROWS + MAX_BOUNDARIES]>,

@@ -5,10 +5,7 @@ use std::{fs::File, hint::black_box, io};
 use crate::{
     error::{Attempt, Result},
     kernel::Kernel,
-    sys::{
-        bpf::{Uprobe, attach_uprobes},
-        now, specimen,
-    },
+    sys::{bpf::Uprobe, now, specimen},
 };
 
 /// An estimate for what the timing leaves out: sending the event, taking it, and the caches that this cools.
@@ -34,7 +31,7 @@ impl HitCost {
         let probes: Option<Vec<Uprobe>> = functions.iter().map(locate).collect();
         let attach = |file: File| {
             let probes = probes.ok_or(io::ErrorKind::NotFound)?;
-            attach_uprobes(&kernel.probe_program, &file, std::process::id(), &probes, false)
+            kernel.probe_program.attach(&file, std::process::id(), &probes, false)
         };
         let link = File::open("/proc/self/exe").and_then(attach).to(action)?;
         let [emulated, stepped] = functions.map(|function| {

@@ -7,50 +7,60 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use rprofd_code::{Module, Source};
+use rprofd_code::Source;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Group, Site};
 use crate::{
-    sys::bpf::{Uprobe, attach_uprobes},
+    parser::Module,
+    sys::bpf::{Uprobe, UprobeProgram},
     target::Process,
 };
+
+/// Threads that close the links of one call.
+const MAX_CLOSERS: usize = 256;
 
 /// A group's probes in one module of one process.
 pub type Key = (Group, u32, u32);
 
 #[derive(Default)]
 pub struct Links {
-    open: HashMap<Key, Vec<OwnedFd>>,
+    open: HashMap<Key, (Vec<OwnedFd>, OwnedSemaphorePermit)>,
     /// Closing a link waits for the kernel's readers, so each is closed on a thread of its own.
     closing: Vec<JoinHandle<()>>,
 }
 
 impl Links {
-    /// Does nothing if they are in place. Returns the sites that the kernel would not probe.
+    pub fn has(&self, key: &Key) -> bool {
+        self.open.contains_key(key)
+    }
+
+    /// They count against a quota for as long as `permit` lives. Returns the sites that the kernel would not probe.
     pub fn attach(
         &mut self,
-        key: Key,
-        program: &OwnedFd,
+        (key, permit): (Key, OwnedSemaphorePermit),
+        program: &UprobeProgram,
         process: &Process,
         module: &Module,
         sites: &[Site],
     ) -> Vec<(u64, io::Error)> {
-        let (Source::File(file), false) = (module.source(), self.open.contains_key(&key)) else { return Vec::new() };
+        let Source::File(file) = module.source() else { return Vec::new() };
         let attach = |sites: &[Site]| {
-            let locate = |site: &Site| {
-                let semaphore = site.semaphore.map_or(Some(0), |address| module.file_offset(address))?;
+            let offsets = module.file_offsets(&sites.iter().map(|site| site.address).collect::<Vec<_>>());
+            let locate = |(site, offset): (&Site, Option<u64>)| {
+                let semaphore = site.semaphore.map_or(Some(0), |address| module.file_offsets(&[address]).pop()?)?;
                 let cookie = u64::from(site.number) << 32 | u64::from(site.action.0);
-                Some(Uprobe { offset: module.file_offset(site.address)?, semaphore, cookie })
+                Some(Uprobe { offset: offset?, semaphore, cookie })
             };
-            let probes: Vec<Uprobe> = sites.iter().filter_map(locate).collect();
-            attach_uprobes(program, file, process.pid, &probes, sites[0].on_return)
+            let probes: Vec<Uprobe> = sites.iter().zip(offsets).filter_map(locate).collect();
+            program.attach(file, process.pid, &probes, sites[0].on_return)
         };
         let (on_return, others): (Vec<Site>, Vec<Site>) = sites.iter().partition(|site| site.on_return);
         let (mut links, mut refused, mut pending) = (Vec::new(), Vec::new(), vec![&others[..], &on_return]);
         while let Some(sites) = pending.pop() {
             match (!sites.is_empty()).then(|| attach(sites)) {
                 None => {}
-                Some(Ok(link)) => links.push(link),
+                Some(Ok(more)) => links.extend(more),
                 Some(Err(_)) if !process.is_alive() => break,
                 Some(Err(error)) if sites.len() == 1 => refused.push((sites[0].address, error)),
                 // One bad site fails them all.
@@ -61,15 +71,19 @@ impl Links {
         if !process.is_alive() {
             return Vec::new();
         }
-        self.open.insert(key, links);
+        self.open.insert(key, (links, permit));
         refused
     }
 
     pub fn close(&mut self, unwanted: impl Fn(&Key) -> bool) {
         self.closing.retain(|thread| !thread.is_finished());
-        for link in self.open.extract_if(|key, _| unwanted(key)).flat_map(|(_, links)| links) {
-            // If no thread can be had, the link is closed right here.
-            self.closing.extend(thread::Builder::new().stack_size(64 << 10).spawn(move || drop(link)));
+        let mut links: Vec<OwnedFd> =
+            self.open.extract_if(|key, _| unwanted(key)).flat_map(|(_, (links, _))| links).collect();
+        let each = links.len().div_ceil(MAX_CLOSERS);
+        while !links.is_empty() {
+            let part = links.split_off(links.len().saturating_sub(each));
+            // If no thread can be had, they are closed right here.
+            self.closing.extend(thread::Builder::new().stack_size(64 << 10).spawn(move || drop(part)));
         }
     }
 

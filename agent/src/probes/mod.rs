@@ -1,7 +1,7 @@
 //! The probes of a recording, kept in place in every process and module as those come and go.
 
 pub mod budget;
-mod cost;
+pub mod cost;
 mod links;
 pub mod spec;
 
@@ -12,7 +12,6 @@ use std::{
 
 use procfs::KernelVersion;
 use rprofd_code::{
-    Module,
     marks::{Counter, Mark, Role},
     standard,
 };
@@ -29,8 +28,10 @@ use self::{
 use crate::{
     error::{Error, Result},
     kernel::Kernel,
+    parser::Module,
     recording::Members,
     target::{Library, describe},
+    trust::Account,
 };
 
 /// Probes that are switched on and off together.
@@ -251,10 +252,16 @@ impl Probes {
     }
 
     /// Puts in place whatever is missing.
-    pub fn attach(&mut self, kernel: &Kernel, library: &Library, members: &Members) -> Vec<Warning> {
+    pub fn attach(
+        &mut self,
+        kernel: &Kernel,
+        library: &Library,
+        members: &Members,
+        account: &Account,
+    ) -> Result<Vec<Warning>> {
         let mut warnings = Vec::new();
         if !std::mem::take(&mut self.stale) {
-            return warnings;
+            return Ok(warnings);
         }
         for (&(group, number), sites) in self.sites.iter().filter(|((group, _), _)| !self.off.contains(group)) {
             let Some(module) = library.get(number) else { continue };
@@ -267,8 +274,12 @@ impl Probes {
                     warnings.push(Warning::new("probe_refused", message));
                     continue;
                 }
-                for (address, error) in
-                    self.links.attach((group, process.pid, number), &kernel.probe_program, process, module, sites)
+                let key = (group, process.pid, number);
+                if self.links.has(&key) {
+                    continue;
+                }
+                let permit = account.probes.take(sites.len())?;
+                for (address, error) in self.links.attach((key, permit), &kernel.probe_program, process, module, sites)
                 {
                     warnings.push(Warning::new(
                         "probe_refused",
@@ -277,14 +288,16 @@ impl Probes {
                 }
             }
         }
-        warnings
+        Ok(warnings)
     }
 }
 
-/// Before Linux 6.14 a return probe may make a syscall, which a seccomp filter could punish.
+/// From Linux 6.11 to 6.13 a return probe may make a syscall, which a seccomp filter could punish.
 pub fn returns_make_syscalls() -> bool {
-    static ANSWER: LazyLock<bool> =
-        LazyLock::new(|| !KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 14, 0)));
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
+        !KernelVersion::current()
+            .is_ok_and(|version| !(KernelVersion::new(6, 11, 0)..KernelVersion::new(6, 14, 0)).contains(&version))
+    });
     *ANSWER
 }
 

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use rprofd_code::{Module, SourceLine, names, names::Pattern, standard};
+use rprofd_code::{SourceLine, names, names::Pattern, standard};
 use syscalls::Sysno;
 
 use crate::{
     error::{Error, Result},
+    parser::Module,
     target::Library,
 };
 

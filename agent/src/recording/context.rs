@@ -4,9 +4,15 @@ use std::sync::Arc;
 
 use rprofd_proto::v1::Warning;
 
-use super::{Members, runs::Runs, sink::Sink};
+use super::{Handle, Members, runs::Runs, sink::Sink};
 use crate::{
-    error::Result, kernel::Kernel, probes::Probes, spans::Spans, target::Library, tracer::Tracer, trust::Caller,
+    error::{Error, Result},
+    kernel::Kernel,
+    probes::Probes,
+    spans::Spans,
+    target::Library,
+    tracer::Tracer,
+    trust::Caller,
 };
 
 /// The fields are dropped in this order: probes first, then the hold on the targets, then the programs.
@@ -23,6 +29,9 @@ pub struct Context {
     /// How long targets have waited for the recording to read their code and place probes.
     pub held_ns: u64,
     pub caller: Arc<Caller>,
+    pub handle: Arc<Handle>,
+    /// It ends the recording: some probes are missing, and counts without them would be wrong.
+    pub failure: Option<Error>,
     /// When the recording began, by [`crate::sys::now`].
     pub started_at: u64,
     /// Every event up to this time has been handled.
@@ -43,8 +52,9 @@ impl Context {
 
     /// Brings the probes in place up to date. The recording does this by itself before it next waits.
     pub fn attach_probes(&mut self) {
-        for warning in self.probes.attach(&self.kernel, &self.library, &self.members) {
-            self.sink.warn(warning);
+        match self.probes.attach(&self.kernel, &self.library, &self.members, &self.caller.account) {
+            Ok(warnings) => warnings.into_iter().for_each(|warning| self.sink.warn(warning)),
+            Err(error) => self.failure = Some(error),
         }
     }
 

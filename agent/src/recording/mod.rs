@@ -1,37 +1,34 @@
 //! A recording: a set of processes and the collectors that run on them, driven by one thread.
 
 mod context;
+mod handle;
 mod members;
 mod membership;
 mod messages;
 mod runs;
+mod selector;
 mod sink;
 
 use std::{
     os::fd::AsFd,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use nix::{
-    poll::{PollFd, PollFlags, ppoll},
-    sys::eventfd::{EfdFlags, EventFd},
-};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use rprofd_proto::v1::{Finished, RecordRequest, Started, finished::Reason, record::Kind};
-use rprofd_shared::{probe::Action, task::MAX_PROCESSES};
+use rprofd_shared::probe::Action;
 
 pub use self::{
     context::Context,
+    handle::{Handle, Order},
     members::Members,
-    sink::{BACKLOG, Sink},
+    sink::{Outlet, Sink},
 };
 use self::{messages::Flow, runs::Runs};
 use crate::{
     collectors::{self, Collector, Event, Next},
-    error::{Attempt, Error, Result},
+    error::{Error, Result},
     kernel,
     probes::{Group, Probes, spec::Spec},
     spans::Spans,
@@ -47,24 +44,6 @@ const COLLECT_NS: u64 = 50_000_000;
 const GATHER: Duration = Duration::from_millis(5);
 const HOUSEKEEPING_NS: u64 = 1_000_000_000;
 
-/// Ends a recording from another thread.
-pub struct StopSwitch {
-    pressed: AtomicBool,
-    doorbell: Arc<EventFd>,
-}
-
-impl StopSwitch {
-    pub fn new() -> Result<Self> {
-        let doorbell = EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC).to("make an eventfd")?;
-        Ok(Self { pressed: AtomicBool::new(false), doorbell: Arc::new(doorbell) })
-    }
-
-    pub fn press(&self) {
-        self.pressed.store(true, Ordering::Release);
-        let _ = self.doorbell.write(1);
-    }
-}
-
 struct Recording {
     context: Context,
     collectors: Vec<Box<dyn Collector>>,
@@ -78,18 +57,15 @@ pub fn record(
     caller: Arc<Caller>,
     request: &RecordRequest,
     sink: Sink,
-    stop: &StopSwitch,
+    handle: Arc<Handle>,
 ) -> Result<Finished> {
-    if !(1..=MAX_PROCESSES).contains(&request.pids.len()) {
-        return Err(Error::Invalid(format!("name from 1 to {MAX_PROCESSES} processes")));
-    }
     let request = &collectors::complete(request.clone())?;
     let periods = collectors::sampling_periods(request)?;
-    let named = request.pids.iter().map(|&pid| caller.reach(pid)).collect::<Result<_>>()?;
+    let named = selector::targets(&caller, request)?;
     let library = Library::new(Arc::clone(&caller), &request.debug_dirs)?;
     let (kernel, maps) = kernel::load()?;
     kernel.control.wants_stacks.set((request.causal.is_some() || request.sample.is_some()).into());
-    let tracer = Tracer::start(maps, request.children, periods, Arc::clone(&stop.doorbell))?;
+    let tracer = Tracer::start(id, maps, request.children, periods, Arc::clone(&handle.doorbell))?;
     let (probes, members) = (Probes::new(), Members::default());
     let mut context = Context {
         probes,
@@ -103,6 +79,8 @@ pub fn record(
         held_ns: 0,
         heard_until: 0,
         caller,
+        handle: Arc::clone(&handle),
+        failure: None,
         started_at: now(),
         launching: request.launching,
     };
@@ -121,7 +99,7 @@ pub fn record(
 
     let waiting = request.causal.as_ref().map_or(0, |causal| causal.wait_ns);
     let length = if request.duration_ns == 0 { u64::MAX } else { request.duration_ns.saturating_add(waiting) };
-    let reason = recording.run(stop, recording.context.started_at.saturating_add(length))?;
+    let reason = recording.run(&handle, recording.context.started_at.saturating_add(length))?;
     recording.finish(reason)
 }
 
@@ -138,6 +116,7 @@ impl Recording {
             self.require_gate()?;
         }
         self.context.attach_probes();
+        self.context.failure.take().map_or(Ok(()), Err)?;
         self.context.started_at = now();
         self.collectors.iter_mut().try_for_each(|collector| collector.start(&mut self.context))?;
         let unix_time_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
@@ -146,14 +125,16 @@ impl Recording {
             unix_time_ns,
             daemon_version: env!("CARGO_PKG_VERSION").to_owned(),
             collectors,
+            monotonic_ns: self.context.started_at,
+            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         }));
         Ok(())
     }
 
-    fn run(&mut self, stop: &StopSwitch, deadline: u64) -> Result<Reason> {
+    fn run(&mut self, handle: &Handle, deadline: u64) -> Result<Reason> {
         let mut housekeeping_at = 0;
         loop {
-            let _ = stop.doorbell.read();
+            let _ = handle.doorbell.read();
             let mut since = now();
             let flow = self.take_messages()?;
             while let Ok(notice) = self.context.tracer.notices.try_recv() {
@@ -162,8 +143,9 @@ impl Recording {
                 let before = std::mem::replace(&mut since, now());
                 self.context.held_ns += if holds { since - before } else { 0 };
             }
+            self.context.failure.take().map_or(Ok(()), Err)?;
             let time = now();
-            if stop.pressed.load(Ordering::Acquire) || self.context.sink.is_closed() {
+            if handle.is_stopped() || self.context.sink.is_closed() {
                 return Ok(Reason::Stopped);
             } else if self.context.members.processes().len() == 0 {
                 return Ok(Reason::TargetsExited);
@@ -184,7 +166,7 @@ impl Recording {
             }
             self.context.attach_probes();
             let mut waits =
-                [self.context.kernel.doorbell(), stop.doorbell.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+                [self.context.kernel.doorbell(), handle.doorbell.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             let rest = Duration::from_nanos(wake_at.saturating_sub(now()));
             let (waits, rest) =
                 if flow == Flow::Stream { (&mut waits[1..], rest.min(GATHER)) } else { (&mut waits[..], rest) };

@@ -1,18 +1,61 @@
 //! The way out for a recording's records. It never blocks, so a slow client cannot hold a target up.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
 
+use prost::Message;
 use rprofd_proto::v1::{Lost, Record, Warning, record::Kind};
-use tokio::sync::mpsc::{Sender, error::TrySendError};
+use tokio::sync::{
+    OwnedSemaphorePermit, Semaphore,
+    mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+};
+use tokio_stream::{Stream, StreamExt};
 use tonic::Status;
 
-/// Records that may wait for the client.
-pub const BACKLOG: usize = 1 << 16;
 /// Further warnings of one kind are only counted.
 const MAX_WARNINGS_OF_A_KIND: usize = 20;
 
+type Item = Result<Record, Status>;
+/// It takes up its part of the backlog until it is dropped.
+type Waiting = (Item, Option<OwnedSemaphorePermit>);
+
+/// The other end of a [`Sink`]. Dropping it ends the recording.
+pub struct Outlet {
+    first: Option<Item>,
+    receiver: UnboundedReceiver<Waiting>,
+}
+
+impl Outlet {
+    /// Fails if the recording does before it has started.
+    pub async fn await_start(&mut self) -> Result<(), Status> {
+        self.first = self.next().await.transpose()?.map(Ok);
+        Ok(())
+    }
+
+    pub fn blocking_next(&mut self) -> Option<Item> {
+        self.receiver.blocking_recv().map(|(item, _)| item)
+    }
+}
+
+impl Stream for Outlet {
+    type Item = Item;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Item>> {
+        match self.first.take() {
+            Some(first) => Poll::Ready(Some(first)),
+            None => self.receiver.poll_recv(context).map(|next| next.map(|(item, _)| item)),
+        }
+    }
+}
+
 pub struct Sink {
-    stream: Sender<Result<Record, Status>>,
+    stream: UnboundedSender<Waiting>,
+    /// The bytes that may still wait for the client.
+    room: Arc<Semaphore>,
     /// What was made before the recording had started, which it may yet fail to do.
     early: Option<Vec<Kind>>,
     warned: BTreeMap<String, HashSet<String>>,
@@ -21,14 +64,16 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(stream: Sender<Result<Record, Status>>) -> Self {
-        Self {
-            stream,
-            early: Some(Vec::new()),
-            warned: BTreeMap::new(),
-            lost: Lost::default(),
-            reported: Lost::default(),
-        }
+    pub fn new(backlog_bytes: usize) -> (Self, Outlet) {
+        let ((stream, receiver), room) = (unbounded_channel(), Arc::new(Semaphore::new(backlog_bytes)));
+        let (warned, lost, reported) = Default::default();
+        (Self { stream, room, early: Some(Vec::new()), warned, lost, reported }, Outlet { first: None, receiver })
+    }
+
+    /// Sends how the recording has ended, for which there is always room.
+    pub fn last_word(&self) -> impl FnOnce(Item) + use<> {
+        let stream = self.stream.clone();
+        move |item| drop(stream.send((item, None)))
     }
 
     /// Sends `first`, then everything that was held back.
@@ -39,9 +84,14 @@ impl Sink {
 
     pub fn send(&mut self, record: Kind) {
         if let Some(early) = &mut self.early {
-            early.push(record);
-        } else if let Err(TrySendError::Full(_)) = self.stream.try_send(Ok(record.into())) {
-            self.lose("client_slow");
+            return early.push(record);
+        }
+        // The count of what was lost must not be lost itself.
+        let (is_count, record) = (matches!(record, Kind::Lost(_)), Record::from(record));
+        let bytes = 2 * record.encoded_len() + size_of::<Waiting>();
+        match Arc::clone(&self.room).try_acquire_many_owned(bytes as u32).ok() {
+            None if !is_count => self.lose("client_slow"),
+            permit => drop(self.stream.send((Ok(record), permit))),
         }
     }
 

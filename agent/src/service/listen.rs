@@ -1,11 +1,11 @@
-//! The socket: takes connections, learns who made each, and winds down when told to.
+//! The sockets: takes connections, learns who made each, and winds down when told to.
 
 use std::{
     error::Error,
     fs::{self, Permissions},
     io,
     os::unix::fs::{FileTypeExt, PermissionsExt},
-    path::Path,
+    path::{Path, PathBuf},
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -15,92 +15,188 @@ use std::{
 use rprofd_proto::v1::profiler_server::ProfilerServer;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::{UnixListener, UnixStream},
+    net::UnixListener,
     signal::unix::{SignalKind, signal},
-    sync::oneshot,
+    sync::{OwnedSemaphorePermit, mpsc, oneshot},
+    time::{sleep, timeout},
 };
-use tokio_stream::{StreamExt, wrappers::UnixListenerStream};
-use tonic::transport::{Server, server::Connected};
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
+use tonic::{
+    service::interceptor::InterceptedService,
+    transport::{Server, server::Connected},
+};
 
-use super::Service;
-use crate::trust::Caller;
+use super::{
+    Service,
+    door::{Identity, guard},
+    recordings::Recordings,
+    spool::Spool,
+    tls,
+    work::Workshop,
+};
+use crate::{
+    config::Config,
+    trust::{Accounts, Caller},
+};
 
-/// How long clients get to take their last records when the daemon is told to end.
-const GRACE: Duration = Duration::from_secs(3);
+/// When the daemon is told to end: how long recordings get to let their targets go, and clients to take the last records.
+const GRACE: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(3));
+/// A client is asked this often whether it is still there, and one that stays silent for this long is dropped.
+/// A client that is merely stopped, as by Ctrl-Z, is silent too.
+const KEEPALIVE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(60));
+/// After a connection could not be accepted, as for lack of descriptors.
+pub const RESPITE: Duration = Duration::from_millis(100);
+/// All whose certificates stand for no user share the quota of this id, which no user has.
+const STRANGERS: u32 = u32::MAX;
 
-pub async fn serve(path: &Path, waive_yama: bool, exit_with_stdin: bool) -> Result<(), Box<dyn Error>> {
+pub struct Options {
+    pub socket: PathBuf,
+    pub spool: PathBuf,
+    pub exit_with_stdin: bool,
+    pub config: Config,
+}
+
+pub struct Reception {
+    pub waive_yama: bool,
+    pub accounts: Accounts,
+}
+
+async fn accept(listener: UnixListener, reception: Arc<Reception>, connections: mpsc::Sender<Connection>) {
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(RESPITE).await;
+            continue;
+        };
+        let caller = Caller::local(&stream, reception.waive_yama, &reception.accounts);
+        match caller.and_then(|caller| Connection::new(stream, Some(caller), &reception.accounts)) {
+            Ok(connection) => drop(connections.send(connection).await),
+            Err(error) => tracing::info!("dropped a connection: {error}"),
+        }
+    }
+}
+
+pub async fn serve(Options { socket, spool, exit_with_stdin, config }: Options) -> Result<(), Box<dyn Error>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let listener = bind(path).map_err(|error| format!("cannot listen on {}: {error}", path.display()))?;
-    tracing::info!("listening on {}", path.display());
-    let connections = UnixListenerStream::new(listener).filter_map(move |stream| {
-        let stream = stream.ok()?;
-        let caller = Caller::of(&stream, waive_yama)
-            .inspect_err(|error| tracing::info!("dropped a connection: {error}"))
-            .ok()?;
-        Some(Ok::<_, io::Error>(Connection { stream, caller: Arc::new(caller) }))
-    });
+    let reception = Arc::new(Reception { waive_yama: config.waive_yama, accounts: Accounts::new(&config) });
+    let (outbox, connections) = mpsc::channel(1);
+    if let Some(tcp) = &config.tcp {
+        let listening = tls::listen(tcp, Arc::clone(&reception), outbox.clone()).await;
+        listening.map_err(|error| format!("cannot listen on {}: {error}", tcp.listen))?;
+    }
+    let inherited = listenfd::ListenFd::from_env().take_unix_listener(0)?;
+    let is_ours = inherited.is_none();
+    let listener = inherited
+        .map_or_else(|| bind(&socket), Ok)
+        .map_err(|error| format!("cannot listen on {}: {error}", socket.display()))?;
+    tracing::info!("listening on {}", listener.local_addr()?.as_pathname().unwrap_or(&socket).display());
+    tokio::spawn(accept(
+        listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener))?,
+        reception,
+        outbox,
+    ));
 
     let (closed, stdin_closed) = oneshot::channel();
     if exit_with_stdin {
         std::thread::spawn(move || closed.send(io::copy(&mut io::stdin(), &mut io::sink())));
     }
-    let (service, (wind_down, winding_down)) = (Service::new(), oneshot::channel::<()>());
-    let server = Server::builder().add_service(ProfilerServer::new(service.clone()));
+    let recordings = Arc::new(Recordings::new(Spool::new(spool, config.spool)));
+    let (health, health_service) = tonic_health::server::health_reporter();
+    health.set_serving::<ProfilerServer<Service>>().await;
+    let reflection = || {
+        let schemas = [rprofd_proto::DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET];
+        schemas.into_iter().fold(tonic_reflection::server::Builder::configure(), |builder, one| {
+            builder.register_encoded_file_descriptor_set(one)
+        })
+    };
+    let server = Server::builder()
+        .http2_keepalive_interval(Some(KEEPALIVE.0))
+        .http2_keepalive_timeout(Some(KEEPALIVE.1))
+        .add_service(ProfilerServer::new(Service {
+            recordings: Arc::clone(&recordings),
+            workshop: Arc::new(Workshop::new()),
+        }))
+        .add_service(InterceptedService::new(health_service, guard("Health")))
+        .add_service(InterceptedService::new(reflection().build_v1()?, guard("Reflection")))
+        .add_service(InterceptedService::new(reflection().build_v1alpha()?, guard("Reflection")));
+    let (connections, (wind_down, winding_down)) =
+        (ReceiverStream::new(connections).map(Ok::<_, io::Error>), oneshot::channel::<()>());
     let server = tokio::spawn(server.serve_with_incoming_shutdown(connections, async { drop(winding_down.await) }));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
         Ok(_) = stdin_closed => {}
     }
-    let _ = fs::remove_file(path);
-    service.stop_all();
+    if is_ours {
+        let _ = fs::remove_file(socket);
+    }
+    health.set_not_serving::<ProfilerServer<Service>>().await;
     drop(wind_down);
-    let all_released = service.room.acquire_many(super::MAX_REQUESTS as u32);
-    let _ = tokio::time::timeout(GRACE, async { drop(tokio::join!(server, all_released)) }).await;
+    let release_all = async {
+        while !recordings.is_empty() {
+            recordings.stop_all();
+            sleep(Duration::from_millis(2)).await;
+        }
+    };
+    let _ = (timeout(GRACE.0, release_all).await, timeout(GRACE.1, server).await);
     Ok(())
 }
 
 /// Anyone may connect. What they may do is decided for each request.
-fn bind(path: &Path) -> io::Result<UnixListener> {
+fn bind(path: &Path) -> io::Result<std::os::unix::net::UnixListener> {
     let is_socket = fs::symlink_metadata(path).is_ok_and(|metadata| metadata.file_type().is_socket());
     if is_socket && std::os::unix::net::UnixStream::connect(path).is_err() {
         fs::remove_file(path)?;
     }
-    let listener = UnixListener::bind(path)?;
+    let listener = std::os::unix::net::UnixListener::bind(path)?;
     fs::set_permissions(path, Permissions::from_mode(0o666))?;
     Ok(listener)
 }
 
+trait Duplex: AsyncRead + AsyncWrite + Send {}
+impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
+
 /// A stream that hands its caller to every request made over it.
-struct Connection {
-    stream: UnixStream,
-    caller: Arc<Caller>,
+pub struct Connection {
+    stream: Pin<Box<dyn Duplex>>,
+    identity: Identity,
+    _seat: OwnedSemaphorePermit,
+}
+
+impl Connection {
+    pub fn new(
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        caller: Option<Caller>,
+        accounts: &Accounts,
+    ) -> crate::error::Result<Self> {
+        let seat = accounts.of(caller.as_ref().map_or(STRANGERS, |caller| caller.uid)).connections.take(1)?;
+        Ok(Self { stream: Box::pin(stream), identity: caller.map(Arc::new), _seat: seat })
+    }
 }
 
 impl Connected for Connection {
-    type ConnectInfo = Arc<Caller>;
+    type ConnectInfo = Identity;
 
-    fn connect_info(&self) -> Arc<Caller> {
-        Arc::clone(&self.caller)
+    fn connect_info(&self) -> Identity {
+        self.identity.clone()
     }
 }
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, buffer)
+        self.stream.as_mut().poll_read(context, buffer)
     }
 }
 
 impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
+        self.stream.as_mut().poll_write(context, bytes)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+        self.stream.as_mut().poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        self.stream.as_mut().poll_shutdown(context)
     }
 }

@@ -1,129 +1,186 @@
-//! The gRPC service: checks who is calling, and gives each recording a thread.
+//! The methods of the gRPC service.
 
+mod door;
 mod listen;
+mod recordings;
+mod spool;
+mod tls;
+mod work;
 
-use std::{
-    collections::HashMap,
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    thread,
-};
+use std::{pin::Pin, sync::Arc, thread};
 
-use rprofd_proto::v1::{
-    DoctorRequest, DoctorResponse, ListRequest, ListResponse, Record, RecordRequest, StopRequest, StopResponse,
-    profiler_server::Profiler, record::Kind,
-};
-use tokio::sync::{Semaphore, mpsc};
-use tokio_stream::wrappers::ReceiverStream;
+use rprofd_proto::v1::{profiler_server::Profiler, record::Kind, *};
+use tokio::sync::{mpsc, oneshot};
+use tokio_stream::{Stream, wrappers::ReceiverStream};
 use tonic::{Request, Response, Status};
 
-pub use self::listen::serve;
+pub use self::listen::{Options, serve};
+use self::{
+    recordings::{Recordings, Running},
+    work::Workshop,
+};
 use crate::{
     doctor,
     error::{Attempt, Error, Result},
     list,
-    recording::{self, BACKLOG, Sink, StopSwitch},
+    recording::{self, Handle, Order, Outlet, Sink},
+    sys::now,
     trust::Caller,
 };
 
-/// Requests at work at once. Each holds tens of megabytes.
-const MAX_REQUESTS: usize = 32;
-
-#[derive(Default)]
-struct Recordings {
-    started: u64,
-    /// Each with its owner.
-    running: HashMap<u64, (u32, Arc<StopSwitch>)>,
-}
+type Reply<T> = Result<Response<T>, Status>;
+type Records = Pin<Box<dyn Stream<Item = Result<Record, Status>> + Send>>;
 
 #[derive(Clone)]
 struct Service {
-    recordings: Arc<Mutex<Recordings>>,
-    room: Arc<Semaphore>,
+    recordings: Arc<Recordings>,
+    workshop: Arc<Workshop>,
 }
 
-fn caller<T>(request: &Request<T>) -> Arc<Caller> {
-    Arc::clone(request.extensions().get().expect("every connection has its caller"))
+fn whole(request: &impl std::fmt::Debug) -> String {
+    format!("{request:?}")
+}
+
+fn summary(request: &RecordRequest) -> String {
+    let targets = request.selector.as_ref().map_or_else(|| format!("{:?}", request.pids), whole);
+    format!("{} of {targets}", request.collectors().join("+"))
 }
 
 impl Service {
-    fn new() -> Self {
-        Self { recordings: Arc::default(), room: Arc::new(Semaphore::new(MAX_REQUESTS)) }
-    }
-
-    fn recordings(&self) -> MutexGuard<'_, Recordings> {
-        self.recordings.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn stop_all(&self) {
-        self.recordings().running.values().for_each(|(_, stop)| stop.press());
-    }
-
-    /// Runs `work` on a thread of its own, and hands its outcome to `done`. A panic fails this request alone.
-    fn spawn<T>(
-        &self,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
-        done: impl FnOnce(Result<T, Status>) + Send + 'static,
-    ) -> Result<()> {
-        let busy = |_| Error::Limit(format!("rprofd is already serving {MAX_REQUESTS} requests; try again later"));
-        let seat = Arc::clone(&self.room).try_acquire_owned().map_err(busy)?;
-        let run = move || {
-            let outcome = catch_unwind(AssertUnwindSafe(work))
-                .map_err(|_| Status::internal("rprofd hit a bug; its log says where"));
-            drop(seat);
-            done(outcome.and_then(|result| Ok(result?)));
+    /// A recording that is `detached` stays in the table until its last record is stored.
+    fn start(&self, caller: Arc<Caller>, request: RecordRequest, detached: bool) -> Result<(u64, Running, Outlet)> {
+        let running = Running { owner: caller.uid, handle: Arc::new(Handle::new()?), request: Arc::new(request) };
+        let (id, (sink, outlet)) = (self.recordings.add(running.clone()), Sink::new(caller.account.backlog_bytes));
+        let (Running { handle, request, .. }, last_word) = (running.clone(), sink.last_word());
+        let (recordings, owner) = (Arc::clone(&self.recordings), Arc::clone(&caller));
+        let done = move |outcome: Result<Finished, Status>| {
+            if !detached {
+                recordings.forget(id);
+            }
+            last_word(outcome.map(|finished| Kind::Finished(finished).into()));
         };
-        // Parsers of nested names and debug info recurse.
-        thread::Builder::new().stack_size(32 << 20).spawn(run).map(drop).to("start a thread")
+        let spawned = self.workshop.spawn(&owner, move || recording::record(id, caller, &request, sink, handle), done);
+        spawned.inspect_err(|_| self.recordings.forget(id)).map(|()| (id, running, outlet))
     }
 
-    async fn answer<T: Send + 'static>(
+    async fn order<T>(
         &self,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<Response<T>, Status> {
-        let (reply, answer) = tokio::sync::oneshot::channel();
-        self.spawn(work, |outcome| drop(reply.send(outcome)))?;
-        answer.await.to("finish the request")?.map(Response::new)
+        caller: &Caller,
+        id: u64,
+        order: impl FnOnce(oneshot::Sender<Result<T>>) -> Order,
+    ) -> Result<T, Status> {
+        let (running, (reply, answer)) = (self.recordings.running(caller.uid, id)?, oneshot::channel());
+        if !running.request.causal.as_ref().is_some_and(|causal| causal.scripted) {
+            return Err(Error::Lacking(format!("recording {id} was not opened with causal.scripted")).into());
+        }
+        // The order must not outlive the recording, or its reply would never be dropped.
+        running.handle.give(order(reply)).map(|()| drop(running))?;
+        Ok(answer.await.map_err(|_| Status::aborted(format!("recording {id} has ended")))??)
     }
 }
 
 #[tonic::async_trait]
 impl Profiler for Service {
-    type RecordStream = ReceiverStream<Result<Record, Status>>;
+    type RecordStream = Records;
+    type FetchStream = Records;
 
-    async fn record(&self, request: Request<RecordRequest>) -> Result<Response<Self::RecordStream>, Status> {
-        let (caller, request) = (caller(&request), request.into_inner());
-        let (stop, (stream, records)) = (Arc::new(StopSwitch::new()?), mpsc::channel(BACKLOG));
-        let mut recordings = self.recordings();
-        recordings.started += 1;
-        let (id, owner) = (recordings.started, caller.uid);
-        tracing::info!(id, uid = owner, processes = request.pids.len(), "recording");
-
-        let (sink, switch, service) = (Sink::new(stream.clone()), Arc::clone(&stop), self.clone());
-        self.spawn(
-            move || recording::record(id, caller, &request, sink, &switch),
-            move |outcome| {
-                service.recordings().running.remove(&id);
-                let _ = stream.blocking_send(outcome.map(|finished| Kind::Finished(finished).into()));
-            },
-        )?;
-        recordings.running.insert(id, (owner, stop));
-        Ok(Response::new(ReceiverStream::new(records)))
+    async fn record(&self, request: Request<RecordRequest>) -> Reply<Records> {
+        door::serve("Record", request, summary, async |caller, request| {
+            let (_, _, mut outlet) = self.start(caller, request, false)?;
+            outlet.await_start().await?;
+            Ok(Box::pin(outlet) as Records)
+        })
+        .await
     }
 
-    async fn stop(&self, request: Request<StopRequest>) -> Result<Response<StopResponse>, Status> {
-        let (uid, id) = (caller(&request).uid, request.get_ref().recording);
-        let recordings = self.recordings();
-        let own = recordings.running.get(&id).filter(|(owner, _)| uid == 0 || uid == *owner);
-        own.ok_or(Error::NotFound(format!("you have no recording {id}")))?.1.press();
-        Ok(Response::new(StopResponse {}))
+    async fn detach(&self, request: Request<RecordRequest>) -> Reply<Started> {
+        door::serve("Detach", request, summary, async |caller, request| {
+            self.recordings.spool.require_room(caller.uid, 0)?;
+            let ((id, running, outlet), (started, answer)) = (self.start(caller, request, true)?, oneshot::channel());
+            let recordings = Arc::clone(&self.recordings);
+            let store = move || {
+                recordings.store(id, &running, outlet, started);
+                recordings.forget(id);
+            };
+            thread::Builder::new().spawn(store).inspect_err(|_| self.recordings.forget(id)).to("start a thread")?;
+            answer.await.to("finish the request")?
+        })
+        .await
     }
 
-    async fn list(&self, request: Request<ListRequest>) -> Result<Response<ListResponse>, Status> {
-        self.answer(move || list::list(caller(&request), request.get_ref())).await
+    async fn stop(&self, request: Request<StopRequest>) -> Reply<StopResponse> {
+        door::serve("Stop", request, whole, async |caller, StopRequest { recording }| {
+            match self.recordings.running(caller.uid, recording) {
+                Ok(running) => running.handle.stop(),
+                Err(_) => drop(self.recordings.spooled(caller.uid, recording)?),
+            }
+            Ok(StopResponse {})
+        })
+        .await
     }
 
-    async fn doctor(&self, _: Request<DoctorRequest>) -> Result<Response<DoctorResponse>, Status> {
-        self.answer(|| Ok(doctor::examine())).await
+    async fn recordings(&self, request: Request<RecordingsRequest>) -> Reply<RecordingsResponse> {
+        door::serve("Recordings", request, whole, async |caller, _| {
+            Ok(RecordingsResponse { entries: self.recordings.list(caller.uid) })
+        })
+        .await
+    }
+
+    async fn fetch(&self, request: Request<FetchRequest>) -> Reply<Records> {
+        door::serve("Fetch", request, whole, async |caller, FetchRequest { recording }| {
+            let mut records = self.recordings.spool.records(&self.recordings.spooled(caller.uid, recording)?)?;
+            let (sender, receiver) = mpsc::channel(4);
+            let send_all =
+                move || Ok(records.try_for_each(|record| sender.blocking_send(record.map_err(Status::from)).ok()));
+            self.workshop.spawn(&caller, send_all, drop)?;
+            Ok(Box::pin(ReceiverStream::new(receiver)) as Records)
+        })
+        .await
+    }
+
+    async fn remove(&self, request: Request<RemoveRequest>) -> Reply<RemoveResponse> {
+        door::serve("Remove", request, whole, async |caller, RemoveRequest { recording }| {
+            if self.recordings.running(caller.uid, recording).is_ok() {
+                return Err(Error::Lacking(format!("recording {recording} is still running; stop it first")).into());
+            }
+            self.recordings.spool.remove(&self.recordings.spooled(caller.uid, recording)?)?;
+            Ok(RemoveResponse {})
+        })
+        .await
+    }
+
+    async fn candidates(&self, request: Request<CandidatesRequest>) -> Reply<CandidatesResponse> {
+        door::serve("Candidates", request, whole, async |caller, request| {
+            self.order(&caller, request.recording, Order::Candidates).await
+        })
+        .await
+    }
+
+    async fn experiment(&self, request: Request<ExperimentRequest>) -> Reply<ExperimentResponse> {
+        door::serve("Experiment", request, whole, async |caller, request| {
+            if !(1..=100).contains(&request.speedup) {
+                return Err(Error::Invalid("the speedup is a percentage from 1 to 100".to_owned()).into());
+            }
+            self.order(&caller, request.recording, |reply| Order::Experiment(request, reply)).await
+        })
+        .await
+    }
+
+    async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
+        door::serve("List", request, whole, async |caller, request| {
+            self.workshop.answer(&Arc::clone(&caller), move || list::list(caller, &request)).await
+        })
+        .await
+    }
+
+    async fn doctor(&self, request: Request<DoctorRequest>) -> Reply<DoctorResponse> {
+        door::serve("Doctor", request, whole, async |caller, _| {
+            self.workshop.answer(&Arc::clone(&caller), move || Ok(doctor::examine(caller))).await
+        })
+        .await
+    }
+
+    async fn clock(&self, request: Request<ClockRequest>) -> Reply<ClockResponse> {
+        door::serve("Clock", request, whole, async |_, _| Ok(ClockResponse { monotonic_ns: now() })).await
     }
 }

@@ -1,22 +1,27 @@
-//! `uprobe_multi`, which aya lacks. Unlike a perf uprobe it binds to one process, covers all its threads, takes many
-//! sites at once, and raises USDT semaphores.
+//! Uprobes that are bound to one process, cover all its threads, carry a cookie and raise USDT semaphores, which aya
+//! lacks. `uprobe_multi` takes many sites at once. An older kernel needs a perf event for each.
 
 use std::{
     ffi::{CStr, CString},
-    fs::File,
+    fs::{self, File},
     io, mem,
     os::fd::{AsRawFd, OwnedFd},
 };
 
-use aya_obj::generated::{bpf_attach_type::BPF_TRACE_UPROBE_MULTI, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
+use aya_obj::generated::{
+    bpf_attach_type::{BPF_PERF_EVENT, BPF_TRACE_UPROBE_MULTI},
+    bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type,
+};
+use perf_event_open_sys::{bindings, perf_event_open};
 
 use super::descriptor;
 
 /// `BPF_F_UPROBE_MULTI_RETURN`
 const RETURN_PROBES: u32 = 1;
+const UPROBE_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
 
 /// A probe, by offsets in its file.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Uprobe {
     pub offset: u64,
     /// Zero for none.
@@ -35,42 +40,84 @@ unsafe fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<
     }
 }
 
-pub fn load_uprobe_program(code: &[bpf_insn], license: &CStr) -> io::Result<OwnedFd> {
-    // SAFETY: both pointers are borrowed for the whole call.
-    unsafe {
-        bpf(bpf_cmd::BPF_PROG_LOAD, |attributes| {
-            let load = &mut attributes.__bindgen_anon_3;
-            load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-            load.expected_attach_type = BPF_TRACE_UPROBE_MULTI as u32;
-            (load.insns, load.insn_cnt, load.license) =
-                (code.as_ptr() as u64, code.len() as u32, license.as_ptr() as u64);
-        })
-    }
+pub struct UprobeProgram {
+    program: OwnedFd,
+    /// Whether the kernel has a `uprobe_multi` that works.
+    pub takes_many: bool,
 }
 
-/// The probes last as long as the descriptor. Closing it takes tens of milliseconds.
-pub fn attach_uprobes(
-    program: &OwnedFd,
-    file: &File,
-    pid: u32,
-    probes: &[Uprobe],
-    on_return: bool,
-) -> io::Result<OwnedFd> {
-    assert_ne!(pid, 0, "process 0 would mean every process");
-    let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-    let column = |field: fn(&Uprobe) -> u64| probes.iter().map(field).collect::<Vec<u64>>();
-    let (offsets, semaphores, cookies) =
-        (column(|one| one.offset), column(|one| one.semaphore), column(|one| one.cookie));
-    // SAFETY: the path and the three arrays live to the end of this function.
-    unsafe {
-        bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
-            let link = &mut attributes.link_create;
-            link.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
-            link.attach_type = BPF_TRACE_UPROBE_MULTI as u32;
-            let multi = &mut link.__bindgen_anon_3.uprobe_multi;
-            (multi.path, multi.pid, multi.cnt) = (path.as_ptr() as u64, pid, probes.len() as u32);
-            (multi.offsets, multi.ref_ctr_offsets) = (offsets.as_ptr() as u64, semaphores.as_ptr() as u64);
-            (multi.cookies, multi.flags) = (cookies.as_ptr() as u64, if on_return { RETURN_PROBES } else { 0 });
-        })
+impl UprobeProgram {
+    pub fn load(code: &[bpf_insn], license: &CStr) -> io::Result<Self> {
+        // SAFETY: both pointers are borrowed for the whole call.
+        let load = |takes_many: bool| unsafe {
+            let program = bpf(bpf_cmd::BPF_PROG_LOAD, |attributes| {
+                let load = &mut attributes.__bindgen_anon_3;
+                load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
+                load.expected_attach_type = if takes_many { BPF_TRACE_UPROBE_MULTI as u32 } else { 0 };
+                (load.insns, load.insn_cnt, load.license) =
+                    (code.as_ptr() as u64, code.len() as u32, license.as_ptr() as u64);
+            });
+            program.map(|program| Self { program, takes_many })
+        };
+        let modern = load(true)?;
+        // A folder cannot be probed, and only a kernel that has the call gets far enough to say so. The first ones
+        // missed all threads but one, and are known by not refusing a negative process either.
+        let refusal = |pid: u32| {
+            modern.attach_many(c"/", pid, &[Uprobe::default()], false).err().and_then(|error| error.raw_os_error())
+        };
+        if (refusal(std::process::id()), refusal(u32::MAX)) == (Some(libc::EBADF), Some(libc::EINVAL)) {
+            Ok(modern)
+        } else {
+            load(false)
+        }
+    }
+
+    /// The probes last as long as the descriptors. Closing one takes tens of milliseconds.
+    pub fn attach(&self, file: &File, pid: u32, probes: &[Uprobe], on_return: bool) -> io::Result<Vec<OwnedFd>> {
+        assert_ne!(pid, 0, "process 0 would mean every process");
+        let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+        match self.takes_many {
+            true => Ok(vec![self.attach_many(&path, pid, probes, on_return)?]),
+            false => probes.iter().map(|probe| self.attach_one(&path, pid, probe, on_return)).collect(),
+        }
+    }
+
+    fn attach_many(&self, path: &CStr, pid: u32, probes: &[Uprobe], on_return: bool) -> io::Result<OwnedFd> {
+        let column = |field: fn(&Uprobe) -> u64| probes.iter().map(field).collect::<Vec<u64>>();
+        let (offsets, semaphores, cookies) =
+            (column(|one| one.offset), column(|one| one.semaphore), column(|one| one.cookie));
+        // SAFETY: the path and the three arrays live to the end of this function.
+        unsafe {
+            bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
+                let link = &mut attributes.link_create;
+                link.__bindgen_anon_1.prog_fd = self.program.as_raw_fd() as u32;
+                link.attach_type = BPF_TRACE_UPROBE_MULTI as u32;
+                let multi = &mut link.__bindgen_anon_3.uprobe_multi;
+                (multi.path, multi.pid, multi.cnt) = (path.as_ptr() as u64, pid, probes.len() as u32);
+                (multi.offsets, multi.ref_ctr_offsets) = (offsets.as_ptr() as u64, semaphores.as_ptr() as u64);
+                (multi.cookies, multi.flags) = (cookies.as_ptr() as u64, if on_return { RETURN_PROBES } else { 0 });
+            })
+        }
+    }
+
+    fn attach_one(&self, path: &CStr, pid: u32, probe: &Uprobe, on_return: bool) -> io::Result<OwnedFd> {
+        let mut attributes = bindings::perf_event_attr::default();
+        attributes.size = size_of_val(&attributes) as u32;
+        attributes.type_ = fs::read_to_string(UPROBE_TYPE)?.trim().parse().map_err(io::Error::other)?;
+        attributes.config = probe.semaphore << 32 | u64::from(on_return);
+        (attributes.__bindgen_anon_3.uprobe_path, attributes.__bindgen_anon_4.probe_offset) =
+            (path.as_ptr() as u64, probe.offset);
+        // SAFETY: the attributes and the path outlive the first call. The link keeps the event open.
+        unsafe {
+            let event = descriptor(
+                perf_event_open(&raw mut attributes, pid as i32, -1, -1, bindings::PERF_FLAG_FD_CLOEXEC.into()).into(),
+            )?;
+            bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
+                let link = &mut attributes.link_create;
+                (link.__bindgen_anon_1.prog_fd, link.__bindgen_anon_2.target_fd) =
+                    (self.program.as_raw_fd() as u32, event.as_raw_fd() as u32);
+                (link.attach_type, link.__bindgen_anon_3.perf_event.bpf_cookie) = (BPF_PERF_EVENT as u32, probe.cookie);
+            })
+        }
     }
 }

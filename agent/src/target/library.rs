@@ -11,13 +11,14 @@ use std::{
 };
 
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
-use rprofd_code::{Module, Source, standard};
+use rprofd_code::{Source, standard};
 use rprofd_proto::v1::Warning;
 use rustix::fs::{OFlags, fstat};
 
 use super::Process;
 use crate::{
     error::{Error, Result},
+    parser::{Module, Parser},
     trust::{Caller, CallerFiles, open_regular},
 };
 
@@ -37,6 +38,7 @@ pub struct CodeMapping {
 
 pub struct Library {
     caller: Arc<Caller>,
+    parser: Rc<Parser>,
     debug_dirs: Vec<PathBuf>,
     /// Modules count from one.
     modules: Vec<Rc<Module>>,
@@ -51,7 +53,8 @@ impl Library {
         if debug_dirs.len() > MAX_DEBUG_DIRS || debug_dirs.iter().any(|folder| folder.is_relative()) {
             return Err(Error::Invalid(format!("give at most {MAX_DEBUG_DIRS} debug folders, each by its full path")));
         }
-        Ok(Self { caller, debug_dirs, modules: Vec::new(), numbers: HashMap::new(), problems: Vec::new() })
+        let parser = Rc::new(Parser::new(caller.account.parser));
+        Ok(Self { caller, parser, debug_dirs, modules: Vec::new(), numbers: HashMap::new(), problems: Vec::new() })
     }
 
     pub fn get(&self, number: u32) -> Option<&Rc<Module>> {
@@ -109,7 +112,9 @@ impl Library {
             }
         };
         let opener = Box::new(CallerFiles::new(Arc::clone(&self.caller), process, self.debug_dirs.clone()));
-        let module = source.map_err(Into::into).and_then(|source| Module::open(path.clone(), source, opener));
+        let open =
+            |source| Module::open(Rc::clone(&self.parser), self.numbers.len() as u32, path.clone(), source, opener);
+        let module = source.map_err(|error| error.to_string()).and_then(open);
         let module = module.map_err(|error| self.problems.push(format!("{}: {error}", path.display()))).ok();
         let number = module.map(|module| {
             self.modules.push(Rc::new(module));

@@ -46,6 +46,13 @@ impl Process {
         }
     }
 
+    pub fn all() -> impl Iterator<Item = Self> {
+        procfs::process::all_processes()
+            .into_iter()
+            .flatten()
+            .filter_map(|process| Self::open(process.ok()?.pid as u32).ok())
+    }
+
     pub fn with_pidfd(pid: u32, pidfd: OwnedFd) -> Result<Self> {
         let proc = procfs::process::Process::new(pid as i32).map_err(|_| Error::NoProcess(pid))?;
         // The folder was found by number, so it is the right one only if the process has lived until now.

@@ -33,6 +33,9 @@ use crate::{
     target::Process,
 };
 
+/// The number of its recording follows, so that whoever finds a target traced can tell by what.
+const THREAD_NAME: &str = "rprof#";
+
 /// Takes the id of a thread.
 type Greeting = Box<dyn Fn(u32) + Send>;
 
@@ -101,7 +104,13 @@ pub struct Tracer {
 
 impl Tracer {
     /// `doorbell` is rung for each notice. Each thread draws its sampling period from `periods`.
-    pub fn start(maps: TracerMaps, follow_children: bool, periods: Range<u64>, doorbell: Arc<EventFd>) -> Result<Self> {
+    pub fn start(
+        recording: u64,
+        maps: TracerMaps,
+        follow_children: bool,
+        periods: Range<u64>,
+        doorbell: Arc<EventFd>,
+    ) -> Result<Self> {
         let action = "start the tracer";
         let TracerMaps { control, threads, interrupts, sampler } = maps;
         let ((commands, inbox), (outbox, notices), (ready, started)) =
@@ -115,7 +124,7 @@ impl Tracer {
                 Worker::new(control, tracees).run(&inbox, &alarm);
             }
         };
-        let worker = thread::Builder::new().name("rprofd-tracer".into()).spawn(work).to(action)?;
+        let worker = thread::Builder::new().name(format!("{THREAD_NAME}{recording}")).spawn(work).to(action)?;
         let mailbox = Mailbox { commands, alarm: started.recv().to(action)?.to(action)? };
         let mut tracer = Self { mailbox: mailbox.clone(), notices, relay_lifeline: None, threads: vec![worker] };
 

@@ -14,7 +14,7 @@ use nix::{
 };
 use rprofd_shared::{clock::SAMPLE_PERIOD, task::Thread};
 
-use super::{Greeting, Held, Notice, restart::Restart};
+use super::{Greeting, Held, Notice, THREAD_NAME, restart::Restart};
 use crate::{
     error::{Attempt, Error, Result},
     sys::{self, perf::CpuTimer},
@@ -238,10 +238,15 @@ fn refusal(pid: u32, tid: u32, errno: Errno) -> Option<Error> {
         0 => {
             format!("the kernel refuses to let rprofd trace it ({errno}); `rprofctl doctor` shows what this host lacks")
         }
-        tracer => format!(
-            "it is already traced by {}; detach that debugger or end that recording first",
-            describe(tracer as u32)
-        ),
+        tracer => {
+            let (name, thread) = (describe(tracer as u32), Process::status_of(tracer as u32).map(|status| status.name));
+            match thread.as_deref().and_then(|thread| thread.strip_prefix(THREAD_NAME)) {
+                Some(id) => format!(
+                    "it is already traced by {name}, in recording {id}; end that first, as with `rprofctl stop {id}`"
+                ),
+                None => format!("it is already traced by {name}; detach that debugger first"),
+            }
+        }
     };
     Some(Error::Unsuitable { pid, reason })
 }

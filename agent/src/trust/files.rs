@@ -28,8 +28,8 @@ pub struct CallerFiles {
 
 impl CallerFiles {
     pub fn new(caller: Arc<Caller>, target: &Process, debug_dirs: Vec<PathBuf>) -> Self {
-        let roots =
-            [target, &caller.process].iter().filter_map(|process| process.proc.open_relative("root").ok()).collect();
+        let own = caller.root.as_ref().and_then(|root| root.try_clone().ok());
+        let roots = target.proc.open_relative("root").into_iter().chain(own).collect();
         Self { caller, roots, debug_dirs }
     }
 }

@@ -2,49 +2,119 @@
 
 mod files;
 mod policy;
+mod quota;
 
-use std::{fs, os::fd::AsFd};
+use std::{
+    ffi::CString,
+    fs::{self, File},
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    sync::Arc,
+};
 
-use nix::sys::socket::{getsockopt, sockopt};
+use nix::{
+    errno::Errno,
+    sys::socket::{getsockopt, sockopt},
+    unistd::{User, getgrouplist},
+};
 
-pub use self::files::{CallerFiles, open_regular};
 use self::policy::Credentials;
+pub use self::{
+    files::{CallerFiles, open_regular},
+    quota::{Account, Accounts},
+};
 use crate::{
     error::{Attempt, Error, Result},
     sys,
     target::Process,
 };
 
-/// The process at the other end of a connection.
+/// Whoever is at the other end of a connection. A recording may outlive them.
 pub struct Caller {
     pub uid: u32,
     gid: u32,
     groups: Vec<u32>,
-    pub process: Process,
+    /// `None` for a caller on another host.
+    pub process: Option<Process>,
+    root: Option<File>,
     /// As they were when it connected. Root's are not needed.
     credentials: Option<Credentials>,
     waive_yama: bool,
+    pub account: Arc<Account>,
+    /// How it came, for the audit.
+    pub origin: String,
 }
 
 impl Caller {
-    pub fn of(connection: &impl AsFd, waive_yama: bool) -> Result<Self> {
+    pub fn local(connection: &impl AsFd, waive_yama: bool, accounts: &Accounts) -> Result<Self> {
         let action = "identify the caller";
         let peer = getsockopt(connection, sockopt::PeerCredentials).to(action)?;
-        let process = Process::with_pidfd(peer.pid() as u32, getsockopt(connection, sockopt::PeerPidfd).to(action)?)?;
-        let credentials = if peer.uid() == 0 { None } else { Some(Credentials::of(&process).to(action)?) };
+        let (pid, uid) = (peer.pid() as u32, peer.uid());
+        let process = match getsockopt(connection, sockopt::PeerPidfd) {
+            // Before Linux 6.5. Should the number have passed to another process, that has to be the same user's.
+            Err(Errno::ENOPROTOOPT) => Process::open(pid)?,
+            pidfd => Process::with_pidfd(pid, pidfd.to(action)?)?,
+        };
+        let credentials = if uid == 0 { None } else { Some(Credentials::of(&process).to(action)?) };
         let groups = credentials.as_ref().map(|credentials| credentials.groups.clone()).unwrap_or_default();
-        Ok(Self { uid: peer.uid(), gid: peer.gid(), groups, process, credentials, waive_yama })
+        let (root, account, origin) =
+            (process.proc.open_relative("root").ok(), accounts.of(uid), format!("process {pid}"));
+        Ok(Self {
+            uid,
+            gid: peer.gid(),
+            groups,
+            process: Some(process),
+            root,
+            credentials,
+            waive_yama,
+            account,
+            origin,
+        })
+    }
+
+    /// It has the rights of a plain login of `user`.
+    pub fn remote(user: &User, origin: String, waive_yama: bool, accounts: &Accounts) -> Result<Self> {
+        let (action, uid, gid) = ("identify the caller", user.uid.as_raw(), user.gid.as_raw());
+        let groups = getgrouplist(&CString::new(user.name.as_str()).to(action)?, user.gid).to(action)?;
+        let groups: Vec<u32> = groups.into_iter().map(|group| group.as_raw()).collect();
+        let own = Credentials::of(&Process::open(std::process::id())?).to(action)?;
+        let credentials = (uid != 0).then(|| own.for_login(uid, gid, groups.clone()));
+        let (root, account) = (File::open("/").ok(), accounts.of(uid));
+        Ok(Self { uid, gid, groups, process: None, root, credentials, waive_yama, account, origin })
+    }
+
+    pub fn is(&self, pid: u32) -> bool {
+        self.process.as_ref().is_some_and(|process| process.pid == pid && process.is_alive())
+    }
+
+    /// Our number for what the caller knows as `pid`.
+    fn translate(&self, pid: u32) -> Result<u32> {
+        let action = "read the caller's PID namespace";
+        let Some(process) = &self.process else { return Ok(pid) };
+        let namespace = process.proc.open_relative("ns/pid").to(action)?;
+        let identity = namespace.metadata().to(action)?.ino();
+        if identity == fs::metadata("/proc/self/ns/pid").to(action)?.ino() {
+            return Ok(pid);
+        }
+        match sys::pid_from_namespace(namespace, pid.min(i32::MAX as u32)) {
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Err(Error::NoProcess(pid)),
+            // Before Linux 6.11.
+            Err(error) if error.raw_os_error() == Some(libc::ENOTTY) => {
+                let is_it = |one: &Process| {
+                    let is_inside = one
+                        .proc
+                        .open_relative("ns/pid")
+                        .is_ok_and(|own| own.metadata().is_ok_and(|own| own.ino() == identity));
+                    is_inside && Process::status_of(one.pid).and_then(|status| status.nspid?.pop()) == Some(pid as i32)
+                };
+                Process::all().find(is_it).map(|process| process.pid).ok_or(Error::NoProcess(pid))
+            }
+            result => result.to(action),
+        }
     }
 
     /// The process that the caller knows as `pid`, if the caller may profile it.
     pub fn reach(&self, pid: u32) -> Result<Process> {
-        let action = "read the caller's PID namespace";
-        let namespace = self.process.proc.open_relative("ns/pid").to(action)?;
-        let ours = match sys::pid_from_namespace(namespace, pid.min(i32::MAX as u32)) {
-            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Err(Error::NoProcess(pid)),
-            result => result.to(action)?,
-        };
-        let process = Process::open(ours)?;
+        let process = Process::open(self.translate(pid)?)?;
         process.require_user_program()?;
         self.authorise(&process)?;
         Ok(process)
@@ -56,7 +126,7 @@ impl Caller {
         let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok().filter(|_| !self.waive_yama);
         let yama_allows = match yama.as_deref().map(str::trim) {
             None | Some("0") => true,
-            Some("1") => target.ancestors().any(|pid| pid == self.process.pid),
+            Some("1") => target.ancestors().any(|pid| self.is(pid)),
             Some(_) => false,
         };
         let reason = policy::objection(self.uid, self.gid, own, &theirs);

@@ -39,6 +39,12 @@ impl Credentials {
         })
     }
 
+    /// Those of a user who has logged in beside the process that has these.
+    pub fn for_login(self, uid: u32, gid: u32, groups: Vec<u32>) -> Self {
+        let Self { user_namespace, label, .. } = self;
+        Self { uids: [uid; 4], gids: [gid; 4], groups, dumpable: true, user_namespace, label, ..Self::default() }
+    }
+
     fn are_only(&self, uid: u32, gid: u32) -> bool {
         self.uids == [uid; 4] && self.gids == [gid; 4]
     }

@@ -90,7 +90,7 @@ impl Causal {
             binaries: scope(&self.binary_scope, &self.binary_exclude),
             sources: scope(&self.source_scope, &self.source_exclude),
             functions: scope(&self.function_scope, &self.function_exclude),
-            end_to_end_runs: 0,
+            ..CausalOptions::default()
         }
     }
 }

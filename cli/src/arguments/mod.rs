@@ -4,21 +4,22 @@ mod bench;
 mod causal;
 mod memory;
 mod opencl;
+mod place;
 mod tracing;
 mod values;
 
 use std::{ffi::OsString, path::PathBuf};
 
-use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
-use rprofd_proto::v1::{PointPair, RecordRequest};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, value_parser};
+use rprofd_proto::v1::{PointPair, RecordRequest, Selector};
 
-pub use self::bench::Bench;
+pub use self::{bench::Bench, place::Place};
 use self::{
     causal::Causal,
     memory::Memory,
     opencl::OpenCl,
     tracing::{Kokkos, Sample, Trace},
-    values::{folder, pair, positive_time},
+    values::{folder, pair, positive_time, variable},
 };
 use crate::formats::Format;
 
@@ -36,11 +37,10 @@ const BENCH_EXAMPLES: &str = "Examples:
     after_help = "Examples:\n  rprofctl attach 1234 --causal\n  rprofctl run --causal --progress handle_request -- ./server\n  rprofctl attach 1234 --children --kokkos --trace 'Calc*' --loops"
 )]
 pub struct Arguments {
-    /// The socket of rprofd [default: the service's, or else a private daemon is started]
-    #[arg(long, env = "RPROFD_SOCKET", global = true, value_name = "PATH")]
-    pub socket: Option<PathBuf>,
     #[command(subcommand)]
     pub command: Command,
+    #[command(flatten)]
+    pub place: Place,
 }
 
 #[derive(Subcommand)]
@@ -58,6 +58,20 @@ pub enum Command {
     Report(Report),
     /// Show the functions, marks and runtimes of a process
     List(List),
+    /// Show your recordings that run, and those that the daemon keeps
+    Recordings {
+        #[arg(long, default_value = "text", ignore_case = true)]
+        format: Summary,
+    },
+    /// End a recording, and wait until its targets are let go
+    Stop { id: u64 },
+    /// Get the profile of a detached recording
+    Fetch(Fetch),
+    /// Print the script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
     /// Show what this host supports, and how to fix what it lacks
     Doctor,
     #[command(name = crate::launcher::COMMAND, hide = true)]
@@ -67,10 +81,47 @@ pub enum Command {
 #[derive(Args)]
 pub struct Attach {
     /// The processes to record, on one virtual clock
-    #[arg(required = true, value_name = "PID")]
-    pub pids: Vec<u32>,
+    #[arg(required_unless_present_any = ["name", "job"], conflicts_with_all = ["name", "job"], value_name = "PID")]
+    pids: Vec<u32>,
+    /// In place of PIDs: every process of this program
+    #[arg(long = "command", visible_alias = "name", value_name = "NAME")]
+    name: Option<String>,
+    /// In place of PIDs: every process with this in its environment, such as SLURM_JOB_ID=7
+    #[arg(long, value_name = "VARIABLE=VALUE", value_parser = variable)]
+    job: Option<String>,
+    /// Leave the recording to the daemon, and print its id
+    #[arg(long, conflicts_with = "path")]
+    pub detach: bool,
     #[command(flatten)]
     pub recording: Recording,
+}
+
+impl Attach {
+    pub fn request(&self) -> RecordRequest {
+        let selector =
+            Selector { command: self.name.clone().unwrap_or_default(), variable: self.job.clone().unwrap_or_default() };
+        RecordRequest {
+            pids: self.pids.clone(),
+            selector: self.pids.is_empty().then_some(selector),
+            ..self.recording.request()
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Fetch {
+    pub id: u64,
+    /// Then delete it from the daemon
+    #[arg(long)]
+    pub remove: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Summary {
+    Text,
+    Json,
 }
 
 #[derive(Args)]

@@ -54,6 +54,12 @@ pub fn pair(text: &str) -> Result<PointPair, &'static str> {
     Ok(PointPair { begin: text[..at].trim().to_owned(), end: text[at + 2..].trim().to_owned() })
 }
 
+pub fn variable(text: &str) -> Result<String, &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| format!("{}={}", name.trim(), value.trim()))
+        .ok_or("write it as in SLURM_JOB_ID=7")
+}
+
 pub fn folder(text: &str) -> Result<String, String> {
     let path = std::fs::canonicalize(text)
         .and_then(|path| path.read_dir().map(|_| path))

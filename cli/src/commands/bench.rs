@@ -3,7 +3,6 @@
 use std::{
     ffi::OsString,
     io,
-    path::Path,
     process::{Command, ExitCode},
     thread,
     time::{Instant, SystemTime},
@@ -12,8 +11,13 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use rprofd_proto::v1::{Finished, Process, Run, Started, finished::Reason, record::Kind};
 
-use super::record::{record, record_launched, start_launcher};
-use crate::{arguments::Bench, daemon::Daemon, launcher, store::Destination};
+use super::record::{record_launched, record_running, start_launcher};
+use crate::{
+    arguments::{Bench, Place},
+    daemon::Daemon,
+    launcher,
+    store::Destination,
+};
 
 /// The shell commands around each launch.
 struct Frame([Option<OsString>; 2]);
@@ -32,17 +36,15 @@ impl Frame {
     }
 }
 
-pub async fn bench(socket: Option<&Path>, options: Bench) -> Result<ExitCode> {
+pub async fn bench(place: &Place, options: Bench) -> Result<ExitCode> {
     let (request, frame) = (options.request(), Frame([options.prepare.clone(), options.cleanup.clone()]));
     if options.by_launch() && request.collectors().len() == 1 {
         return time_launches(&options, &frame).map(|()| ExitCode::SUCCESS);
     }
-    let mut daemon = Daemon::reach(socket).await?;
     if options.command.is_empty() {
-        let outcome = record(&mut daemon, request, &options.output, None).await;
-        daemon.leave().await;
-        return outcome.map(|()| ExitCode::SUCCESS);
+        return record_running(vec![Daemon::reach(place).await?], request, &options.output).await;
     }
+    let daemon = Daemon::reach_local(place).await?;
     let launches = if options.by_launch() { options.dry_runs + options.runs } else { 1 };
     let (request, mut launcher) = start_launcher(request, &options.command, 0).await?;
     let mut steps = launcher.steps()?;
@@ -60,7 +62,7 @@ pub async fn bench(socket: Option<&Path>, options: Bench) -> Result<ExitCode> {
 
 /// With no collector there is nothing for a daemon to do.
 fn time_launches(options: &Bench, frame: &Frame) -> Result<()> {
-    let (mut destination, began) = (Destination::new(&options.output), Instant::now());
+    let (mut destination, began) = (Destination::new(&options.output, true), Instant::now());
     let (program, unix_time_ns) = (&options.command[0], SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64);
     let command = options.command.join(" ".as_ref()).to_string_lossy().into_owned();
     let mut launch = |number: u32| {

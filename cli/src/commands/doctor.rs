@@ -1,14 +1,14 @@
 //! `rprofctl doctor`.
 
-use std::{path::Path, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use rprofd_proto::v1::{DoctorRequest, doctor_response::Check};
 
-use crate::{daemon::Daemon, terminal};
+use crate::{arguments::Place, daemon::Daemon, terminal};
 
-pub async fn doctor(socket: Option<&Path>) -> Result<ExitCode> {
-    let mut daemon = Daemon::reach(socket).await?;
+pub async fn doctor(place: &Place) -> Result<ExitCode> {
+    let mut daemon = Daemon::reach(place).await?;
     let checks = daemon.client.doctor(DoctorRequest {}).await?.into_inner().checks;
     daemon.leave().await;
 

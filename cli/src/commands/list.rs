@@ -1,18 +1,18 @@
 //! `rprofctl list`.
 
-use std::{path::Path, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use rprofd_proto::v1::{ListRequest, list_response::Entry};
 
 use crate::{
-    arguments::List,
+    arguments::{List, Place},
     daemon::Daemon,
     terminal::{self, plain},
 };
 
-pub async fn list(socket: Option<&Path>, List { pid, glob, debug }: List) -> Result<ExitCode> {
-    let mut daemon = Daemon::reach(socket).await?;
+pub async fn list(place: &Place, List { pid, glob, debug }: List) -> Result<ExitCode> {
+    let mut daemon = Daemon::reach(place).await?;
     let request = ListRequest { pid, pattern: glob.unwrap_or_default(), debug_dirs: debug.debug_dirs };
     let response = daemon.client.list(request).await?.into_inner();
     daemon.leave().await;

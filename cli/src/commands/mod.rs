@@ -1,7 +1,9 @@
-//! One module for each command, or for a pair that differ only in how they begin.
+//! One module for each command, or for a few that belong together.
 
 pub mod bench;
 pub mod doctor;
 pub mod list;
+pub mod manual;
 pub mod record;
 pub mod report;
+pub mod spool;

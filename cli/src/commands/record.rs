@@ -1,20 +1,21 @@
 //! `rprofctl attach` and `rprofctl run`: store the records as they come, then report on them.
 
-use std::{ffi::OsString, path::Path, process::ExitCode, time::Duration};
+use std::{ffi::OsString, process::ExitCode, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, bail};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use rprofd_proto::v1::{RecordRequest, StopRequest, record::Kind};
+use rprofd_proto::v1::{RecordRequest, record::Kind};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::timeout,
 };
 
 use crate::{
-    arguments::{Attach, Output, Run},
+    arguments::{Attach, Output, Place, Run},
+    chorus::Chorus,
     daemon::Daemon,
     kokkos_tool,
     launcher::{self, Launcher},
@@ -23,15 +24,23 @@ use crate::{
     terminal,
 };
 
-pub async fn attach(socket: Option<&Path>, Attach { pids, recording }: Attach) -> Result<ExitCode> {
-    let mut daemon = Daemon::reach(socket).await?;
-    let outcome = record(&mut daemon, RecordRequest { pids, ..recording.request() }, &recording.output, None).await;
-    daemon.leave().await;
+pub async fn attach(place: &Place, attach: Attach) -> Result<ExitCode> {
+    if attach.detach {
+        return super::spool::detach(place, attach.request(), attach.recording.output.format).await;
+    }
+    record_running(Daemon::reach_all(place).await?, attach.request(), &attach.recording.output).await
+}
+
+pub async fn record_running(daemons: Vec<Daemon>, request: RecordRequest, output: &Output) -> Result<ExitCode> {
+    let outcome = record(&daemons, request, output, None).await;
+    for daemon in daemons {
+        daemon.leave().await;
+    }
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
-pub async fn run(socket: Option<&Path>, Run { recording, end_to_end, runs, command }: Run) -> Result<ExitCode> {
-    let (runs, daemon) = (if end_to_end { runs } else { 0 }, Daemon::reach(socket).await?);
+pub async fn run(place: &Place, Run { recording, end_to_end, runs, command }: Run) -> Result<ExitCode> {
+    let (runs, daemon) = (if end_to_end { runs } else { 0 }, Daemon::reach_local(place).await?);
     let (mut request, launcher) = start_launcher(recording.request(), &command, runs).await?;
     request.causal.iter_mut().for_each(|causal| causal.end_to_end_runs = runs);
     record_launched(daemon, request, &recording.output, launcher).await
@@ -50,12 +59,12 @@ pub async fn start_launcher(
 
 /// Waits for the command too, and passes on its status.
 pub async fn record_launched(
-    mut daemon: Daemon,
+    daemon: Daemon,
     request: RecordRequest,
     output: &Output,
     mut launcher: Launcher,
 ) -> Result<ExitCode> {
-    let outcome = record(&mut daemon, request, output, Some(&mut launcher)).await;
+    let outcome = record(std::slice::from_ref(&daemon), request, output, Some(&mut launcher)).await;
     launcher.close();
     daemon.leave().await;
     let own_status = outcome.map_or_else(|error| terminal::fail(&error), |()| ExitCode::SUCCESS);
@@ -81,34 +90,40 @@ fn forward_termination(launcher: &Launcher) {
     }
 }
 
-pub async fn record(
-    daemon: &mut Daemon,
+async fn record(
+    daemons: &[Daemon],
     request: RecordRequest,
     output: &Output,
     launcher: Option<&mut Launcher>,
 ) -> Result<()> {
-    let mut destination = Destination::new(output);
-    let outcome = receive(daemon, request, &mut destination, launcher).await;
+    let mut destination = Destination::new(output, daemons.iter().all(|daemon| daemon.host.is_none()));
+    let outcome = receive(daemons, request, &mut destination, launcher).await;
     destination.report(outcome)
 }
 
 async fn receive(
-    daemon: &mut Daemon,
+    daemons: &[Daemon],
     request: RecordRequest,
     destination: &mut Destination<'_>,
     mut launcher: Option<&mut Launcher>,
 ) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut progress = Progress::new();
-    let mut records = daemon.client.record(request).await?.into_inner();
-    let (mut recording, mut stopping) = (None, false);
+    let (mut progress, mut stopping) = (Progress::new(), false);
+    let mut chorus = tokio::select! {
+        chorus = Chorus::open(daemons, &request) => chorus?,
+        _ = interrupt.recv() => bail!("interrupted before the recording began"),
+        _ = terminate.recv() => bail!("terminated before the recording began"),
+    };
+    let started = chorus.next().await?;
+    progress.suspend(|| destination.add(started))?;
+    launcher.iter_mut().try_for_each(|launcher| launcher.open())?;
     loop {
         let command_ends = async { launcher.as_mut()?.child.wait().await.ok() };
         let record = tokio::select! {
-            record = records.message() => Some(record?.ok_or(anyhow!("rprofd ended the recording without a word"))?),
+            record = chorus.next() => Some(record?),
             // What the command leaves running is not waited for.
-            Some(_) = command_ends, if !stopping && recording.is_some() => None,
-            _ = interrupt.recv() => if stopping { return Err(anyhow!("interrupted")) } else { None },
+            Some(_) = command_ends, if !stopping => None,
+            _ = interrupt.recv() => if stopping { bail!("interrupted") } else { None },
             _ = terminate.recv() => {
                 launcher.iter().for_each(|launcher| forward_termination(launcher));
                 None
@@ -116,23 +131,12 @@ async fn receive(
         };
         let Some(record) = record else {
             stopping = true;
-            // It may have ended by itself meanwhile, and the stream tells how.
-            let _ = daemon
-                .client
-                .stop(StopRequest { recording: recording.context("interrupted before the recording began")? })
-                .await;
+            chorus.stop();
             continue;
         };
-        let Some(record) = record.kind else { continue };
         let is_last = matches!(record, Kind::Finished(_));
         progress.note(&record);
-        if let Kind::Started(started) = &record {
-            recording = Some(started.recording);
-            progress.suspend(|| destination.add(record))?;
-            launcher.iter_mut().try_for_each(|launcher| launcher.open())?;
-        } else {
-            destination.add(record)?;
-        }
+        destination.add(record)?;
         if is_last {
             return Ok(());
         }

@@ -13,7 +13,7 @@ use crate::{
 pub fn report(Report { files, format, output, trace_queue }: Report) -> Result<ExitCode> {
     let mut profile = format.empty_profile();
     profile.opencl.options.trace_queue = trace_queue;
-    files.iter().try_for_each(|file| profile.read(file))?;
+    profile.read(&files)?;
     match output {
         None => format.print(&profile)?,
         Some(folder) if matches!(format, Format::Mitos) => {

@@ -47,7 +47,7 @@ fn file_names(profile: &Profile) -> BTreeMap<&str, String> {
 
 pub fn write(profile: &Profile, folder: &Path) -> Result<()> {
     let topology = profile.attachments.get("").context(
-        "the profile lacks the host's topology; install hwloc (on Debian, hwloc-nox) where rprofctl records, and record again",
+        "the profile lacks the host's topology; install hwloc (on Debian, hwloc-nox) and record again, with rprofctl on that host",
     )?;
     let (memory, names, table) = (&profile.memory, file_names(profile), folder.join("data/samples.csv"));
     let is_free = fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()) || !folder.exists();

@@ -2,10 +2,12 @@
 
 pub mod bench;
 mod busy;
+mod files;
 pub mod memory;
 mod numbering;
 pub mod opencl;
 pub mod ranks;
+pub mod relocation;
 pub mod samples;
 pub mod sharing;
 pub mod trace;
@@ -13,17 +15,11 @@ pub mod tree;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::File,
-    io::BufReader,
     path::Path,
 };
 
-use anyhow::{Context, Result};
 use rprofd_estimate::Analysis;
-use rprofd_proto::{
-    file::{self, Reader},
-    v1::{Experiment, Process, Warning, finished::Reason, record::Kind},
-};
+use rprofd_proto::v1::{Experiment, Process, Warning, finished::Reason, record::Kind};
 
 use self::{bench::Runs, memory::Memory, numbering::Numbering, opencl::OpenCl, samples::Samples, trace::Trace};
 
@@ -42,6 +38,8 @@ pub struct Profile {
     pub processes: Vec<Process>,
     pub started_unix_ns: u64,
     pub elapsed_ns: u64,
+    /// When the present recording began.
+    offset_ns: u64,
     /// Why the last recording ended, if it ended in order.
     pub ending: Option<Reason>,
     pub lost: BTreeMap<String, u64>,
@@ -52,20 +50,6 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub fn read(&mut self, path: &Path) -> Result<()> {
-        let mut read = || -> Result<(), file::Error> {
-            let mut reader = Reader::new(BufReader::new(File::open(path)?))?;
-            self.ending = None;
-            while let Some(record) = reader.read()? {
-                record.kind.into_iter().for_each(|kind| self.add(kind));
-            }
-            Ok(())
-        };
-        read().with_context(|| format!("cannot read {}", path.display()))?;
-        self.close(path);
-        Ok(())
-    }
-
     pub fn add(&mut self, mut record: Kind) {
         self.runs.renumber(&mut record);
         let is_news = match &mut record {
@@ -97,15 +81,15 @@ impl Profile {
                 self.collectors.extend(started.collectors.is_empty().then(|| "causal".to_owned()));
                 self.collectors.extend(started.collectors);
             }
-            Kind::Samples(samples) => self.samples.add(samples, self.elapsed_ns),
-            Kind::Trace(trace) => self.trace.add(trace, self.elapsed_ns),
-            Kind::Opencl(opencl) => self.opencl.add(opencl, self.elapsed_ns),
-            Kind::Memory(memory) => self.memory.add(memory, self.elapsed_ns),
+            Kind::Samples(samples) => self.samples.add(samples, self.offset_ns),
+            Kind::Trace(trace) => self.trace.add(trace, self.offset_ns),
+            Kind::Opencl(opencl) => self.opencl.add(opencl, self.offset_ns),
+            Kind::Memory(memory) => self.memory.add(memory, self.offset_ns),
             Kind::Attachment(file) => drop(self.attachments.insert(file.path, file.content)),
             Kind::Run(run) => self.runs.add(run),
             Kind::Finished(finished) => {
                 (self.ending, self.elapsed_ns) =
-                    (Some(finished.reason()), self.elapsed_ns.saturating_add(finished.elapsed_ns))
+                    (Some(finished.reason()), self.elapsed_ns.max(self.offset_ns.saturating_add(finished.elapsed_ns)))
             }
             Kind::Warning(warning) => self.warnings.push(warning),
             Kind::Process(process) => self.processes.push(process),

@@ -3,6 +3,7 @@
 mod accuracy;
 mod barrier;
 mod coz;
+mod faults;
 mod memory;
 mod needle;
 mod opencl;
@@ -32,6 +33,8 @@ enum Benchmark {
     Opencl,
     /// What memory sampling resolves and costs, beside perf
     Memory,
+    /// Kills, full disks, damaged input and long use, none of which may do harm
+    Faults,
 }
 
 #[derive(Args)]
@@ -61,6 +64,7 @@ pub fn run(options: &Options) {
             Benchmark::Tracing => tracing::run(),
             Benchmark::Opencl => opencl::run(),
             Benchmark::Memory => memory::run(),
+            Benchmark::Faults => faults::run(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Unwinds one frame with all the registers that a callee saves, which the sampler's short table leaves out.
 
 use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext, UnwindSection};
+use serde::{Deserialize, Serialize};
 
 use super::Reader;
 use crate::{Error, access::Registers, elf::Elf, unwind::bases};
@@ -10,7 +11,7 @@ const RETURN_ADDRESS: usize = 16;
 const SAVED_BY_CALLEE: [usize; 6] = [3, 6, 12, 13, 14, 15];
 
 /// By DWARF's numbers. The last is the instruction pointer.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub struct FrameRegisters([Option<u64>; 17]);
 
 impl FrameRegisters {

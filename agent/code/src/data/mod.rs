@@ -2,6 +2,8 @@
 
 mod callers;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::callers::FrameRegisters;
 pub(crate) use self::callers::FrameTable;
 use crate::{Module, Symbol};
@@ -10,7 +12,7 @@ use crate::{Module, Symbol};
 pub type Reader<'a> = &'a dyn Fn(u64) -> Option<u64>;
 
 /// What an array is made of.
-#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
 pub struct Shape {
     pub element: String,
     /// Zero if unknown.
@@ -19,7 +21,7 @@ pub struct Shape {
     pub dimensions: Vec<u64>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Deserialize, Serialize)]
 pub struct Pointer {
     /// The variable, and the members that lead from it to the pointer.
     pub name: String,
@@ -49,8 +51,9 @@ impl Module {
     /// the innermost inlined call first, and the registers of its caller.
     pub fn examine_frame(
         &self,
-        (address, bias): (u64, u64),
         registers: &FrameRegisters,
+        address: u64,
+        bias: u64,
         wanted: bool,
         read: Reader,
     ) -> Option<(Vec<Pointer>, Option<FrameRegisters>)> {

@@ -16,6 +16,7 @@ use std::{
 
 use addr2line::{Context, LookupContinuation, LookupResult};
 use gimli::{AttributeValue, DebuggingInformationEntry, LittleEndian, Reader as _, SectionId, UnitOffset, UnitRef};
+use serde::{Deserialize, Serialize};
 
 use self::split::SplitUnits;
 pub use self::{
@@ -31,7 +32,7 @@ type Entry = DebuggingInformationEntry<Reader>;
 const MAX_LINKS: usize = 8;
 
 /// One function, inlined or not, that an instruction belongs to.
-#[derive(Clone, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 pub struct Frame {
     /// As the linker knows it. Code without a symbol is named by module and address.
     pub function: String,

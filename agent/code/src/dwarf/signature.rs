@@ -1,11 +1,13 @@
 //! The types that a function takes and returns, written much as in C.
 
 use gimli::{AttributeValue, UnitRef};
+use serde::{Deserialize, Serialize};
 
 use super::{DebugInfo, Entry, MAX_LINKS, Reader, children, follow, inherited, inherited_with};
 
 const MAX_PARAMETERS: usize = 256;
 
+#[derive(Deserialize, Serialize)]
 pub struct Signature {
     pub result: String,
     pub parameters: Vec<String>,

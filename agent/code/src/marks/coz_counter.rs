@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, ops::Range};
 
 use iced_x86::{Code, Instruction};
+use serde::{Deserialize, Serialize};
 
 use super::Mark;
 use crate::x86_64::{Body, is_store, static_operand};
@@ -10,7 +11,7 @@ use crate::x86_64::{Body, is_store, static_operand};
 /// Each counter gets a cache line.
 const STRIDE: u64 = 64;
 
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct Counter {
     /// While this byte is clear, the next visit resets the pointer.
     pub flag: u64,

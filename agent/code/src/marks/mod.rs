@@ -5,6 +5,8 @@ mod coz_crate;
 mod coz_header;
 mod usdt;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::{coz_counter::Counter, usdt::Usdt};
 use crate::{Module, names::Pattern};
 
@@ -18,7 +20,7 @@ const REPORTERS: [&str; 4] = [
     "omnitrace_user_annotated_progress",
 ];
 
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub enum Role {
     Progress,
     Begin,
@@ -32,7 +34,7 @@ impl Role {
     }
 }
 
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct Mark {
     pub name: String,
     pub role: Role,

@@ -1,5 +1,7 @@
 //! USDT probes, from the notes that `sys/sdt.h` leaves.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     Error,
     elf::{Elf, c_string},
@@ -8,7 +10,7 @@ use crate::{
 const NOP: u8 = 0x90;
 const LONG_NOP: [u8; 2] = [0x0f, 0x1f];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Usdt {
     pub provider: String,
     pub name: String,

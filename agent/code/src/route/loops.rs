@@ -13,6 +13,7 @@ use petgraph::{
     graph::{DiGraph, NodeIndex},
     visit::{DfsPostOrder, Walker},
 };
+use serde::{Deserialize, Serialize};
 
 use super::{Guard, Route, Step, Waypoint, is_probeable};
 use crate::{
@@ -24,7 +25,7 @@ use crate::{
 const MAX_BLOCKS: usize = 1 << 14;
 const MAX_LOOPS: usize = 1 << 10;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Loop {
     pub parent: Option<u32>,
     /// Where each iteration begins, and the last of the jumps back there.

@@ -10,6 +10,7 @@ mod sealed;
 use iced_x86::{
     Code, ConditionCode, EncodingKind, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register,
 };
+use serde::{Deserialize, Serialize};
 
 pub use self::loops::Loop;
 use crate::{
@@ -18,7 +19,7 @@ use crate::{
 };
 
 /// What passing a probe means. Several at one address apply in this order.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub enum Step {
     /// A call begins, whose frame's top is this far above the stack pointer.
     Enter(u64),
@@ -34,7 +35,7 @@ pub enum Step {
 }
 
 /// The outcome of a conditional branch on which a step depends.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub struct Guard(ConditionCode, bool);
 
 impl Guard {
@@ -62,7 +63,7 @@ impl Guard {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Waypoint {
     pub address: u64,
     /// It fires when the call that passed the address returns.
@@ -86,7 +87,7 @@ impl Waypoint {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize)]
 pub struct Route {
     pub waypoints: Vec<Waypoint>,
     /// Each comes after the loops around it.

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rprofd_code::{Frame, Module, Span, Symbol, standard};
+use rprofd_code::{Frame, Span, Symbol, standard};
 use rprofd_proto::v1::{CausalOptions, causal_options::Mode};
 use rprofd_shared::{
     kokkos::MAX_LABELS,
@@ -15,6 +15,7 @@ use super::{roster::Roster, scope::Scope};
 use crate::{
     error::{Error, Result},
     kernel::{Kernel, Sample},
+    parser::Module,
     probes::spec::{Kind, Spec},
     recording::Context,
 };

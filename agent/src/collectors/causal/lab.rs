@@ -58,7 +58,9 @@ pub struct Lab {
     pub atlas: Atlas,
     pub tally: Tally,
     spins: Spins,
-    analysis: Analysis,
+    pub analysis: Analysis,
+    /// It takes the place of the planner's choice.
+    pub ordered: Option<Trial>,
     planner: Planner,
     /// Experiments since the last baseline.
     in_block: u32,
@@ -84,6 +86,7 @@ impl Lab {
             tally: Tally::default(),
             spins: Spins::default(),
             analysis: Analysis::default(),
+            ordered: None,
             block_is_whole: false,
             planner,
             in_block: BLOCK,
@@ -167,7 +170,8 @@ impl Lab {
     /// slowest point, or zero if that is unknown.
     pub fn begin(&mut self, context: &Context, iteration: u64) -> Option<Trial> {
         context.kernel.control.least_pause.set((iteration / PAUSES_PER_ITERATION).clamp(CARRIED.0, CARRIED.1));
-        let trial = if self.in_block < BLOCK { self.planner.next(&self.analysis) } else { None };
+        let trial =
+            if self.in_block < BLOCK { self.ordered.or_else(|| self.planner.next(&self.analysis)) } else { None };
         self.in_block = trial.map_or(0, |_| self.in_block + 1);
         self.block_is_whole |= trial.is_some();
         self.end(context);

@@ -13,6 +13,7 @@ mod point;
 mod points;
 mod roster;
 mod scope;
+mod script;
 mod spins;
 mod tap;
 mod watch;
@@ -43,6 +44,7 @@ pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Opt
             options.max_pause_ns == 0 || (MILLISECOND..=10 * SECOND).contains(&options.max_pause_ns),
             "the longest pause is from 1ms to 10s",
         ),
+        (!by_runs || !options.scripted, "a script cannot steer experiments end to end"),
         (!by_runs || (request.launching && request.children), "only a launched command can be profiled end to end"),
         (
             !by_runs

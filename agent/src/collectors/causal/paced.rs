@@ -8,6 +8,7 @@ use super::{
     lab::Lab,
     points::Points,
     require_some,
+    script::Script,
     watch::Watch,
     window::{Outcome, Window},
 };
@@ -48,6 +49,7 @@ pub struct Paced {
     points: Points,
     phase: Phase,
     budget: Option<Budget>,
+    script: Option<Script>,
     wait: u64,
     stop_when_settled: bool,
     /// When the wait ended.
@@ -69,7 +71,8 @@ impl Paced {
             phase: Phase::Idle,
             budget: Budget::new(options.max_slowdown),
             wait: options.wait_ns,
-            stop_when_settled,
+            script: options.scripted.then(Script::default),
+            stop_when_settled: stop_when_settled && !options.scripted,
             began_at: None,
             first_reached_at: None,
             first_experiment_at: None,
@@ -133,6 +136,13 @@ impl Paced {
         if waited < PATIENCE && (self.points.some_are_silent() || self.points.expects_marks) {
             return Next::At(time + GLANCE);
         }
+        if let Some(script) = &mut self.script {
+            // The first answer would otherwise rest on a sample or two.
+            self.lab.ordered = (waited >= ACTIVITY_EVERY).then(|| script.proceed(context, &mut self.lab)).flatten();
+            if self.lab.ordered.is_none() {
+                return Next::At(time + GLANCE);
+            }
+        }
 
         if self.lab.is_between_blocks() {
             if self.stop_when_settled && self.elapsed() >= LEAST_RECORDING && self.lab.is_settled() {
@@ -187,8 +197,10 @@ impl Collector for Paced {
     }
 
     fn advance(&mut self, context: &mut Context) -> Result<Next> {
+        let is_cancelled = self.script.as_mut().is_some_and(Script::is_cancelled);
         match std::mem::replace(&mut self.phase, Phase::Idle) {
             Phase::Idle => {}
+            Phase::Measuring(_) if is_cancelled => self.lab.end(context),
             Phase::Resting(until) if now() < until => {
                 self.phase = Phase::Resting(until);
                 return Ok(Next::At(until));

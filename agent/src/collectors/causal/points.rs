@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rprofd_code::{Module, marks::Role, standard};
+use rprofd_code::{marks::Role, standard};
 use rprofd_proto::v1::CausalOptions;
 use rprofd_shared::{
     event::Edge,
@@ -19,6 +19,7 @@ use super::{
 use crate::{
     collectors::text,
     error::Result,
+    parser::Module,
     probes::{Group, spec::Spec},
     recording::Context,
     sys::now,

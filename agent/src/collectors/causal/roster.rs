@@ -5,8 +5,10 @@ use std::{
     path::Path,
 };
 
-use rprofd_code::{Frame, Module, names};
+use rprofd_code::{Frame, names};
 use rprofd_proto::v1::Candidate;
+
+use crate::parser::Module;
 
 #[derive(Clone, Eq, Hash, PartialEq)]
 enum Identity {

@@ -3,11 +3,14 @@
 use std::path::Path;
 
 use globset::{Glob, GlobSet};
-use rprofd_code::{Frame, Module, names, standard};
+use rprofd_code::{Frame, names, standard};
 use rprofd_proto::v1::{self, CausalOptions};
 
 use super::MAX_LISTED;
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    parser::Module,
+};
 
 struct Filter {
     include: GlobSet,

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use libc::user_regs_struct;
-use rprofd_code::Module;
 use rprofd_helper::IMAGE;
 use rprofd_shared::probe::Action;
 
 use super::runtime::Runtime;
 use crate::{
     inject::{self, Obstacle},
+    parser::Module,
     probes::{Group, Site},
     recording::Context,
     target::describe,

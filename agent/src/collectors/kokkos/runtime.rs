@@ -1,8 +1,10 @@
 //! The functions of Kokkos in one module.
 
-use rprofd_code::{Module, Symbol};
+use rprofd_code::Symbol;
 use rprofd_helper::CALLBACKS;
 use rprofd_shared::kokkos::{END_REGION, REGION};
+
+use crate::parser::Module;
 
 const PREFIX: &str = "_ZN6Kokkos";
 /// Kokkos calls this before and after each kernel, holding no lock of the C library.
@@ -19,7 +21,11 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn find(module: &Module) -> Option<Self> {
-        let symbols: Vec<Symbol> = module.functions().filter(|symbol| symbol.name.starts_with(PREFIX)).collect();
+        let symbols: Vec<Symbol> = module
+            .mentions(PREFIX)
+            .then(|| module.functions())?
+            .filter(|symbol| symbol.name.starts_with(PREFIX))
+            .collect();
         let find = |name: &str| {
             symbols.iter().find(|symbol| symbol.name[PREFIX.len()..].starts_with(name) && !symbol.name.contains('.'))
         };

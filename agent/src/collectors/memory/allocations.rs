@@ -1,10 +1,11 @@
 //! The probes on the allocators. They are given up if they cost more than the budget; mappings are followed even then.
 
-use rprofd_code::{Module, names::Pattern};
+use rprofd_code::names::Pattern;
 use rprofd_shared::{event, memory::*, probe::Action};
 
 use crate::{
     error::Result,
+    parser::Module,
     probes::{
         Group, Site,
         budget::{Account, Budget},
@@ -73,9 +74,10 @@ impl Allocations {
         }
     }
 
-    /// An allocation hits two probes or, through `operator new`, three.
+    /// An allocation hits two probes or, through `operator new`, three. Each counts twice, because a flood
+    /// goes on for as long again while the probes are being removed.
     pub fn charge(&mut self, block: &event::Block) {
-        let hits = if block.what == ALLOCATED { 3 } else { 1 };
+        let hits = if block.what == ALLOCATED { 6 } else { 2 };
         self.budget.iter_mut().for_each(|budget| (0..hits).for_each(|_| _ = budget.charge(block.tid, true)));
     }
 

@@ -33,9 +33,8 @@ use crate::{
     sys::now,
 };
 
-/// The rings of perf events and the budget are looked at this often.
+/// The rings of perf events are looked at this often.
 const RING_PERIOD: u64 = 5 * MILLISECOND;
-const BUDGET_PERIOD: u64 = 20 * MILLISECOND;
 const SAMPLES_IN_RECORD: usize = 1 << 15;
 
 pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Option<Box<dyn Collector>>> {
@@ -203,7 +202,7 @@ impl Collector for Memory {
         if now() >= self.sent_at + SECOND || self.atlas.names.record.samples.len() >= SAMPLES_IN_RECORD {
             self.send(context);
         }
-        Ok(Next::At(search_at.min(now() + if self.rings.is_some() { RING_PERIOD } else { BUDGET_PERIOD })))
+        Ok(Next::At(if self.rings.is_some() { search_at.min(now() + RING_PERIOD) } else { search_at }))
     }
 
     fn stop(&mut self, context: &mut Context) {

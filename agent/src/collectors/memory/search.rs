@@ -85,7 +85,7 @@ impl Search<'_> {
             let (module, address) = (self.context.library.get(place.module())?, u64::from(place.address()));
             let is_own = !standard::is_library(module.name());
             let mut pointers;
-            (pointers, next) = module.examine_frame((address, ip.wrapping_sub(address)), &registers, is_own, read)?;
+            (pointers, next) = module.examine_frame(&registers, address, ip.wrapping_sub(address), is_own, read)?;
             pointers.reverse();
             Some(pointers)
         });

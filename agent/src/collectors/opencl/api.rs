@@ -1,7 +1,9 @@
 //! The entry points of OpenCL in a module, and what has to be known of each to tell whether a call has failed.
 
-use rprofd_code::{Module, Symbol};
+use rprofd_code::Symbol;
 use rprofd_shared::probe::Action;
+
+use crate::parser::Module;
 
 /// The functions that return a handle or an address, each with the position of the argument that gets its status.
 /// Those of extensions that are not listed begin with `clCreate`, and fail with no known status.

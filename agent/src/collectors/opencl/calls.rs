@@ -1,6 +1,5 @@
 //! Host time: the probes on the entry points, and the tallies of their calls.
 
-use rprofd_code::Module;
 use rprofd_proto::v1::{
     OpenCl,
     open_cl::{Calls, Thread},
@@ -13,6 +12,7 @@ use super::{
     names::Names,
 };
 use crate::{
+    parser::Module,
     probes::{Group, Site},
     recording::Context,
 };

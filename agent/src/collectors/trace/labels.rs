@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use rprofd_code::{Module, names};
+use rprofd_code::names;
 use rprofd_proto::v1::{
     trace::{Span, span::Kind},
     trace_options::Label,
 };
 
 use super::plan::Function;
+use crate::parser::Module;
 
 fn file_name(path: &str) -> &str {
     Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or(path)

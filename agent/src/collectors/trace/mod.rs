@@ -10,7 +10,7 @@ mod shards;
 
 use std::collections::HashSet;
 
-use rprofd_code::{Module, names, standard};
+use rprofd_code::{names, standard};
 use rprofd_proto::v1::{RecordRequest, TraceOptions, trace::Span};
 use rprofd_shared::event::{Hit, THREAD_EXIT};
 use rustc_hash::FxHashMap;
@@ -26,6 +26,7 @@ use self::{
 use super::{Collector, Event, MILLISECOND, Next, require_some};
 use crate::{
     error::Result,
+    parser::Module,
     probes::{self, budget::Budget},
     recording::Context,
     spans::{Beginning, LaneId, Pile},

@@ -1,10 +1,12 @@
 //! What is traced, and the probes that serve it.
 
 use rprofd_code::{
-    Module, Symbol,
+    Symbol,
     route::{Loop, Route, Step, Waypoint},
 };
 use rustc_hash::FxHashMap;
+
+use crate::parser::Module;
 
 /// The index of a [`Unit`].
 pub type UnitId = usize;

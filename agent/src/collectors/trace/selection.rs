@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, path::Path};
 
 use globset::{Glob, GlobMatcher, GlobSet};
-use rprofd_code::{Module, Source, Symbol, names, names::Pattern, standard};
+use rprofd_code::{Source, Symbol, names, names::Pattern, standard};
 use rprofd_proto::v1::TraceOptions;
 
 use crate::{
     collectors::MAX_LISTED,
     error::{Error, Result},
+    parser::Module,
     probes::spec::{MAX_LEN, suggest},
     target::Library,
 };

@@ -29,7 +29,10 @@ pub fn render(profile: &Profile) -> String {
         Some(Reason::Settled) => "settled",
         None => "cut_short",
     };
-    let process = |process: &Process| json!({"pid": process.pid, "command": process.command, "rank": process.rank});
+    let process = |process: &Process| {
+        let host = Some(&process.host).filter(|host| !host.is_empty());
+        json!({"pid": process.pid, "command": process.command, "rank": process.rank, "host": host})
+    };
     let mut report = json!({
         "version": 1,
         "started": rounded(profile.started_unix_ns as f64 / 1e9),

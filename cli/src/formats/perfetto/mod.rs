@@ -97,7 +97,8 @@ fn layers(slices: &[Slice]) -> Vec<Vec<Slice>> {
 pub fn render(profile: &Profile) -> Vec<u8> {
     let (samples, trace) = (&profile.samples, &profile.trace);
     let name = |process: &rprofd_proto::v1::Process| {
-        (process.pid, process.rank.map_or(String::new(), |rank| format!("rank {rank}: ")) + &process.command)
+        let host = if process.host.is_empty() { String::new() } else { format!(" on {}", process.host) };
+        (process.pid, process.rank.map_or(String::new(), |rank| format!("rank {rank}: ")) + &process.command + &host)
     };
     let names = profile.processes.iter().map(name).collect();
     let mut writer = Writer { bytes: Vec::new(), tracks: 0, names, known: HashMap::new() };

@@ -63,7 +63,7 @@ fn time(ns: u64) -> String {
     scaled(ns as f64, 1000.0, &["ns", "us", "ms", "s"])
 }
 
-fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
 }
 

@@ -1,0 +1,85 @@
+//! The operator's settings. `xtask/dist/rprofd.toml` explains each.
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub waive_yama: bool,
+    pub spool: Spool,
+    pub quota: Quota,
+    pub parser: Parser,
+    pub tcp: Option<Tcp>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Spool {
+    pub path: Option<PathBuf>,
+    pub total_mb: u64,
+    pub per_user_mb: u64,
+}
+
+impl Default for Spool {
+    fn default() -> Self {
+        Self { path: None, total_mb: 4096, per_user_mb: 1024 }
+    }
+}
+
+/// For each user but root.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Quota {
+    pub recordings: usize,
+    pub probes: usize,
+    pub memory_mb: u64,
+    pub requests_per_second: u32,
+    pub connections: usize,
+}
+
+impl Default for Quota {
+    fn default() -> Self {
+        Self { recordings: 8, probes: 200_000, memory_mb: 16_384, requests_per_second: 100, connections: 64 }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Parser {
+    pub seconds: f64,
+    pub memory_mb: u64,
+}
+
+impl Default for Parser {
+    fn default() -> Self {
+        Self { seconds: 60.0, memory_mb: 8192 }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tcp {
+    pub listen: SocketAddr,
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    pub client_ca: PathBuf,
+    /// By the SHA-256 fingerprint of a certificate.
+    pub users: BTreeMap<String, String>,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+        let config: Self = toml::from_str(&text).map_err(|error| error.to_string())?;
+        match config.parser.seconds {
+            0.001..=86_400.0 => Ok(config),
+            _ => Err("parser.seconds is from 0.001 to 86400".to_owned()),
+        }
+    }
+}

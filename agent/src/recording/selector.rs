@@ -1,0 +1,61 @@
+//! Finds the processes that a request is about.
+
+use std::{os::unix::fs::MetadataExt, path::Path};
+
+use rprofd_proto::v1::{RecordRequest, Selector};
+use rprofd_shared::task::MAX_PROCESSES;
+
+use crate::{
+    error::{Error, Result},
+    target::Process,
+    trust::Caller,
+};
+
+fn matches(Selector { command, variable }: &Selector, process: &Process) -> bool {
+    let names = || {
+        let first_word = process.read("cmdline").ok().and_then(|words| words.split('\0').next().map(str::to_owned));
+        let program = first_word.and_then(|word| Some(Path::new(&word).file_name()?.to_str()?.to_owned()));
+        [program, Process::status_of(process.pid).map(|status| status.name)]
+    };
+    (command.is_empty() || names().into_iter().flatten().any(|name| name == command.trim()))
+        && (variable.is_empty()
+            || process.read("environ").is_ok_and(|all| all.split('\0').any(|entry| entry == variable)))
+}
+
+pub fn targets(caller: &Caller, request: &RecordRequest) -> Result<Vec<Process>> {
+    let too_many = || Error::Invalid(format!("name from 1 to {MAX_PROCESSES} processes"));
+    let Some(selector) = &request.selector else {
+        let is_sound = (1..=MAX_PROCESSES).contains(&request.pids.len());
+        return is_sound.then(|| request.pids.iter().map(|&pid| caller.reach(pid)).collect()).ok_or_else(too_many)?;
+    };
+    if !request.pids.is_empty()
+        || *selector == Selector::default()
+        || !(selector.variable.is_empty() || selector.variable.contains('='))
+    {
+        return Err(Error::Invalid(
+            "select by a command, by NAME=VALUE or by both, and give no PID with that".to_owned(),
+        ));
+    }
+    // Another network is another host, such as a container, which may have a daemon and a job of its own.
+    let network = |process: &Process| Some(process.proc.open_relative("ns/net").ok()?.metadata().ok()?.ino());
+    let own = network(&Process::open(std::process::id())?);
+    // Nothing is read of a process that is out of the caller's reach.
+    let is_open = |process: &Process| {
+        network(process) == own
+            && !caller.is(process.pid)
+            && process.require_user_program().is_ok()
+            && caller.authorise(process).is_ok()
+    };
+    let found: Vec<Process> = Process::all()
+        .filter(|process| is_open(process) && matches(selector, process))
+        .take(MAX_PROCESSES + 1)
+        .collect();
+    match found.len() {
+        0 => Err(Error::NotFound(format!(
+            "no process that you may profile matches `{}`",
+            format!("{} {}", selector.command, selector.variable).trim()
+        ))),
+        1..=MAX_PROCESSES => Ok(found),
+        _ => Err(too_many()),
+    }
+}
