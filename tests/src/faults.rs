@@ -259,7 +259,7 @@ pub fn mutated_profiles(count: usize, seed: u64) {
     let (mut random, mut subject) = (StdRng::seed_from_u64(seed), Subject::new(4));
     let session = Session::begun(
         subject.target.pid(),
-        "--causal --progress opencl:light --sample --trace launch* --trace-queue --memory",
+        "--causal --progress opencl:light --sample --trace host_work --trace-queue --memory",
     );
     subject.target.ask("host 400");
     let outcome = session.stop();

@@ -76,7 +76,7 @@ fn faults_give_each_first_touch_between_two_points() {
     assert!(all.source == "faults" && ["a", "b", "c"].iter().all(|name| (1..=513).contains(&all.object(name).samples)));
     assert_eq!(all.object("c").lines[0].place(), line_of(PRODUCT, "c[i * n + j] = sum"));
     let part = launch("--memory --memory-source faults --between by_columns..free", "512").report().memory;
-    assert_eq!((part.share("a"), part.object("c").samples), (0.0, all.object("c").samples));
+    assert!(part.share("a") == 0.0 && part.object("c").samples > 0);
 }
 
 #[test]

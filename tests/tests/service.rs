@@ -139,7 +139,9 @@ fn code_is_parsed_without_privilege_and_a_parser_that_dies_or_hangs_costs_one_fi
     }
     let (tight, target) =
         (Service::configured(&[], "[parser]\nmemory_mb = 1\n"), Running::start(compile(PAIR, ""), ""));
-    assert!(tight.client(0, &format!("list {}", target.pid())).finish().succeeded().stderr.contains("limit of 1 MB"));
+    assert!(
+        tight.client(0, &format!("list {} mal*", target.pid())).finish().succeeded().stderr.contains("limit of 1 MB")
+    );
 }
 
 #[test]

@@ -8,14 +8,15 @@ use xshell::{Shell, cmd};
 
 use crate::Result;
 
-/// Each file of tests, and which of them. They count and compare, and none depends on time.
+/// Each file of tests, and which of them. An emulator is slow, and interrupts only at branches, so those that depend
+/// on speed or on the source `timer` are left out.
 pub const SUBSET: [(&str, &str); 8] = [
-    ("errors", "doctor"),
+    ("errors", "diagnosed"),
     ("tracing", "counts"),
     ("sampling", ""),
-    ("kokkos", "running"),
-    ("memory", "each_kind faults"),
-    ("opencl", "device_times"),
+    ("kokkos", "no_tool"),
+    ("memory", "faults"),
+    ("opencl", "those_that"),
     ("trust", "own_process setuid namespace debug_files"),
     ("service", "detached capabilities"),
 ];
@@ -81,14 +82,16 @@ pub fn run(shell: &Shell, tests: &[(PathBuf, &str)]) -> Result {
         .quiet()
         .run()?;
 
-    let machine = "-accel kvm -accel tcg -cpu max -smp 2 -m 4G -nographic -no-reboot -nic none -initrd initrd.cpio";
+    // Nested KVM can hang in the boot, so the processor is emulated.
+    let machine = "-accel tcg -cpu max -smp 2 -m 4G -nographic -no-reboot -nic none -initrd initrd.cpio";
     let script = format!(
         "timeout 3000 qemu-system-x86_64 {machine} -kernel boot/vmlinuz-{release} -append 'console=ttyS0 quiet panic=-1' \
          -virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap \
          -virtfs \"local,path=$0,mount_tag=target,security_model=none\" < /dev/null | tee console"
     );
     cmd!(shell, "sh -c {script} {target}").quiet().run()?;
-    if shell.read_file("console")?.contains(PASSED) {
+    let console = shell.read_file("console")?;
+    if console.contains(PASSED) && !console.contains("running 0 tests") {
         Ok(())
     } else {
         Err(format!("tests have failed on Linux {release}").into())

@@ -12,7 +12,6 @@ use tokio_rustls::{
     TlsAcceptor,
     rustls::{
         RootCertStore, ServerConfig,
-        crypto::ring::default_provider,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
         server::WebPkiClientVerifier,
     },
@@ -34,7 +33,11 @@ fn acceptor(tcp: &Tcp) -> Result<TlsAcceptor, Box<dyn Error>> {
     let mut authorities = RootCertStore::empty();
     certificates(&tcp.client_ca)?.into_iter().try_for_each(|certificate| authorities.add(certificate))?;
     let key = PrivateKeyDer::from_pem_file(&tcp.key).map_err(|error| format!("{}: {error}", tcp.key.display()))?;
-    let provider = Arc::new(default_provider());
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it builds in a fraction of the time of AWS-LC"
+    )]
+    let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
     let verifier = WebPkiClientVerifier::builder_with_provider(authorities.into(), Arc::clone(&provider)).build()?;
     let builder = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
