@@ -28,7 +28,10 @@ fn topology() -> Option<Attachment> {
 
 /// The topology of this host is of use only if `is_local`.
 pub fn gather(profile: &Profile, is_local: bool) -> Vec<Kind> {
-    let paths: BTreeSet<&str> = profile.memory.codes.iter().map(|code| code.file.as_str()).collect();
+    let (samples, lines) = (&profile.samples, profile.analysis.candidates().map(|candidate| &candidate.file));
+    let sampled = samples.weights.keys().map(|&(_, stack)| &samples.function(stack).file);
+    let paths: BTreeSet<&String> =
+        profile.memory.codes.iter().map(|code| &code.file).chain(lines).chain(sampled).collect();
     let mut room = MAX_TOTAL;
     let sources = paths.into_iter().filter_map(|path| {
         let content = source(Path::new(path))?;

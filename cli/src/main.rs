@@ -4,6 +4,7 @@ mod arguments;
 mod attachments;
 mod chorus;
 mod commands;
+mod comparison;
 mod daemon;
 mod formats;
 mod kokkos_tool;
@@ -27,6 +28,7 @@ async fn dispatch(Arguments { place, command }: Arguments) -> anyhow::Result<Exi
         Command::Run(run) => commands::record::run(place, run).await,
         Command::Bench(bench) => commands::bench::bench(place, bench).await,
         Command::Report(report) => commands::report::report(report),
+        Command::Compare(compare) => commands::compare::compare(compare),
         Command::List(list) => commands::list::list(place, list).await,
         Command::Recordings { format } => commands::spool::recordings(place, format).await,
         Command::Stop { id } => commands::spool::stop(place, id).await,

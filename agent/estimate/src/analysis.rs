@@ -10,6 +10,7 @@ use crate::{
     doubts::Conditions,
     interval,
     pairing::{Observation, Pairing},
+    pooled::Pools,
 };
 
 /// The experiments of one trial at one point.
@@ -24,6 +25,7 @@ struct Measure {
     point: Point,
     pairing: Pairing,
     visits: u64,
+    unpaired: Pools,
     arms: BTreeMap<Trial, Arm>,
 }
 
@@ -54,8 +56,16 @@ impl Analysis {
             Kind::Candidate(candidate) => drop(self.candidates.insert(candidate.id, candidate.clone())),
             Kind::Point(point) => {
                 let pairing = Pairing::new(point.kind() == point::Kind::Latency);
-                self.measures
-                    .insert(point.id, Measure { point: point.clone(), pairing, visits: 0, arms: BTreeMap::new() });
+                self.measures.insert(
+                    point.id,
+                    Measure {
+                        point: point.clone(),
+                        pairing,
+                        visits: 0,
+                        arms: BTreeMap::new(),
+                        unpaired: Pools::default(),
+                    },
+                );
             }
             Kind::Experiment(experiment) => {
                 self.experiments += usize::from(experiment.speedup > 0);
@@ -69,6 +79,16 @@ impl Analysis {
             Kind::Activity(activity) => self.add_activity(activity),
             _ => {}
         }
+    }
+
+    /// Counts an experiment of Coz.
+    pub fn count_unpaired(&mut self, speedup: u32) {
+        self.experiments += usize::from(speedup > 0);
+    }
+
+    /// Takes what an experiment of Coz has measured at a point: a time, and the units of progress made in it.
+    pub fn add_unpaired(&mut self, point: u32, candidate: u32, speedup: u32, time_ns: f64, units: f64) {
+        self.measures.entry(point).and_modify(|measure| measure.unpaired.add(candidate, speedup, time_ns, units));
     }
 
     fn add_activity(&mut self, activity: &Activity) {
@@ -105,7 +125,9 @@ impl Analysis {
 
     /// Visits a second, in the baselines of a point.
     pub fn rate(&self, point: u32) -> f64 {
-        self.measures.get(&point).map_or(0.0, |measure| measure.pairing.rate())
+        self.measures.get(&point).map_or(0.0, |measure| {
+            if measure.pairing.baselines > 0 { measure.pairing.rate() } else { measure.unpaired.rate() }
+        })
     }
 
     /// Each with its visits.
@@ -145,7 +167,13 @@ impl Analysis {
                 let estimate = interval::estimate(&arm.observations, noise, self.conditions.doubt(), dose);
                 gains.entry((point, trial.candidate)).or_default().push((trial.speedup, estimate));
             }
+            let is_new = |&(candidate, speedup, _): &_| !measure.arms.contains_key(&Trial { candidate, speedup });
+            for (candidate, speedup, estimate) in measure.unpaired.estimates().filter(is_new) {
+                *effort.entry(speedup).or_default() += 1;
+                gains.entry((point, candidate)).or_default().push((speedup, estimate));
+            }
         }
+        gains.values_mut().for_each(|gains| gains.sort_by_key(|(speedup, _)| *speedup));
         // The speedup that most curves have; of several, the one that the planner screens at.
         let common =
             effort.into_iter().max_by_key(|&(speedup, curves)| (curves, crate::planner::screening_merit(speedup)));
@@ -167,6 +195,10 @@ impl Analysis {
 
     /// Why results are missing, or not to be believed.
     pub fn warnings(&self) -> Vec<Warning> {
+        // Coz tells nothing of the conditions that it ran in.
+        if self.measures.values().any(|measure| !measure.unpaired.is_empty()) && self.conditions.samples == 0.0 {
+            return Vec::new();
+        }
         let mut warnings = self.conditions.warnings();
         let seconds = self.seconds();
         for Measure { point, visits, arms, .. } in self.measures.values() {

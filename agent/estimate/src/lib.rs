@@ -8,6 +8,7 @@ mod interval;
 mod pairing;
 mod planner;
 pub mod point_choice;
+mod pooled;
 #[cfg(test)]
 mod simulation;
 

@@ -19,12 +19,20 @@ use self::{
     memory::Memory,
     opencl::OpenCl,
     tracing::{Kokkos, Sample, Trace},
-    values::{folder, pair, positive_time, variable},
+    values::{folder, pair, positive_time, tolerance, variable},
 };
 use crate::formats::Format;
 
 const DEFAULT_PROFILE: &str = "profile.rprof";
 const POINTS: &str = "A POINT is a function, the name of a mark, FILE:LINE, usdt:PROVIDER:NAME, syscall:NAME, kokkos:LABEL or opencl:KERNEL.";
+const ATTACH_EXAMPLES: &str = "Examples:
+  rprofctl attach 1234 --causal                         what is worth making faster
+  rprofctl attach 1234 -d 10s                           where the CPU time goes
+  rprofctl attach 1234 --opencl --memory --trace 'f*'   collectors can be combined
+  rprofctl attach --command hydro --kokkos --detach     every rank, left to the daemon";
+const RUN_EXAMPLES: &str = "Examples:
+  rprofctl run --causal --progress handle_request -- ./server
+  rprofctl run --causal --end-to-end -n 30 -- ./batch input";
 const BENCH_EXAMPLES: &str = "Examples:
   rprofctl bench --prepare 'rm -f out' -- ./convert in out
   rprofctl bench --opencl --runs 30 --function solve 1234
@@ -46,16 +54,20 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Record running processes
-    #[command(after_help = POINTS)]
+    #[command(after_help = format!("{POINTS}\n\n{ATTACH_EXAMPLES}"))]
     Attach(Attach),
     /// Launch a command, and record it and its descendants from the first instruction
-    #[command(after_help = POINTS)]
+    #[command(after_help = format!("{POINTS}\n\n{RUN_EXAMPLES}"))]
     Run(Run),
     /// Give the median and spread of a duration, and of all that the collectors time, over repeated runs
     #[command(after_help = format!("{POINTS}\n\n{BENCH_EXAMPLES}"))]
     Bench(Bench),
     /// Analyse saved profiles; needs no daemon or privilege
+    #[command(after_help = "Examples:\n  rprofctl report --format html -o report.html\n  rprofctl report profile.coz")]
     Report(Report),
+    /// Show what has changed between two profiles, and the gain predicted beside the gain obtained
+    #[command(after_help = "Example:\n  rprofctl compare main.rprof branch.rprof --fail-if-slower 5")]
+    Compare(Compare),
     /// Show the functions, marks and runtimes of a process
     List(List),
     /// Show your recordings that run, and those that the daemon keeps
@@ -141,7 +153,7 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Report {
-    /// Profiles; several are pooled by the names of their code and points
+    /// Profiles of rprofd or of Coz; several are pooled by the names of their code and points
     #[arg(default_value = DEFAULT_PROFILE, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[arg(long, default_value = "text", ignore_case = true)]
@@ -152,6 +164,17 @@ pub struct Report {
     /// Also list every OpenCL command
     #[arg(long)]
     pub trace_queue: bool,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    pub before: PathBuf,
+    pub after: PathBuf,
+    #[arg(long, default_value = "text", ignore_case = true)]
+    pub format: Summary,
+    /// Exit with status 1 if the program has got slower by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = tolerance)]
+    pub fail_if_slower: Option<f64>,
 }
 
 #[derive(Args)]

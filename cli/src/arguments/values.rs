@@ -40,6 +40,10 @@ pub fn budget(text: &str) -> Result<f64, &'static str> {
         .ok_or("the budget is a percentage, or 0 for no limit")
 }
 
+pub fn tolerance(text: &str) -> Result<f64, &'static str> {
+    percent(text).filter(|limit| (0.0..f64::INFINITY).contains(limit)).ok_or("give a percentage, such as 5")
+}
+
 pub fn frequency(text: &str) -> Result<u32, &'static str> {
     let number = text.to_lowercase().trim().trim_end_matches("hz").trim_end().parse().ok();
     number.filter(|hertz| (1..=10_000).contains(hertz)).ok_or("the frequency is a whole number of Hz from 1 to 10000")

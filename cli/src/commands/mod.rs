@@ -1,6 +1,7 @@
 //! One module for each command, or for a few that belong together.
 
 pub mod bench;
+pub mod compare;
 pub mod doctor;
 pub mod list;
 pub mod manual;

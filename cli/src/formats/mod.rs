@@ -2,7 +2,8 @@
 
 mod coz;
 mod folded;
-mod json;
+mod html;
+pub mod json;
 pub mod mitos;
 mod opencl_status;
 mod perfetto;
@@ -23,6 +24,8 @@ pub enum Format {
     Text,
     /// For scripts
     Json,
+    /// One page for a browser
+    Html,
     /// For the viewer of Coz
     Coz,
     /// A timeline for the viewer of Perfetto
@@ -41,14 +44,14 @@ impl Format {
     /// It keeps no more than this format needs.
     pub fn empty_profile(self) -> Profile {
         let mut profile = Profile::default();
-        profile.opencl.is_lean = !matches!(self, Self::Perfetto);
-        profile.memory.is_lean = !matches!(self, Self::Mitos);
+        profile.opencl.is_lean = !matches!(self, Self::Perfetto | Self::Html);
+        profile.memory.is_lean = !matches!(self, Self::Mitos | Self::Html);
         profile
     }
 
     pub fn require_data(self, profile: &Profile) -> Result<()> {
         let (has_data, options) = match self {
-            Self::Text | Self::Json => (true, ""),
+            Self::Text | Self::Json | Self::Html => (true, ""),
             Self::Coz => (profile.has("causal"), "--causal"),
             Self::Mitos => (profile.has("memory"), "--memory"),
             Self::Timemory => (profile.has_spans(), "--trace or --kokkos"),
@@ -69,6 +72,7 @@ impl Format {
         Ok(match self {
             Self::Text => text::render(profile).into(),
             Self::Json => json::render(profile).into(),
+            Self::Html => html::render(profile).into(),
             Self::Coz => coz::render(profile).into(),
             Self::Perfetto => perfetto::render(profile),
             Self::Timemory => timemory::render(profile).into(),
@@ -79,11 +83,16 @@ impl Format {
     }
 
     pub fn print(self, profile: &Profile) -> Result<()> {
-        let is_binary = matches!(self, Self::Perfetto | Self::Pprof);
+        let is_for_files = matches!(self, Self::Perfetto | Self::Pprof | Self::Html);
         ensure!(
-            !is_binary || !std::io::stdout().is_terminal(),
-            "this format is binary; save it with `rprofctl report -o PATH`"
+            !is_for_files || !std::io::stdout().is_terminal(),
+            "this format is not for a terminal; save it with `rprofctl report -o PATH`"
         );
+        if matches!(self, Self::Text)
+            && anstream::AutoStream::choice(&std::io::stdout()) != anstream::ColorChoice::Never
+        {
+            return Ok(terminal::print(text::coloured(&text::render(profile)))?);
+        }
         Ok(terminal::print(self.render(profile)?)?)
     }
 }

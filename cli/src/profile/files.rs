@@ -12,7 +12,7 @@ use rprofd_proto::{
     v1::{Started, record::Kind},
 };
 
-use super::{Profile, relocation::Relocation};
+use super::{Profile, coz, relocation::Relocation};
 
 /// A file with its first record read.
 struct Opened<'a> {
@@ -35,8 +35,10 @@ impl<'a> Opened<'a> {
 impl Profile {
     pub fn read(&mut self, paths: &[PathBuf]) -> Result<()> {
         let failure = |path: &Path| format!("cannot read {}", path.display());
+        let (of_coz, own): (Vec<_>, Vec<_>) = paths.iter().partition(|path| path.is_file() && coz::is_coz(path));
+        of_coz.into_iter().try_for_each(|path| self.read_coz(path).with_context(|| failure(path)))?;
         let mut files =
-            paths.iter().map(|path| Opened::new(path).with_context(|| failure(path))).collect::<Result<Vec<_>>>()?;
+            own.into_iter().map(|path| Opened::new(path).with_context(|| failure(path))).collect::<Result<Vec<_>>>()?;
         files.sort_by_key(|file| file.started().unix_time_ns);
         let mut hosts: Vec<String> = files.iter().map(|file| file.started().host).collect();
         hosts.sort();

@@ -2,6 +2,7 @@
 
 pub mod bench;
 mod busy;
+mod coz;
 mod files;
 pub mod memory;
 mod numbering;

@@ -153,6 +153,19 @@ impl Trace {
         groups.into_iter().map(|(group, tallies)| (group, outline(tallies))).collect()
     }
 
+    /// The rows of the call tree of all processes: so many of the longest, and those that lead to them. Also how many
+    /// are left out.
+    pub fn longest_rows(&self, count: usize) -> (Vec<(u32, Tally)>, usize) {
+        let mut rows: Vec<_> = self.outlines(|_| ()).into_values().flatten().collect();
+        let mut longest = rows.clone();
+        longest.sort_by_key(|(_, tally)| std::cmp::Reverse(tally.total_ns));
+        let shown: BTreeSet<u32> =
+            longest.iter().take(count).flat_map(|&(node, _)| self.tree.path(Some(node))).collect();
+        rows.retain(|(node, _)| shown.contains(node));
+        let left_out = longest.len() - rows.len();
+        (rows, left_out)
+    }
+
     /// The longest come first.
     pub fn summaries(&self) -> Vec<Summary<'_>> {
         let mut all: Vec<_> =

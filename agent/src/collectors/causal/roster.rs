@@ -92,6 +92,11 @@ impl Roster {
         choices.push(format!("{} #{id}", choices[0]));
         let name = choices.into_iter().find(|name| self.names.insert(name.clone()))?;
         let selected = matches!(entry.identity, Identity::Selection(_));
-        Some(Candidate { id, name, module: entry.module.clone(), inclusive, selected })
+        let (file, line) = if let Identity::Line { file, line } = &entry.identity {
+            (file.clone(), *line)
+        } else {
+            Default::default()
+        };
+        Some(Candidate { id, name, module: entry.module.clone(), inclusive, selected, file, line })
     }
 }

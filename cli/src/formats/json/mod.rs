@@ -2,6 +2,7 @@
 
 mod bench;
 mod causal;
+pub mod comparison;
 mod memory;
 mod opencl;
 mod samples;

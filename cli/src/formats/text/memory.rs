@@ -16,7 +16,7 @@ use crate::{
 const ROWS: usize = 12;
 const DETAILS: usize = 3;
 
-fn meaning(source: MemorySource) -> &'static str {
+pub fn meaning(source: MemorySource) -> &'static str {
     match source {
         MemorySource::Timer => {
             "The timer gives addresses weighted by the time spent on them. It measures no latency, cache level or number of accesses."
@@ -28,7 +28,7 @@ fn meaning(source: MemorySource) -> &'static str {
     }
 }
 
-fn position(Position { file, line, function, module }: Position) -> String {
+pub fn position(Position { file, line, function, module }: Position) -> String {
     let function = shortened(if function.is_empty() { "[unknown]" } else { function }, WIDTH);
     match file.rsplit('/').next().filter(|name| !name.is_empty()) {
         Some(name) => format!("{}:{line} in {function}", plain(name)),
@@ -37,14 +37,14 @@ fn position(Position { file, line, function, module }: Position) -> String {
     }
 }
 
-fn describe(object: &Object) -> String {
+pub fn notes(object: &Object) -> String {
     let dimension = |&len: &u64| if len == 0 { "[]".to_owned() } else { format!("[{len}]") };
     let shape = shortened(&object.element, WIDTH) + &object.dimensions.iter().map(dimension).collect::<String>();
     let site = (!object.site.is_empty() && !object.name.ends_with(&object.site))
         .then(|| format!("from {}", plain(&object.site)));
     let notes = [Some(plain(&object.kind)), Some(shape), (object.bytes > 0).then(|| size(object.bytes)), site];
     let notes: Vec<String> = notes.into_iter().flatten().filter(|note| !note.is_empty()).collect();
-    format!("{}  ({})", shortened(&object.name, WIDTH), notes.join(", "))
+    notes.join(", ")
 }
 
 fn row(tally: &Tally, total: u64, text: &str) -> String {
@@ -62,7 +62,7 @@ fn row(tally: &Tally, total: u64, text: &str) -> String {
     )
 }
 
-fn shared(memory: &Memory, (address, line): (u64, &Line)) -> String {
+pub fn shared(memory: &Memory, (address, line): (u64, &Line)) -> String {
     let names: Vec<String> = line.objects.iter().map(|&object| plain(&memory.objects[object as usize].name)).collect();
     let (verdict, remedy) = if line.is_false() {
         ("False", "give each thread a line of its own")
@@ -97,7 +97,7 @@ pub fn render(profile: &Profile) -> String {
     out += "\nBy object, and by line within it\n";
     let objects = memory.by_object();
     for (object, tally) in objects.iter().take(ROWS) {
-        out += &row(tally, total, &describe(object));
+        out += &row(tally, total, &format!("{}  ({})", shortened(&object.name, WIDTH), notes(object)));
         let lines =
             memory.by_line(Some(object)).into_iter().take(DETAILS).filter(|(_, tally)| 200 * tally.samples >= total);
         out.extend(lines.map(|(place, tally)| row(&tally, total, &format!("    {}", position(place)))));

@@ -2,12 +2,13 @@
 
 mod bench;
 mod causal;
-mod memory;
+pub mod comparison;
+pub mod memory;
 mod opencl;
 mod samples;
 mod trace;
 
-use std::collections::HashSet;
+use std::{collections::HashSet, io::IsTerminal};
 
 pub use self::causal::describe_choice;
 use crate::{
@@ -19,7 +20,8 @@ const WIDTH: usize = 100;
 const LONGEST_COMMAND: usize = 2 * WIDTH;
 
 fn paragraph(text: &str, indent: &str) -> String {
-    let options = textwrap::Options::new(WIDTH)
+    let width = if std::io::stdout().is_terminal() { textwrap::termwidth().min(WIDTH) } else { WIDTH };
+    let options = textwrap::Options::new(width)
         .subsequent_indent(indent)
         .break_words(false)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
@@ -27,13 +29,13 @@ fn paragraph(text: &str, indent: &str) -> String {
 }
 
 /// The start of a name that is too long to read.
-fn shortened(text: &str, longest: usize) -> String {
+pub fn shortened(text: &str, longest: usize) -> String {
     let end = text.floor_char_boundary(longest);
     plain(&text[..end]) + if end < text.len() { "..." } else { "" }
 }
 
 /// What was recorded.
-fn subject(profile: &Profile) -> String {
+pub fn subject(profile: &Profile) -> String {
     let pids: HashSet<u32> = profile.processes.iter().map(|process| process.pid).collect();
     let command = profile.processes.first().map_or("no process", |process| &process.command);
     let others = match (pids.len(), profile.ranks().len()) {
@@ -59,7 +61,7 @@ fn scaled(value: f64, step: f64, units: &[&str]) -> String {
     format!("{value:.decimals$} {}", units[power])
 }
 
-fn time(ns: u64) -> String {
+pub fn time(ns: u64) -> String {
     scaled(ns as f64, 1000.0, &["ns", "us", "ms", "s"])
 }
 
@@ -99,4 +101,14 @@ pub fn render(profile: &Profile) -> String {
         Some(warnings.collect()),
     ];
     parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+/// Makes the advice and the warnings stand out on a terminal.
+pub fn coloured(report: &str) -> String {
+    let paint = |line: &str| match line.split_once(' ') {
+        Some((word @ "Warning:", rest)) => format!("\x1b[1;33m{word}\x1b[0m {rest}"),
+        Some((word @ ("Optimise" | "Next,"), rest)) => format!("\x1b[1;32m{word}\x1b[0m {rest}"),
+        _ => line.to_owned(),
+    };
+    report.split_inclusive('\n').map(paint).collect()
 }

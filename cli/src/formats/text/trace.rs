@@ -1,6 +1,6 @@
 //! The call tree, the spread over ranks, and the memory of Kokkos.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::cmp::Reverse;
 
 use super::{WIDTH, over_ranks, paragraph, shortened, size, subject, time};
 use crate::{
@@ -14,12 +14,9 @@ const SPREADS: usize = 25;
 const ALLOCATIONS: usize = 10;
 
 fn call_tree(trace: &Trace) -> String {
-    let rows: Vec<_> = trace.outlines(|_| ()).into_values().flatten().collect();
-    let mut longest = rows.clone();
-    longest.sort_by_key(|(_, tally)| Reverse(tally.total_ns));
-    let shown: BTreeSet<u32> = longest.iter().take(ROWS).flat_map(|&(node, _)| trace.tree.path(Some(node))).collect();
+    let (rows, left_out) = trace.longest_rows(ROWS);
     let mut out = format!("\n{:>10} {:>10} {:>9} {:>9}\n", "count", "wall clock", "self", "peak RSS");
-    for (node, tally) in rows.iter().filter(|(node, _)| shown.contains(node)) {
+    for (node, tally) in &rows {
         let (span, indent) = (trace.span_at(*node), 2 * trace.tree.nodes[*node as usize].depth as usize);
         let notes = [
             (span.last_line > span.line).then(|| format!("to line {}", span.last_line)),
@@ -37,8 +34,8 @@ fn call_tree(trace: &Trace) -> String {
             shortened(&span.label, 2 * WIDTH)
         );
     }
-    if shown.len() < rows.len() {
-        out += &format!("and {} shorter ones, which --format timemory lists\n", rows.len() - shown.len());
+    if left_out > 0 {
+        out += &format!("and {left_out} shorter ones, which --format timemory lists\n");
     }
     if rows.is_empty() { String::new() } else { out }
 }

@@ -1,0 +1,74 @@
+//! The answer, and a card for each curve.
+
+use maud::{Markup, html};
+use rprofd_estimate::{Curve, Estimate, Verdict};
+use rprofd_proto::v1::point::Kind;
+
+use super::{ROWS, bar, charts, name};
+
+/// The class and the words of a verdict.
+fn verdict(curve: &Curve) -> (&'static str, &'static str) {
+    match curve.verdict().0 {
+        Verdict::Gain => ("gain", "Worth optimising"),
+        Verdict::Loss => ("loss", "Would make it slower"),
+        Verdict::Negligible if curve.cpu_share >= 10.0 => ("hot", "Hot, but irrelevant"),
+        Verdict::Negligible => ("", "Nothing to gain"),
+        Verdict::Unsure => ("", "Too little data"),
+    }
+}
+
+pub fn answer(curves: &[Curve]) -> Markup {
+    let Some(best) = curves.iter().find(|curve| curve.verdict().0 == Verdict::Gain) else {
+        let is_sure = !curves.is_empty() && curves.iter().all(|curve| curve.verdict().0 != Verdict::Unsure);
+        return html! { h1 { @if is_sure { "None of the code that was tried holds the program back" } @else { "There is too little data to say what to optimise" } } };
+    };
+    let (speedup, Estimate { gain, low, high, experiments }) = best.verdict().1;
+    let idle = curves.iter().filter(|curve| curve.point.id == best.point.id && verdict(curve).0 == "hot");
+    html! {
+        h1 { "Optimise " (name(&best.candidate.name)) }
+        div.headline {
+            p.figure { (format!("{gain:.1}%")) }
+            p {
+                @if best.point.kind() == Kind::Latency { "less latency of " } @else { "less time for each " }
+                (name(&best.point.name)) ", if that code were " b { (speedup) "% faster" } "."
+                br;
+                span.note { (format!("An estimate from {experiments} experiments. Its 95% interval is {low:.1}% to {high:.1}%.")) }
+            }
+        }
+        @if let Some(curve) = idle.max_by(|a, b| a.cpu_share.total_cmp(&b.cpu_share)) {
+            p { "Do not bother with " (name(&curve.candidate.name)) (format!(". It has {:.0}% of the CPU time, and there is little or nothing to gain.", curve.cpu_share)) }
+        }
+    }
+}
+
+pub fn curves(curves: &[Curve]) -> Option<Markup> {
+    let shown = curves.get(..curves.len().min(ROWS)).filter(|shown| !shown.is_empty())?;
+    let gains = || shown.iter().flat_map(|curve| &curve.gains).map(|(_, estimate)| estimate.gain);
+    let top = 1.15 * gains().fold(10.0, f64::max);
+    let scale = (1.15 * gains().fold(-top / 6.0, f64::min)).max(-top)..top;
+    let has_many_points = shown.iter().any(|curve| curve.point.id != shown[0].point.id);
+    Some(html! {
+        p.note { "Across: how much faster the code is made. Up: how much of the program's time that saves. The band is the 95% interval." }
+        div.controls {
+            input #search type="search" placeholder="Search" aria-label="Search the curves";
+            select #order aria-label="Order of the curves" {
+                option value="rank" { "Best gain first" }
+                option value="cpu" { "Most CPU time first" }
+                option value="name" { "By name" }
+            }
+        }
+        div.cards #curves {
+            @for (rank, curve) in shown.iter().enumerate() {
+                @let ((speedup, estimate), (class, words)) = (curve.verdict().1, verdict(curve));
+                article data-rank=(rank) data-cpu=(-curve.cpu_share) data-name=(crate::formats::text::shortened(&curve.candidate.name, 300)) {
+                    h3 { (name(&curve.candidate.name)) }
+                    p { span class={ "tag " (class) } { (words) } @if has_many_points { " at " (name(&curve.point.name)) } }
+                    (charts::curve(&curve.gains, scale.clone()))
+                    div.meter { span { "Gain at " (speedup) "%" } (bar("series0", estimate.gain)) b { (format!("{:+.1}%", estimate.gain)) } }
+                    div.meter { span { "CPU time" } (bar("series1", curve.cpu_share)) b { (format!("{:.1}%", curve.cpu_share)) } }
+                }
+            }
+        }
+        @if shown.len() < curves.len() { p.note { (curves.len() - shown.len()) " more are in " code { "--format json" } "." } }
+    })
+}
