@@ -1,6 +1,12 @@
 //! What the client adds to a profile as it ends, so that no report has to open a path that a profile names.
 
-use std::{collections::BTreeSet, fs::File, io::Read, path::Path, process::Command};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    io::Read,
+    path::Path,
+    process::Command,
+};
 
 use rprofd_proto::v1::{Attachment, record::Kind};
 
@@ -26,12 +32,21 @@ fn topology() -> Option<Attachment> {
     output.status.success().then_some(Attachment { path: String::new(), content: output.stdout })
 }
 
+/// The files that a report could show: those with a candidate, a memory sample, or a notable share of the CPU time.
+fn wanted(profile: &Profile) -> BTreeSet<&String> {
+    let (samples, mut weights) = (&profile.samples, BTreeMap::new());
+    for (&(_, stack), weight) in &samples.weights {
+        *weights.entry(&samples.function(stack).file).or_insert(0) += weight.count;
+    }
+    let least = samples.total() / 200;
+    let hot = weights.into_iter().filter(|&(_, count)| count >= least).map(|(file, _)| file);
+    let candidates = profile.analysis.candidates().map(|candidate| &candidate.file);
+    profile.memory.codes.iter().map(|code| &code.file).chain(candidates).chain(hot).collect()
+}
+
 /// The topology of this host is of use only if `is_local`.
-pub fn gather(profile: &Profile, is_local: bool) -> Vec<Kind> {
-    let (samples, lines) = (&profile.samples, profile.analysis.candidates().map(|candidate| &candidate.file));
-    let sampled = samples.weights.keys().map(|&(_, stack)| &samples.function(stack).file);
-    let paths: BTreeSet<&String> =
-        profile.memory.codes.iter().map(|code| &code.file).chain(lines).chain(sampled).collect();
+pub fn gather(profile: &Profile, with_source: bool, is_local: bool) -> Vec<Kind> {
+    let paths = if with_source { wanted(profile) } else { BTreeSet::new() };
     let mut room = MAX_TOTAL;
     let sources = paths.into_iter().filter_map(|path| {
         let content = source(Path::new(path))?;

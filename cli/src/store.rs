@@ -43,7 +43,7 @@ impl<'a> Destination<'a> {
             self.file = Some(Writer::new(create(path).with_context(|| format!("cannot write {}", path.display()))?));
         }
         if let Kind::Finished(_) = record {
-            attachments::gather(&self.profile, self.is_local)
+            attachments::gather(&self.profile, !self.output.no_source, self.is_local)
                 .into_iter()
                 .try_for_each(|attachment| self.add(attachment))?;
         }
@@ -58,7 +58,9 @@ impl<'a> Destination<'a> {
 
     /// Prints the summary of a recording that has ended with `outcome`.
     pub fn report(self, outcome: Result<()>) -> Result<()> {
-        let Self { output: Output { path, format }, file: Some(file), mut profile, .. } = self else { return outcome };
+        let Self { output: Output { path, format, .. }, file: Some(file), mut profile, .. } = self else {
+            return outcome;
+        };
         profile.close(path);
         // After a failure, whatever was measured is still worth having. A command that never ran leaves nothing to say.
         if (outcome.is_ok() && !profile.processes.is_empty()) || profile.has_measurements() {

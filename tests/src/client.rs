@@ -95,8 +95,7 @@ impl Session {
     /// Records until the best curve shows a sure gain, which takes longer on a noisy host.
     #[track_caller]
     pub fn until_sure(self) -> Report {
-        let report = self
-            .until("a gain is sure", |report| report.causal.curves.first().is_some_and(|best| best.verdict == "gain"));
+        let report = self.until("a gain is sure", Report::is_sure);
         self.stop();
         report
     }

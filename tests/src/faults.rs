@@ -38,7 +38,7 @@ impl Subject {
         let (target, options, question) = match kind % KINDS {
             0 => (
                 Running::start(compile_with_kokkos("kokkos/kernels.cpp", ""), "paced"),
-                "--causal --progress kokkos:light",
+                "--causal --progress kokkos:light -d 1h",
                 "1",
             ),
             1 => (calls(), "--sample", "sealed 100000"),
@@ -264,7 +264,7 @@ pub fn mutated_profiles(count: usize, seed: u64) {
     subject.target.ask("host 400");
     let outcome = session.stop();
     let (originals, damaged) = (records(&outcome.profile()), outcome.folder.path().join("damaged"));
-    let formats = ["text", "json", "coz", "perfetto", "timemory", "pprof", "folded", "mitos -o folder"];
+    let formats = ["text", "json", "html", "coz", "perfetto", "timemory", "pprof", "folded", "mitos -o folder"];
     for format in formats.iter().cycle().take(count) {
         let mut writer = Writer::new(fs::File::create(&damaged).unwrap()).unwrap();
         for record in &originals {

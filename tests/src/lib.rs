@@ -1,8 +1,10 @@
 //! The harness of the end-to-end tests and the benchmarks. It drives the real binaries, and panics when anything fails.
 
+pub mod browser;
 mod client;
 pub mod clpeak;
 pub mod faults;
+pub mod flood;
 pub mod knobs;
 pub mod memory;
 mod opencl;

@@ -105,6 +105,11 @@ impl Report {
         self.causal.curves.first().unwrap_or_else(|| panic!("no curve in {self:#?}"))
     }
 
+    /// Whether the best curve shows a sure gain.
+    pub fn is_sure(&self) -> bool {
+        self.causal.curves.first().is_some_and(|best| best.verdict == "gain")
+    }
+
     /// Checks that `code` ranks first, with a gain that is sure.
     #[track_caller]
     pub fn expect_best(&self, code: &str) {

@@ -4,7 +4,7 @@ use std::{env, ffi::OsString, path::PathBuf};
 
 use crate::workload::target;
 
-pub const PYTHON_PACKAGES: &str = "grpcio grpcio-tools mypy ruff types-grpcio types-protobuf";
+pub const PYTHON_PACKAGES: &str = "grpcio grpcio-tools mypy playwright ruff types-grpcio types-protobuf";
 
 pub fn python_folder() -> PathBuf {
     target().join("python/packages")

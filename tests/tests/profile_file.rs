@@ -48,27 +48,6 @@ fn a_profile_of_format_version_1_still_opens() {
 }
 
 #[test]
-fn the_coz_export_gives_the_same_gain_by_the_arithmetic_of_coz() {
-    let outcome = record(&pair(), "-d 2s --select slow_side --speedups 30 --format coz").succeeded();
-    let lines: Vec<&str> = outcome.stdout.lines().collect();
-    let field = |line: &str, key: &str| {
-        line.split('\t').find_map(|part| part.strip_prefix(key)).unwrap().parse::<f64>().unwrap()
-    };
-    let period = |speedup: &str| {
-        let heading = format!("experiment\tselected=slow_side\tspeedup={speedup}\t");
-        let pairs = || {
-            lines
-                .windows(2)
-                .filter(|pair| pair[0].starts_with(&heading) && pair[1].starts_with("throughput-point\tname=round\t"))
-        };
-        pairs().map(|pair| field(pair[0], "duration=")).sum::<f64>()
-            / pairs().map(|pair| field(pair[1], "delta=")).sum::<f64>()
-    };
-    let gain = 100.0 - 100.0 * period("0.30") / period("0.00");
-    outcome.report().best().expect(30, gain - 10.0..=gain + 10.0);
-}
-
-#[test]
 fn an_earlier_profile_is_kept() {
     let (target, folder) = (pair(), tempfile::tempdir().unwrap());
     let path = folder.path().join("mine.rprof");

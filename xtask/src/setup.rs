@@ -23,7 +23,7 @@ const PACKAGES: [(Needs, &str); 5] = [
     (Needs::Lint, "python3-pip"),
     (
         Needs::Test,
-        "binutils bsdutils clpeak coz-profiler dwz gdb golang-go hwloc-nox iproute2 libjemalloc2 libmemcached-tools \
+        "binutils bsdutils chromium clpeak coz-profiler dwz gdb golang-go hwloc-nox iproute2 libjemalloc2 libmemcached-tools \
          libopenmpi-dev libtrilinos-kokkos-dev memcached nodejs ocl-icd-opencl-dev openmpi-bin openssl pigz \
          pocl-opencl-icd postgresql redis-server redis-tools strace systemd util-linux",
     ),

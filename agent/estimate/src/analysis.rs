@@ -195,9 +195,10 @@ impl Analysis {
 
     /// Why results are missing, or not to be believed.
     pub fn warnings(&self) -> Vec<Warning> {
-        // Coz tells nothing of the conditions that it ran in.
         if self.measures.values().any(|measure| !measure.unpaired.is_empty()) && self.conditions.samples == 0.0 {
-            return Vec::new();
+            let message =
+                "Coz does not record what disturbed it, so these intervals cover only the scatter of its experiments";
+            return vec![Warning::new("from_coz", message)];
         }
         let mut warnings = self.conditions.warnings();
         let seconds = self.seconds();

@@ -1,6 +1,7 @@
 //! The gains of one candidate at one point, and what they add up to.
 
 use rprofd_proto::v1::{Candidate, Point};
+use statrs::distribution::{ContinuousCDF, Normal};
 
 use crate::Estimate;
 
@@ -8,6 +9,8 @@ use crate::Estimate;
 pub const LEAST_EXPERIMENTS: usize = 3;
 /// A gain or loss counts if it is surely at least this many percent.
 pub const NOTABLE: f64 = 0.5;
+/// A curve with more speedups than this is judged more strictly.
+const USUAL_SPEEDUPS: f64 = 4.0;
 /// Code is not worth the work if making it `speedup` percent faster gains no more than this.
 pub(crate) fn negligible(speedup: f64) -> f64 {
     (speedup / 10.0).max(2.0).min(speedup / 4.0)
@@ -41,8 +44,17 @@ impl Curve<'_> {
 
     /// The verdict, with the entry of `gains` that it rests on: the headline if that will do.
     pub fn verdict(&self) -> (Verdict, (u32, Estimate)) {
+        // Among the twenty speedups that Coz tries, some interval would often be clear of zero by luck.
+        let chances = (self.backed().count() as f64 / USUAL_SPEEDUPS).max(1.0);
+        let quantile = |tail: f64| Normal::standard().inverse_cdf(1.0 - tail);
+        let stretch = if chances > 1.0 { quantile(0.025 / chances) / quantile(0.025) - 1.0 } else { 0.0 };
+        let strict = |one: &Estimate| Estimate {
+            low: one.low - stretch * (one.gain - one.low),
+            high: one.high + stretch * (one.high - one.gain),
+            ..*one
+        };
         let shown_by = |test: &dyn Fn(f64, &Estimate) -> bool| {
-            let passing = self.backed().filter(|(speedup, estimate)| test(f64::from(*speedup), estimate));
+            let passing = self.backed().filter(|(speedup, estimate)| test(f64::from(*speedup), &strict(estimate)));
             passing.min_by_key(|(speedup, _)| speedup.abs_diff(self.headline.0)).copied()
         };
         let gain = || Some((Verdict::Gain, shown_by(&|_, estimate| estimate.low >= NOTABLE)?));

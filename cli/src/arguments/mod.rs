@@ -210,6 +210,9 @@ pub struct Output {
     /// The form of the summary on standard output
     #[arg(long, default_value = "text", ignore_case = true)]
     pub format: Format,
+    /// Leave out the source files of the hottest lines, which a profile otherwise holds
+    #[arg(long)]
+    pub no_source: bool,
 }
 
 /// What recordings and benchmarks share.

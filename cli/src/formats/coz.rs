@@ -11,11 +11,16 @@ use crate::{profile::Profile, terminal::plain};
 
 fn experiment(code: &str, speedup: u32, hits: u64, point: &Point, measurement: &Measurement) -> String {
     let (name, visits, duration) = (plain(&point.name), measurement.visits, measurement.virtual_ns);
-    let progress = match point.kind() {
-        Kind::Throughput => format!("throughput-point\tname={name}\tdelta={visits}"),
+    let (duration, progress) = match point.kind() {
+        Kind::Throughput => (duration, format!("throughput-point\tname={name}\tdelta={visits}")),
         Kind::Latency => {
             let in_flight = measurement.in_flight_ns as f64 / duration as f64 + measurement.in_flight_before as f64;
-            format!("latency-point\tname={name}\tarrivals={visits}\tdepartures={visits}\tdifference={in_flight:.4}")
+            // The viewer drops the fraction of the number in flight. Latency depends only on its product with the time.
+            let whole = in_flight.round().max(1.0);
+            (
+                (duration as f64 * in_flight / whole) as i64,
+                format!("latency-point\tname={name}\tarrivals={visits}\tdepartures={visits}\tdifference={whole}"),
+            )
         }
     };
     let speedup = f64::from(speedup) / 100.0;

@@ -63,6 +63,8 @@ impl Format {
                 (profile.has_spans() || profile.has("sample"), "--sample, --trace or --kokkos")
             }
         };
+        let is_imported = profile.analysis.experiments() > profile.experiments.len();
+        ensure!(!(is_imported && matches!(self, Self::Coz)), "a profile of Coz is in this format already");
         ensure!(has_data, "this format needs a profile that was recorded with {options}");
         Ok(())
     }

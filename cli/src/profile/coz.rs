@@ -39,8 +39,11 @@ impl Line {
         Some(Self { kind, fields: fields.collect::<Option<HashMap<_, _>>>().filter(|fields| !fields.is_empty())? })
     }
 
+    /// Coz subtracts unsigned numbers, so a duration that is less than its delays has wrapped around.
     fn number(&self, key: &str) -> Option<f64> {
-        self.fields.get(key)?.parse().ok().filter(|number: &f64| number.is_finite())
+        let text = self.fields.get(key)?;
+        let whole = text.parse::<u64>().map(|number| number.cast_signed() as f64);
+        whole.or_else(|_| text.parse()).ok().filter(|number: &f64| number.is_finite())
     }
 }
 

@@ -4,7 +4,8 @@ use maud::{Markup, html};
 use rprofd_estimate::{Curve, Estimate, Verdict};
 use rprofd_proto::v1::point::Kind;
 
-use super::{ROWS, bar, charts, name};
+use super::{LONGEST_NAME, ROWS, bar, charts, name};
+use crate::formats::text::shortened;
 
 /// The class and the words of a verdict.
 fn verdict(curve: &Curve) -> (&'static str, &'static str) {
@@ -60,8 +61,9 @@ pub fn curves(curves: &[Curve]) -> Option<Markup> {
         div.cards #curves {
             @for (rank, curve) in shown.iter().enumerate() {
                 @let ((speedup, estimate), (class, words)) = (curve.verdict().1, verdict(curve));
-                article data-rank=(rank) data-cpu=(-curve.cpu_share) data-name=(crate::formats::text::shortened(&curve.candidate.name, 300)) {
-                    h3 { (name(&curve.candidate.name)) }
+                @let label = shortened(&curve.candidate.name, LONGEST_NAME);
+                article data-rank=(rank) data-cpu=(-curve.cpu_share) data-name=(label) {
+                    h3 title=(label) { (name(&curve.candidate.name)) }
                     p { span class={ "tag " (class) } { (words) } @if has_many_points { " at " (name(&curve.point.name)) } }
                     (charts::curve(&curve.gains, scale.clone()))
                     div.meter { span { "Gain at " (speedup) "%" } (bar("series0", estimate.gain)) b { (format!("{:+.1}%", estimate.gain)) } }

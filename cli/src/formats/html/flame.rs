@@ -28,7 +28,7 @@ impl Frame<'_> {
     /// Boxes of up to `least` samples are left out.
     fn draw(&self, name: &str, (parent, total, least): (u64, u64, u64)) -> Markup {
         let (name, share) = (shortened(name, 200), |whole: u64| 100.0 * self.samples as f64 / whole as f64);
-        let hue = BuildHasherDefault::<DefaultHasher>::default().hash_one(self.module) % 12 * 30;
+        let hue = BuildHasherDefault::<DefaultHasher>::default().hash_one(self.module) % 9 * 25 + 20;
         html! { div style=(format!("width:{:.3}%;--hue:{hue}", share(parent))) {
             b title=(format!("{name}: {:.1}%", share(total))) { (name) }
             div { @for (name, callee) in self.callees.iter().filter(|(_, callee)| callee.samples > least) { (callee.draw(name, (self.samples, total, least))) } }

@@ -15,7 +15,7 @@ use crate::{
     profile::memory::{Memory, index},
 };
 
-const MAPPED: usize = 6;
+const MAPPED: usize = 10;
 /// Cells across and up.
 const GRID: (f64, f64) = (60.0, 30.0);
 
@@ -93,9 +93,11 @@ pub fn render(memory: &Memory) -> Option<Markup> {
         p.note { "Source: " (memory.source()) ". " @for source in &memory.sources { (words::meaning(*source)) } }
         (table(&["Object", "Share", "Samples", "Mean latency"][..3 + usize::from(has_latency)], rows))
         @for line in memory.sharing.lines().into_iter().take(MAPPED) { pre.warning { (words::shared(memory, line)) } }
-        @for (object, _) in objects.iter().filter(|(object, tally)| object.kind != "stack" && share(tally.samples) >= 0.5).take(MAPPED) {
-            h3 { (name(&object.name)) }
-            (heat_maps(object, &memory.samples.iter().filter(|sample| sample.object == object.id).collect::<Vec<_>>()))
+        @for (object, tally) in objects.iter().filter(|(object, _)| object.kind != "stack").take(MAPPED) {
+            details open[share(tally.samples) >= 5.0] {
+                summary { "Heat maps of " (name(&object.name)) }
+                (heat_maps(object, &memory.samples.iter().filter(|sample| sample.object == object.id).collect::<Vec<_>>()))
+            }
         }
     })
 }

@@ -17,12 +17,13 @@ use crate::profile::Profile;
 
 /// Rows of any one table.
 const ROWS: usize = 200;
+/// Longer names are cut, so that the page stays small.
+const LONGEST_NAME: usize = 300;
 /// No request leaves the page, whatever is in it.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
-/// Long names are cut, so that the page stays small.
 fn name(text: &str) -> Markup {
-    html! { code { (super::text::shortened(text, 300)) } }
+    html! { code { (super::text::shortened(text, LONGEST_NAME)) } }
 }
 
 fn bar(class: &str, percent: f64) -> Markup {
@@ -104,6 +105,7 @@ pub fn render(profile: &Profile) -> String {
                 section #answer {
                     @if profile.has("causal") { (causal::answer(&curves)) } @else { h1 { @if findings.is_empty() { "Nothing was measured" } @else { "Where the time goes" } } }
                     @if !findings.is_empty() { ul.findings { @for finding in findings { li { (finding) } } } }
+                    @if !profile.has("causal") { p.note { "What is busiest need not be what holds the program back. " code { "--causal" } " finds that." } }
                     @for warning in warnings.iter().take(ROWS) { p.warning { b { "Warning" } " " (warning.message) } }
                 }
                 @for (id, title, body) in sections { section id=(id) { h2 { (title) } (body) } }

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use rprofd_estimate::{Curve, Verdict};
 
 use super::name;
-use crate::{formats::text::shortened, profile::Profile};
+use crate::profile::Profile;
 
 const FILES: usize = 12;
 const LINES: usize = 60;
@@ -71,7 +71,7 @@ fn excerpt(text: &str, lines: &BTreeMap<u32, Figures>) -> Markup {
                 @if has_cpu { td { (percent(figures.map_or(0.0, |one| one.cpu))) } }
                 @if has_memory { td { (percent(figures.map_or(0.0, |one| one.memory))) } }
                 td.note { (number) }
-                td { code { (shortened(&code.replace('\t', "    "), 200)) } }
+                td { code { (code[..code.floor_char_boundary(200)]) } }
             }
         }
     } } }
@@ -85,5 +85,13 @@ pub fn render(profile: &Profile, curves: &[Curve]) -> Option<Markup> {
         figures(profile, curves).into_iter().filter(|(_, lines)| !lines.is_empty()).filter_map(with_text).collect();
     let weight = |lines: &BTreeMap<u32, Figures>| lines.values().map(Figures::weight).sum::<f64>();
     files.sort_by(|a, b| weight(&b.2).total_cmp(&weight(&a.2)));
-    (!files.is_empty()).then(|| html! { @for (path, text, lines) in files.iter().take(FILES) { h3 { (name(path)) } (excerpt(&String::from_utf8_lossy(text), lines)) } })
+    let lacks_gains = !curves.is_empty() && curves.iter().all(|curve| curve.candidate.line == 0);
+    (!files.is_empty()).then(|| {
+        html! {
+            @if lacks_gains { p.note { "For the gain of each line, record with " code { "--mode line" } "." } }
+            @for (rank, (path, text, lines)) in files.iter().take(FILES).enumerate() {
+                details open[rank == 0] { summary { (name(path)) } (excerpt(&String::from_utf8_lossy(text), lines)) }
+            }
+        }
+    })
 }
