@@ -85,12 +85,13 @@ fn a_million_events_give_a_small_page_that_can_be_searched_and_sorted() {
     let view = browser::open(
         &page,
         (1280, "dark"),
-        &[&set("search", " N_19 ", "input"), &set("order", "cpu", "change"), zoom],
+        &[&set("order", "rank", "change"), &set("search", " N_19 ", "input"), &set("order", "cpu", "change"), zoom],
     );
     let order = |index: usize| serde_json::from_value::<Vec<u32>>(view.values[index].clone()).unwrap();
-    let best_first: Vec<u32> = [19].into_iter().chain(190..200).collect();
-    assert_eq!((order(0), order(1)), (best_first.clone(), best_first.into_iter().rev().collect()));
-    assert!(order(2)[0] < order(2)[1], "{:?}", order(2));
+    let best_first: Vec<u32> = (190..200).collect();
+    assert_eq!((order(1), order(2)), (best_first.clone(), best_first.into_iter().rev().collect()));
+    assert_eq!(order(0), (1..=12).collect::<Vec<_>>());
+    assert!(order(3)[0] < order(3)[1], "{:?}", order(3));
     // `cargo xtask bench report` has the time itself.
     let bytes = page.metadata().unwrap().len();
     assert!(bytes < 10_000_000 && view.seconds < 10.0, "{bytes} bytes in {} s", view.seconds);

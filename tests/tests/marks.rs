@@ -8,7 +8,7 @@ fn expect_marks(flags: &str) {
     let target =
         Running::spawn(Command::new(compile("causal/causal.cpp", flags)).args(["rng", "50", "1e9", "1", "6e5"]));
     pause(0.1);
-    let report = attach(&target, "-d 3s --speedups 40");
+    let report = Session::begun(target.pid(), "--causal --speedups 40").until_sure();
     assert_eq!(
         (report.best().point.as_str(), report.best().verdict.as_str()),
         ("iteration", "gain"),

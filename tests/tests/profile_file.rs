@@ -100,3 +100,17 @@ fn control_characters_in_names_stay_text() {
     let text = record(&target, "-d 200ms").succeeded().stdout;
     assert!(text.contains(r"evil\u{1b}[2J\nname") && !text.contains('\x1b'), "{text}");
 }
+
+#[test]
+fn colour_is_for_a_terminal_that_wants_it() {
+    let profile = workspace().join("tests/profiles/version-1.rprof");
+    let report = format!("{} report {}", binary("rprofctl").display(), profile.display());
+    let is_coloured = |variables: &str, pipe: &str| {
+        let line = format!("env -u NO_COLOR -u CLICOLOR_FORCE TERM=xterm {variables} {report} {pipe}");
+        let printed =
+            Session::with(Command::new("script").args(["-qec", &line, "/dev/null"])).finish().succeeded().stdout;
+        assert!(printed.contains("slow_core"), "{printed}");
+        printed.contains('\x1b')
+    };
+    assert_eq!([is_coloured("", ""), is_coloured("NO_COLOR=1", ""), is_coloured("", "| cat")], [true, false, false]);
+}

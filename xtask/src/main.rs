@@ -145,10 +145,12 @@ fn demo() -> Result {
     let mut attach = Command::new(binary("rprofctl"));
     attach
         .args(["attach", &target.pid().to_string(), "--causal", "--progress", "iteration", "-d", "15s", "-o"])
-        .arg(profile);
-    if attach.status()?.success() {
-        Ok(())
-    } else {
-        Err("the demo failed; `rprofctl doctor` shows what this host lacks".into())
+        .arg(&profile);
+    if !attach.status()?.success() {
+        return Err("the demo failed; `rprofctl doctor` shows what this host lacks".into());
     }
+    let (shell, rprofctl, page) = (Shell::new()?, binary("rprofctl"), profile.with_extension("html"));
+    cmd!(shell, "{rprofctl} report {profile} --format html -o {page}").quiet().run()?;
+    eprintln!("\nFor the same in a browser, open {}", page.display());
+    Ok(())
 }

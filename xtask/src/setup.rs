@@ -59,9 +59,10 @@ pub fn install(shell: &Shell, needs: Needs) -> Result {
 
 fn python_packages(shell: &Shell, folder: &Path, words: &str) -> Result {
     let words = words.split(' ');
-    Ok((!folder.exists())
-        .then(|| cmd!(shell, "python3 -m pip install --quiet --no-compile --target {folder} {words...}").run())
-        .unwrap_or(Ok(()))?)
+    if !folder.exists() {
+        cmd!(shell, "python3 -m pip install --quiet --no-compile --target {folder} {words...}").run()?;
+    }
+    Ok(())
 }
 
 fn conda_package(shell: &Shell, folder: &Path, package: &str) -> Result {

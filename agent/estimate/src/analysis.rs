@@ -196,8 +196,15 @@ impl Analysis {
     /// Why results are missing, or not to be believed.
     pub fn warnings(&self) -> Vec<Warning> {
         if self.measures.values().any(|measure| !measure.unpaired.is_empty()) && self.conditions.samples == 0.0 {
-            let message =
-                "Coz does not record what disturbed it, so these intervals cover only the scatter of its experiments";
+            let mut message =
+                "Coz does not record what disturbed it, so these intervals cover only the scatter of its experiments"
+                    .to_owned();
+            let left_out: usize = self.measures.values().map(|measure| measure.unpaired.left_out()).sum();
+            if left_out > 0 {
+                message += &format!(
+                    "; as in its viewer, {left_out} estimates are left out for having no baseline, no progress, or a loss of over 100%"
+                );
+            }
             return vec![Warning::new("from_coz", message)];
         }
         let mut warnings = self.conditions.warnings();

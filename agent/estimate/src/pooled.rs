@@ -47,6 +47,11 @@ impl Pools {
         Pool(baselines.copied().collect()).cost().filter(|&cost| cost > 0.0).map_or(0.0, |cost| 1e9 / cost)
     }
 
+    /// How many speedups were tried and have no estimate.
+    pub fn left_out(&self) -> usize {
+        self.0.keys().filter(|(_, speedup)| *speedup > 0).count() - self.estimates().count()
+    }
+
     /// Each with its candidate and speedup. Like Coz, it drops a loss of over 100%, and code with no baseline of its own.
     pub fn estimates(&self) -> impl Iterator<Item = (u32, u32, Estimate)> {
         let (squares, freedom) =

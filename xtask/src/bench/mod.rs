@@ -8,6 +8,7 @@ mod memory;
 mod needle;
 mod opencl;
 mod overhead;
+mod report;
 mod scale;
 mod steal;
 mod tracing;
@@ -33,6 +34,8 @@ enum Benchmark {
     Opencl,
     /// What memory sampling resolves and costs, beside perf
     Memory,
+    /// The size of the HTML page of a million events, and the time to open it
+    Report,
     /// Kills, full disks, damaged input and long use, none of which may do harm
     Faults,
 }
@@ -64,6 +67,7 @@ pub fn run(options: &Options) {
             Benchmark::Tracing => tracing::run(),
             Benchmark::Opencl => opencl::run(),
             Benchmark::Memory => memory::run(),
+            Benchmark::Report => report::run(),
             Benchmark::Faults => faults::run(),
         }
     }

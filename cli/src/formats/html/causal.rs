@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use rprofd_estimate::{Curve, Estimate, Verdict};
 use rprofd_proto::v1::point::Kind;
 
-use super::{LONGEST_NAME, ROWS, bar, charts, name};
+use super::{LONGEST_NAME, ROWS, bar, charts, name, signed};
 use crate::formats::text::shortened;
 
 /// The class and the words of a verdict.
@@ -43,34 +43,43 @@ pub fn answer(curves: &[Curve]) -> Markup {
 }
 
 pub fn curves(curves: &[Curve]) -> Option<Markup> {
-    let shown = curves.get(..curves.len().min(ROWS)).filter(|shown| !shown.is_empty())?;
-    let gains = || shown.iter().flat_map(|curve| &curve.gains).map(|(_, estimate)| estimate.gain);
+    // What gains comes first. The rest goes by CPU time, so that hot code which does not matter is next.
+    let mut shown: Vec<(usize, &Curve)> = curves.iter().enumerate().collect();
+    shown
+        .sort_by_cached_key(|(_, curve)| (curve.verdict().0 != Verdict::Gain).then(|| (-1e3 * curve.cpu_share) as i64));
+    shown.truncate(ROWS);
+    let first = shown.first()?.1;
+    let gains = || shown.iter().flat_map(|(_, curve)| &curve.gains).map(|(_, estimate)| estimate.gain);
     let top = 1.15 * gains().fold(10.0, f64::max);
     let scale = (1.15 * gains().fold(-top / 6.0, f64::min)).max(-top)..top;
-    let has_many_points = shown.iter().any(|curve| curve.point.id != shown[0].point.id);
+    let has_many_points = shown.iter().any(|(_, curve)| curve.point.id != first.point.id);
+    let full =
+        shown.iter().map(|(_, curve)| curve.cpu_share.max(curve.verdict().1.1.gain)).fold(10.0, f64::max) / 100.0;
     Some(html! {
         p.note { "Across: how much faster the code is made. Up: how much of the program's time that saves. The band is the 95% interval." }
         div.controls {
             input #search type="search" placeholder="Search" aria-label="Search the curves";
             select #order aria-label="Order of the curves" {
+                option value="place" { "Gains, then hot code" }
                 option value="rank" { "Best gain first" }
                 option value="cpu" { "Most CPU time first" }
                 option value="name" { "By name" }
             }
         }
         div.cards #curves {
-            @for (rank, curve) in shown.iter().enumerate() {
+            @for (place, (rank, curve)) in shown.iter().enumerate() {
                 @let ((speedup, estimate), (class, words)) = (curve.verdict().1, verdict(curve));
                 @let label = shortened(&curve.candidate.name, LONGEST_NAME);
-                article data-rank=(rank) data-cpu=(-curve.cpu_share) data-name=(label) {
+                article data-place=(place) data-rank=(rank) data-cpu=(-curve.cpu_share) data-name=(label) {
                     h3 title=(label) { (name(&curve.candidate.name)) }
                     p { span class={ "tag " (class) } { (words) } @if has_many_points { " at " (name(&curve.point.name)) } }
                     (charts::curve(&curve.gains, scale.clone()))
-                    div.meter { span { "Gain at " (speedup) "%" } (bar("series0", estimate.gain)) b { (format!("{:+.1}%", estimate.gain)) } }
-                    div.meter { span { "CPU time" } (bar("series1", curve.cpu_share)) b { (format!("{:.1}%", curve.cpu_share)) } }
+                    div.meter { span { "Gain at " (speedup) "%" } (bar("series0", estimate.gain / full)) b { (signed(estimate.gain)) } }
+                    div.meter { span { "CPU time" } (bar("series1", curve.cpu_share / full)) b { (format!("{:.1}%", curve.cpu_share)) } }
                 }
             }
         }
+        button #all hidden { "Show all" }
         @if shown.len() < curves.len() { p.note { (curves.len() - shown.len()) " more are in " code { "--format json" } "." } }
     })
 }

@@ -26,6 +26,10 @@ fn name(text: &str) -> Markup {
     html! { code { (super::text::shortened(text, LONGEST_NAME)) } }
 }
 
+fn signed(percent: f64) -> String {
+    if percent.abs() < 0.05 { "0.0%".to_owned() } else { format!("{percent:+.1}%") }
+}
+
 fn bar(class: &str, percent: f64) -> Markup {
     html! { span.bar { i class=(class) style={ "width:" (format!("{:.1}%", percent.clamp(0.0, 100.0))) } {} } }
 }
@@ -106,7 +110,7 @@ pub fn render(profile: &Profile) -> String {
                     @if profile.has("causal") { (causal::answer(&curves)) } @else { h1 { @if findings.is_empty() { "Nothing was measured" } @else { "Where the time goes" } } }
                     @if !findings.is_empty() { ul.findings { @for finding in findings { li { (finding) } } } }
                     @if !profile.has("causal") { p.note { "What is busiest need not be what holds the program back. " code { "--causal" } " finds that." } }
-                    @for warning in warnings.iter().take(ROWS) { p.warning { b { "Warning" } " " (warning.message) } }
+                    @for warning in warnings.iter().take(ROWS) { p.warning { b { "Warning:" } " " (warning.message) } }
                 }
                 @for (id, title, body) in sections { section id=(id) { h2 { (title) } (body) } }
                 script { (PreEscaped(include_str!("page.js"))) }

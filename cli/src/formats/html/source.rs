@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use maud::{Markup, html};
 use rprofd_estimate::{Curve, Verdict};
 
-use super::name;
+use super::{name, signed};
 use crate::profile::Profile;
 
 const FILES: usize = 12;
@@ -66,7 +66,7 @@ fn excerpt(text: &str, lines: &BTreeMap<u32, Figures>) -> Markup {
             @let verdict = figures.and_then(|one| one.curve).map(Curve::verdict);
             tr.marked[figures.is_some()].gap[follows_gap] {
                 @if has_gain { td { @if let Some((verdict, (speedup, estimate))) = verdict {
-                    span.tag.gain[verdict == Verdict::Gain] { (format!("{:+.1}% at {speedup}%", estimate.gain)) }
+                    span.tag.gain[verdict == Verdict::Gain] { (signed(estimate.gain)) " at " (speedup) "%" }
                 } } }
                 @if has_cpu { td { (percent(figures.map_or(0.0, |one| one.cpu))) } }
                 @if has_memory { td { (percent(figures.map_or(0.0, |one| one.memory))) } }
