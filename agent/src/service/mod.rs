@@ -112,7 +112,7 @@ impl Profiler for Service {
         door::serve("Stop", request, whole, async |caller, StopRequest { recording }| {
             match self.recordings.running(caller.uid, recording) {
                 Ok(running) => running.handle.stop(),
-                Err(_) => drop(self.recordings.spooled(caller.uid, recording)?),
+                Err(_) => _ = self.recordings.spooled(caller.uid, recording)?,
             }
             Ok(StopResponse {})
         })
