@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use rprofd_estimate::{Curve, Estimate};
-use rprofd_proto::v1::{Point, finished::Reason, point::Kind};
-use statrs::statistics::Statistics;
+use rprofd_proto::v1::{Point, point::Kind};
+use statrs::{
+    distribution::{ContinuousCDF, StudentsT},
+    statistics::Statistics,
+};
 
 use crate::profile::Profile;
 
@@ -12,15 +15,21 @@ use crate::profile::Profile;
 const LEAST_SPEEDUP: f64 = 10.0;
 /// Fewer samples do not tell how much faster it has got.
 const LEAST_SAMPLES: f64 = 100.0;
+/// The median of normal values is this much less certain than their mean.
+const OF_MEDIAN: f64 = 1.253;
 
-/// A time in nanoseconds, and the standard error of its logarithm if that is known.
+/// A time in nanoseconds, and half its 95% interval as a fraction of it if that is known.
 #[derive(Clone, Copy)]
 struct Time(f64, Option<f64>);
 
-impl Time {
-    fn of(centre: f64, values: &[f64]) -> Self {
-        Self(centre, (values.len() > 2).then(|| values.std_dev() / values.mean() / (values.len() as f64).sqrt()))
-    }
+/// Of the mean.
+fn relative_margin(values: &[f64]) -> Option<f64> {
+    let count = values.len() as f64;
+    Some(
+        StudentsT::new(0.0, 1.0, count - 1.0).ok()?.inverse_cdf(0.975) * values.std_dev()
+            / values.mean()
+            / count.sqrt(),
+    )
 }
 
 pub struct Change {
@@ -51,6 +60,10 @@ pub struct Outcome {
 pub struct Comparison {
     /// How long the program's work takes.
     pub overall: Vec<Change>,
+    /// The kind and name of each such measure that only the first profile has.
+    pub missing: Vec<(&'static str, String)>,
+    /// Whether CPU time is that of whole runs, rather than of each second.
+    pub in_total: bool,
     /// Its parts, with the largest change first.
     pub parts: Vec<Change>,
     pub outcomes: Vec<Outcome>,
@@ -69,7 +82,7 @@ fn at_point(profile: &Profile, point: &Point) -> Option<Time> {
     let visits: f64 = own.iter().map(|one| one.visits as f64).sum();
     let each: Vec<f64> = own.iter().map(|one| total(one) / one.visits as f64).collect();
     let pooled = (point.kind() == Kind::Throughput).then(|| Time(1e9 / profile.analysis.rate(point.id), None));
-    (visits > 0.0).then(|| Time::of(own.iter().map(total).sum::<f64>() / visits, &each)).or(pooled)
+    (visits > 0.0).then(|| Time(own.iter().map(total).sum::<f64>() / visits, relative_margin(&each))).or(pooled)
 }
 
 fn overall(profile: &Profile) -> Times {
@@ -78,13 +91,16 @@ fn overall(profile: &Profile) -> Times {
         .points()
         .filter_map(|(point, _)| Some((("point", point.name.clone()), at_point(profile, point)?)));
     let durations: Vec<f64> = profile.runs.durations.values().map(|&ns| ns as f64).collect();
-    let runs =
-        profile.runs.duration().map(|figure| (("run", "duration".to_owned()), Time::of(figure.median, &durations)));
-    let has_run_through =
-        profile.ending == Some(Reason::TargetsExited) && !profile.has("causal") && !profile.has("bench");
+    let runs = profile.runs.duration().map(|figure| {
+        (
+            ("run", "duration".to_owned()),
+            Time(figure.median, relative_margin(&durations).map(|margin| OF_MEDIAN * margin)),
+        )
+    });
+    let has_run_through = profile.is_whole_run() && !profile.has("causal") && !profile.has("bench");
     let whole =
         has_run_through.then(|| (("recording", "until the exit".to_owned()), Time(profile.elapsed_ns as f64, None)));
-    points.chain(runs).chain(whole).collect()
+    points.chain(runs).chain(whole).filter(|(_, time)| time.0.is_normal()).collect()
 }
 
 /// A candidate's CPU time for each visit of a point.
@@ -95,46 +111,44 @@ fn cost(profile: &Profile, code: &str, point: &str) -> Option<(f64, f64)> {
     Some((samples, samples / visits as f64))
 }
 
-fn parts(profile: &Profile) -> Times {
-    let each = |total: u64, count: u64| Time(total as f64 / count as f64, None);
-    let spans = profile
-        .trace
-        .summaries()
-        .into_iter()
-        .map(|one| (("span", one.span.name.clone()), each(one.tally.total_ns, one.tally.timed)));
-    let calls = profile
-        .opencl
-        .calls()
-        .into_iter()
-        .map(|(name, calls)| (("opencl_call", name.to_owned()), each(calls.total_ns, calls.timed)));
-    let commands = profile
-        .opencl
-        .commands()
-        .into_iter()
-        .map(|(name, tally)| (("opencl_command", name.name.clone()), each(tally.median_ns(), 1)));
-    // Without a measure of work, CPU time can only be set against the length of the recording, unless that is all of it.
-    let seconds = if profile.ending == Some(Reason::TargetsExited) { 1.0 } else { profile.elapsed_ns as f64 / 1e9 };
-    let per_sample = profile.samples.cpu_ns() as f64 / profile.samples.total() as f64 / seconds;
-    let busy = profile.samples.summaries().into_iter().filter(|one| 100 * one.own >= profile.samples.total());
-    let functions = busy.map(|one| {
-        (("cpu", one.name.to_owned()), Time(one.own as f64 * per_sample, Some((one.own as f64).powf(-0.5))))
-    });
-    spans.chain(calls).chain(commands).chain(functions).collect()
+/// `in_total` says that CPU time is that of a whole run. Otherwise it can only be set against the length of the recording.
+fn parts(profile: &Profile, in_total: bool) -> Times {
+    let (spans, samples, opencl) = (profile.trace.summaries(), &profile.samples, &profile.opencl);
+    let spans = spans.iter().map(|one| ("span", one.span.name.as_str(), one.tally.total_ns, one.tally.timed));
+    let calls = opencl.calls().into_iter().map(|(name, calls)| ("opencl_call", name, calls.total_ns, calls.timed));
+    let commands =
+        opencl.commands().into_iter().map(|(one, tally)| ("opencl_command", one.name.as_str(), tally.median_ns(), 1));
+    let functions = samples.summaries().into_iter().map(|one| ("cpu", one.name, 0, one.own));
+    // Namesakes, as in two modules, count as one.
+    let mut sums: BTreeMap<_, (f64, f64)> = BTreeMap::new();
+    for (kind, name, ns, count) in spans.chain(calls).chain(commands).chain(functions) {
+        let sum = sums.entry((kind, name.to_owned())).or_default();
+        *sum = (sum.0 + ns as f64, sum.1 + count as f64);
+    }
+    let (total, seconds) = (samples.total() as f64, if in_total { 1.0 } else { profile.elapsed_ns as f64 / 1e9 });
+    let per_sample = samples.cpu_ns() as f64 / total / seconds;
+    let time = |(key, (ns, count)): ((&'static str, String), (f64, f64))| match key.0 {
+        "cpu" => (100.0 * count >= total).then(|| (key, Time(count * per_sample, Some(2.0 / count.sqrt())))),
+        _ => Some((key, Time(ns / count, None))),
+    };
+    sums.into_iter().filter_map(time).collect()
 }
 
 fn changes(before: Times, after: &Times) -> Vec<Change> {
     let change = |(key, before): ((&'static str, String), Time)| {
         let after = after.get(&key).filter(|after| before.0.is_normal() && after.0.is_finite())?;
-        let margin = before.1.zip(after.1).map(|(one, other)| 200.0 * after.0 / before.0 * one.hypot(other));
+        let margin = before.1.zip(after.1).map(|(one, other)| 100.0 * after.0 / before.0 * one.hypot(other));
         Some(Change { kind: key.0, name: key.1, before_ns: before.0, after_ns: after.0, margin })
     };
     before.into_iter().filter_map(change).collect()
 }
 
-/// Between the speedups that were tried, the curve is taken to be straight. Beyond the last it says nothing.
+/// Between the speedups that were tried, the curve is taken to be straight. Well beyond the last it says nothing.
 fn predict(curve: &Curve, speedup: f64) -> Option<Estimate> {
     let origin = (0, Estimate { gain: 0.0, low: 0.0, high: 0.0, experiments: 0 });
-    let next = curve.gains.iter().position(|&(tried, _)| f64::from(tried) >= speedup - LEAST_SPEEDUP / 2.0)?;
+    let last = f64::from(curve.gains.last()?.0);
+    let speedup = (speedup <= last + LEAST_SPEEDUP / 2.0).then_some(speedup.min(last))?;
+    let next = curve.gains.iter().position(|&(tried, _)| f64::from(tried) >= speedup)?;
     let ((from, low), (to, high)) = (curve.gains[..next].last().copied().unwrap_or(origin), curve.gains[next]);
     let part = (speedup - f64::from(from)) / f64::from(to - from).max(1.0);
     let between = |pick: fn(&Estimate) -> f64| pick(&low) + part * (pick(&high) - pick(&low));
@@ -143,7 +157,9 @@ fn predict(curve: &Curve, speedup: f64) -> Option<Estimate> {
 
 impl Comparison {
     pub fn new(before: &Profile, after: &Profile) -> Self {
-        let (overall, mut parts) = (changes(overall(before), &overall(after)), changes(parts(before), &parts(after)));
+        let ((was, is), in_total) = ((overall(before), overall(after)), before.is_whole_run() && after.is_whole_run());
+        let missing = was.keys().filter(|key| !is.contains_key(key)).cloned().collect();
+        let (overall, mut parts) = (changes(was, &is), changes(parts(before, in_total), &parts(after, in_total)));
         parts.sort_by(|a, b| a.kind.cmp(b.kind).then(b.percent().abs().total_cmp(&a.percent().abs())));
         let outcome = |curve: &Curve| {
             let (code, point) = (curve.candidate.name.clone(), curve.point.name.clone());
@@ -154,6 +170,12 @@ impl Comparison {
             let obtained = -overall.iter().find(|change| change.kind == "point" && change.name == point)?.percent();
             Some(Outcome { predicted: predict(curve, speedup)?, code, point, speedup, obtained })
         };
-        Self { outcomes: before.analysis.curves().iter().filter_map(outcome).collect(), overall, parts }
+        Self {
+            outcomes: before.analysis.curves().iter().filter_map(outcome).collect(),
+            overall,
+            missing,
+            parts,
+            in_total,
+        }
     }
 }

@@ -6,6 +6,7 @@ mod chorus;
 mod commands;
 mod comparison;
 mod daemon;
+mod destination;
 mod formats;
 mod kokkos_tool;
 mod launcher;

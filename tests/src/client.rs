@@ -140,9 +140,18 @@ pub fn unspoilt(record: impl Fn() -> Report) -> Report {
 }
 
 /// A causal profile of `target`, which must succeed.
+pub fn attach_once(target: &Running, options: &str) -> Report {
+    Report::parse(
+        &rprofctl(&format!("attach {} --causal --format json {options}", target.pid()), &[]).succeeded().stdout,
+    )
+}
+
+/// The same, but again if the hypervisor has kept it from a verdict.
 pub fn attach(target: &Running, options: &str) -> Report {
-    let words = format!("attach {} --causal --format json {options}", target.pid());
-    unspoilt(|| Report::parse(&rprofctl(&words, &[]).succeeded().stdout))
+    let mut attempts = (0..2).map(|_| attach_once(target, options));
+    attempts
+        .find(|report| report.is_sure() || !report.warns("steal_time"))
+        .unwrap_or_else(|| attach_once(target, options))
 }
 
 /// Records `target` while it answers `questions`, and checks that the first word of each answer is as it was before.

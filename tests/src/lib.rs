@@ -18,7 +18,7 @@ pub mod tools;
 mod users;
 mod workload;
 
-pub use client::{Outcome, Session, attach, recorded, rprofctl, unspoilt};
+pub use client::{Outcome, Session, attach, attach_once, recorded, rprofctl, unspoilt};
 pub use report::{Curve, Gain, Report};
 pub use running::{Running, eventually, pause};
 pub use service::Service;

@@ -79,3 +79,17 @@ fn what_goes_wrong_is_named() {
     target.ask("sealed 4");
     assert!(session.stop().report().warning("too_few_runs").contains("3 of 10"));
 }
+
+#[test]
+fn a_launch_that_fails_or_is_cut_off_is_no_run() {
+    for collector in ["", "--trace getppid"] {
+        let words = format!("bench --dry-runs 0 --runs 3 {collector} -- bash -c");
+        let outcome = rprofctl(&words, &["echo >> count; ! read -rN 3 < count"]);
+        let report = outcome.report();
+        assert!(outcome.status != Some(0) && report.bench.runs == 2 && report.warns("too_few_runs"), "{outcome:?}");
+    }
+    assert_eq!(rprofctl("bench -d 100ms -- sleep 0.2", &[]).succeeded().report().ended, "duration");
+    let session = Session::start("bench --runs 10000 -- sleep 0.01", &[]);
+    session.until("it has begun", |report| report.bench.runs > 0);
+    assert!(session.stop().stdout.contains("median"));
+}

@@ -47,7 +47,22 @@ fn benchmarks_are_judged_by_their_medians_and_samples_by_nothing() {
 
     let target = Running::start(compile("code/pair.c", ""), "");
     let sampled = rprofctl(&format!("attach {} -d 300ms", target.pid()), &[]).succeeded();
-    compare(&quick, &sampled, "").refused("nothing in common");
+    compare(&sampled, &quick, "").refused("nothing in common");
     let unjudged = compare(&sampled, &sampled, "--fail-if-slower 5");
     assert!(unjudged.status == Some(1) && unjudged.stderr.contains("neither profile measures speed"), "{unjudged:?}");
+}
+
+#[test]
+fn a_point_that_has_stalled_is_slower_than_any_limit() {
+    let folder = tempfile::tempdir().unwrap();
+    let [before, after] = [9, 0].map(|visits| {
+        let path = folder.path().join(format!("{visits}.coz"));
+        let points = format!("throughput-point\tname=p\tdelta=9\nthroughput-point\tname=q\tdelta={visits}\n");
+        std::fs::write(&path, format!("experiment\tselected=a.c:1\tspeedup=0\tduration=900\n{points}")).unwrap();
+        path.display().to_string()
+    });
+    let outcome = rprofctl("compare --fail-if-slower 1000", &[&before, &after]);
+    assert!(outcome.status == Some(1) && outcome.stderr.contains("no time for the point `q`"), "{outcome:?}");
+    // Nor does a report ever take the place of such a file.
+    assert!(rprofctl("report", &[&before, "-o", &after]).succeeded().stderr.contains("0.coz.1"));
 }

@@ -23,7 +23,7 @@ fn expect_unharmed(mut target: Running) {
 #[track_caller]
 fn expect_paused_and_unharmed(mode: &str, options: &str, least_pauses: u64) {
     let target = touchy(mode);
-    let report = attach(&target, &format!("{THROTTLE} {options}"));
+    let report = attach_once(&target, &format!("{THROTTLE} {options}"));
     assert!(report.causal.pauses >= least_pauses && !report.warns("unpausable"), "{report:#?}");
     expect_unharmed(target);
 }
@@ -48,7 +48,7 @@ fn threads_that_block_all_signals_are_still_throttled() {
             (target.ask_numbers("")[0] - before) / began.elapsed().as_secs_f64()
         };
         let free = checks_during(&|_| pause(1.0));
-        let throttled = checks_during(&|target| drop(attach(target, "-d 3s --select busy --speedups 90")));
+        let throttled = checks_during(&|target| drop(attach_once(target, "-d 3s --select busy --speedups 90")));
         assert!(throttled < 0.75 * free, "{mode}: {throttled} a second against {free}");
         expect_unharmed(target);
     }
@@ -72,7 +72,7 @@ fn its_own_signals_arrive_once_each_and_ours_never() {
 #[test]
 fn a_thread_that_wakes_from_a_long_sleep_is_not_frozen() {
     let target = touchy("nap");
-    attach(&target, "-d 5s --select busy --speedups 100");
+    attach_once(&target, "-d 5s --select busy --speedups 100");
     expect_unharmed(target);
 }
 
@@ -159,7 +159,7 @@ fn the_slowdown_stays_within_its_limit() {
                 pause(2.0);
                 0
             },
-            |options| attach(&target, options).causal.experiments,
+            |options| attach_once(&target, options).causal.experiments,
         );
         let after = target.ask_numbers("");
         ((after[0] - before[0]) / (after[1] - before[1]), experiments)

@@ -85,10 +85,10 @@ fn a_million_events_give_a_small_page_that_can_be_searched_and_sorted() {
     let view = browser::open(
         &page,
         (1280, "dark"),
-        &[&set("order", "rank", "change"), &set("search", " N_19 ", "input"), &set("order", "cpu", "change"), zoom],
+        &[&set("order", "rank", "change"), &set("search", " N_29 ", "input"), &set("order", "cpu", "change"), zoom],
     );
     let order = |index: usize| serde_json::from_value::<Vec<u32>>(view.values[index].clone()).unwrap();
-    let best_first: Vec<u32> = (190..200).collect();
+    let best_first: Vec<u32> = [29].into_iter().chain(290..300).collect();
     assert_eq!((order(1), order(2)), (best_first.clone(), best_first.into_iter().rev().collect()));
     assert_eq!(order(0), (1..=12).collect::<Vec<_>>());
     assert!(order(3)[0] < order(3)[1], "{:?}", order(3));

@@ -17,7 +17,7 @@ fn expect_left_alone(target: &mut Running) {
 #[test]
 fn two_hundred_injections_do_no_harm() {
     let service = Service::start(&[]);
-    for _ in 0..200 {
+    let inject = || {
         let mut target = busy();
         let session = Session::begun(target.pid(), &format!("--kokkos {}", service.option()));
         eventually("the helper is hooked", || target.ask("tool") != "0");
@@ -26,7 +26,11 @@ fn two_hundred_injections_do_no_harm() {
         assert!(session.stop().report().trace.span("sum").count > 0);
         expect_left_alone(&mut target);
         assert!(target.finish().success());
-    }
+    };
+    inject();
+    std::thread::scope(|scope| {
+        [100, 99].map(|count| scope.spawn(move || (0..count).for_each(|_| inject()))).map(|half| half.join().unwrap())
+    });
 }
 
 /// strace kills the daemon as it is about to make its first call of a kind, then its second, and so on. Between them

@@ -10,6 +10,7 @@ fn the_package_has_all_its_parts_and_runs_by_socket_activation() {
     let (root, path) = (folder.path().join("root"), folder.path());
     let script = format!(
         r#"set -- $({} --prepared dist); dpkg-deb -x $1 root; dpkg-deb -e $1 control; mkdir tarball; tar -C tarball -xf $2
+        mv tarball/etc/rprofd/rprofd.toml{{.example,}}
         diff -r root tarball; sh -n control/postinst control/prerm; bash -n root/usr/share/bash-completion/completions/rprofctl
         ls root/usr/share/man/man1/rprofctl-attach.1.gz root/usr/share/man/man8/rprofd.8.gz
         systemd-sysusers --root="$PWD/root" 2> /dev/null; grep -q ^rprof: root/etc/group

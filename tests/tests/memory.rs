@@ -71,7 +71,7 @@ fn so_does_one_that_is_attached_to_and_fixing_the_stride_shows() {
 
 #[test]
 fn faults_give_each_first_touch_between_two_points() {
-    let all = launch("--memory --memory-source faults", "512").report().memory;
+    let all = launch("--memory --memory-source faults", "512 8").report().memory;
     // A host with huge pages has one fault for many.
     assert!(all.source == "faults" && ["a", "b", "c"].iter().all(|name| (1..=513).contains(&all.object(name).samples)));
     assert_eq!(all.object("c").lines[0].place(), line_of(PRODUCT, "c[i * n + j] = sum"));

@@ -88,6 +88,12 @@ fn the_helper_leaves_nothing_behind_and_keeps_an_event_as_it_was() {
 }
 
 #[test]
+fn threads_that_share_a_queue_keep_its_order() {
+    let report = recorded(&mut queues(""), "--opencl", &["shared 500"]).report();
+    assert_eq!(report.opencl.command("light").count, 3000);
+}
+
+#[test]
 fn a_killed_daemon_leaves_the_result_right() {
     let mut target = queues("");
     let (expected, table) = (target.ask_numbers("threads 200")[0], target.ask_numbers("table 0")[1]);

@@ -80,3 +80,13 @@ fn a_caller_in_a_pid_namespace_names_processes_by_its_own_numbers() {
         .succeeded();
     outcome.report().expect_best("slow_core");
 }
+
+#[test]
+fn a_selector_reaches_nothing_outside_the_callers_pid_namespace() {
+    let (service, mark) = (Service::start(&[]), format!("RPROFD_TEST_JOB={}", std::process::id()));
+    let _outside = Running::ready(Command::new("env").arg(&mark).arg(compile("code/pair.c", "")));
+    let words = format!("{} {} attach --job {mark} -d 100ms", binary("rprofctl").display(), service.option());
+    let attach = |wrapper: &str| Session::with(Command::new("sh").args(["-c", &format!("{wrapper} {words}")])).finish();
+    attach("").succeeded();
+    attach("unshare --pid --kill-child").refused("no process that you may profile");
+}

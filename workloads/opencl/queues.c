@@ -214,6 +214,30 @@ static void threads(struct lane *lane) {
   lane->result = lanes[0].result;
 }
 
+static pthread_barrier_t together;
+
+static void *launch_twice(void *argument) {
+  struct lane *lane = argument;
+  pthread_barrier_wait(&together);
+  launch(lane, lane->light, NULL, NULL), launch(lane, lane->light, NULL, NULL);
+  return NULL;
+}
+
+// Threads begin at one moment on a new in-order queue. If two of their kernels overlap, the work of one is lost.
+static void one_queue(struct lane *lane) {
+  pthread_t ids[THREADS];
+  pthread_barrier_init(&together, NULL, THREADS);
+  reset(lane);
+  for (long round = 0; round < lane->count; round++) {
+    struct lane common = *lane;
+    common.queue = clCreateCommandQueue(context, device, 0, NULL);
+    for (int index = 0; index < THREADS; index++) pthread_create(ids + index, NULL, launch_twice, &common);
+    for (int index = 0; index < THREADS; index++) pthread_join(ids[index], NULL);
+    OK(clFinish(common.queue) | clReleaseCommandQueue(common.queue));
+  }
+  result(lane);
+}
+
 // The host's work is what holds the kernels up.
 __attribute__((noinline)) void host_work(void) {
   for (volatile long turn = 0; turn < 1500000; turn++) {}
@@ -253,6 +277,7 @@ int main(int count, char **arguments) {
     if (!strcmp(word, "transfers")) transfers(&lane);
     if (!strcmp(word, "errors")) errors(&lane);
     if (!strcmp(word, "threads")) threads(&lane);
+    if (!strcmp(word, "shared")) one_queue(&lane);
     if (!strcmp(word, "keep")) reset(&lane), launch(&lane, lane.light, NULL, &kept), result(&lane);
     if (!strcmp(word, "examine")) examine(&lane, kept, CL_COMMAND_NDRANGE_KERNEL);
     if (!strcmp(word, "host") || !strcmp(word, "finishes")) finish_each(&lane, word[0] == 'h');

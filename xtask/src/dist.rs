@@ -51,7 +51,10 @@ pub fn run(shell: &Shell) -> Result {
     let _inside = shell.push_dir(root.path());
     stage(shell)?;
     cmd!(shell, "chmod -R u=rwX,go=rX .").quiet().run()?;
-    cmd!(shell, "tar --owner=0 --group=0 -czf {tarball} etc usr").quiet().run()?;
+    // Unpacking a later release must not replace the operator's settings.
+    cmd!(shell, "tar --owner=0 --group=0 -czf {tarball} --transform s/[.]toml$/.toml.example/ etc usr")
+        .quiet()
+        .run()?;
 
     // It runs on the C library that it was built on, or a later one.
     let library = cmd!(shell, "getconf GNU_LIBC_VERSION").read()?.replace("glibc ", "");

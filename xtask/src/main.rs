@@ -88,7 +88,7 @@ fn run(Arguments { task, prepared }: Arguments) -> Result {
     };
 
     match task {
-        Task::Setup => setup::install(&shell, Needs::Bench),
+        Task::Setup => setup::install(&shell, Needs::Vm),
         Task::Build => build(Needs::Build),
         Task::Dist => if prepared { Ok(()) } else { build(Needs::Build) }.and_then(|()| dist::run(&shell)),
         Task::Demo => build_then_become_root(Needs::Demo).and_then(|()| demo()),

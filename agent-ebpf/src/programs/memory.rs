@@ -79,8 +79,11 @@ pub fn note_syscall(control: &Control, thread: &mut Thread, registers: UserRegis
 pub fn enter(control: &Control, thread: &mut Thread, registers: UserRegisters, action: Action) {
     let (first, second, third) = (registers.first_argument(), registers.second_argument(), registers.third_argument());
     let (function, return_address) = (action.point(), read(registers.sp()).unwrap_or(0));
-    if matches!(function, FREE | REALLOC) && first != 0 {
+    // A call that changes nothing, such as a `new` that did not reach malloc, still counts against the budget.
+    if function == FREE || (function == REALLOC && first != 0) {
         report(control, FREED, first, 0, 0);
+    } else if function == WRAPPER && thread.allocation_site != 0 {
+        report(control, FREED, 0, 0, 0);
     }
     let (size, result_at) = match function {
         MALLOC => (first, 0),

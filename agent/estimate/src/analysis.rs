@@ -13,6 +13,9 @@ use crate::{
     pooled::Pools,
 };
 
+const FROM_COZ: &str =
+    "Coz does not record what disturbed it, so these intervals cover only the scatter of its experiments";
+
 /// The experiments of one trial at one point.
 #[derive(Default)]
 struct Arm {
@@ -48,6 +51,7 @@ pub struct Analysis {
     measures: BTreeMap<u32, Measure>,
     conditions: Conditions,
     experiments: usize,
+    has_unpaired: bool,
 }
 
 impl Analysis {
@@ -81,9 +85,9 @@ impl Analysis {
         }
     }
 
-    /// Counts an experiment of Coz.
-    pub fn count_unpaired(&mut self, speedup: u32) {
-        self.experiments += usize::from(speedup > 0);
+    /// Counts the experiments in a profile of Coz, other than baselines.
+    pub fn count_unpaired(&mut self, experiments: usize) {
+        (self.experiments, self.has_unpaired) = (self.experiments + experiments, true);
     }
 
     /// Takes what an experiment of Coz has measured at a point: a time, and the units of progress made in it.
@@ -193,23 +197,31 @@ impl Analysis {
         curves
     }
 
+    /// For the experiments that Coz has run.
+    fn caveat(&self) -> Warning {
+        let left_out: usize = self.measures.values().map(|measure| measure.unpaired.left_out()).sum();
+        let message = match left_out {
+            _ if self.measures.is_empty() => {
+                "the profile of Coz has no progress point, so there is nothing to estimate".to_owned()
+            }
+            0 => FROM_COZ.to_owned(),
+            _ => format!(
+                "{FROM_COZ}; as in its viewer, {left_out} estimates are left out for having no baseline, no progress, or a loss of over 100%"
+            ),
+        };
+        Warning::new("from_coz", message)
+    }
+
     /// Why results are missing, or not to be believed.
     pub fn warnings(&self) -> Vec<Warning> {
-        if self.measures.values().any(|measure| !measure.unpaired.is_empty()) && self.conditions.samples == 0.0 {
-            let mut message =
-                "Coz does not record what disturbed it, so these intervals cover only the scatter of its experiments"
-                    .to_owned();
-            let left_out: usize = self.measures.values().map(|measure| measure.unpaired.left_out()).sum();
-            if left_out > 0 {
-                message += &format!(
-                    "; as in its viewer, {left_out} estimates are left out for having no baseline, no progress, or a loss of over 100%"
-                );
-            }
-            return vec![Warning::new("from_coz", message)];
+        if self.has_unpaired && self.conditions.samples == 0.0 {
+            return vec![self.caveat()];
         }
         let mut warnings = self.conditions.warnings();
+        warnings.extend(self.has_unpaired.then(|| self.caveat()));
         let seconds = self.seconds();
-        for Measure { point, visits, arms, .. } in self.measures.values() {
+        for Measure { point, visits, arms, .. } in self.measures.values().filter(|measure| measure.unpaired.is_empty())
+        {
             let name = &point.name;
             if *visits == 0 {
                 let message =

@@ -15,6 +15,8 @@ use crate::{
 const MAX_RUNS: u32 = 1_000_000;
 /// After the last run, the commands that it has enqueued get this long to end.
 const PATIENCE: u64 = 5 * SECOND;
+/// It matters if a run was held for one part in this many.
+const NOTABLE_HOLD: u64 = 20;
 const BEGINS: u8 = 1;
 const ENDS: u8 = 2;
 
@@ -58,7 +60,13 @@ pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Opt
             context.probes.request(&mut context.kernel, Spec::parse(text)?, points, Action::new(Action::RUN, what))?;
         }
     }
-    Ok(Some(Box::new(Bench { by_launch: options.bounds.is_none(), points, launched: None, over_at: None })))
+    Ok(Some(Box::new(Bench {
+        by_launch: options.bounds.is_none(),
+        points,
+        launched: None,
+        has_company: false,
+        over_at: None,
+    })))
 }
 
 struct Bench {
@@ -66,10 +74,24 @@ struct Bench {
     points: Group,
     /// The process of the run under way, and how long targets had been held when it began.
     launched: Option<(u32, u64)>,
+    /// Whether a run has had several processes at once.
+    has_company: bool,
     over_at: Option<u64>,
 }
 
 impl Bench {
+    fn end_launch(&self, context: &mut Context, held: u64) {
+        let end = context.kernel.control.exit_at.get().saturating_sub(context.started_at);
+        if self.has_company
+            && context.runs.opened_at().is_some_and(|start| NOTABLE_HOLD * held > end.saturating_sub(start))
+        {
+            let message = "the time for which processes waited for their probes is taken off each run, but others may have \
+                           worked meanwhile, so the duration can be too short; without a collector it is exact";
+            context.warn("held_for_probes", message);
+        }
+        context.runs.end(end.saturating_sub(held), &mut context.sink);
+    }
+
     fn require_points(&self, context: &Context) -> Result<()> {
         context.probes.absence(self.points, &context.library).map_or(Ok(()), |absence| Err(Error::NotFound(absence)))
     }
@@ -95,12 +117,12 @@ impl Collector for Bench {
                 context.runs.begin(now() - context.started_at);
                 self.launched = Some((pid, context.held_ns));
             }
-            Event::Exited(pid) => {
-                if let Some((_, held_before)) = self.launched.take_if(|(launched, _)| *launched == pid) {
-                    let end = context.kernel.control.exit_at.get().saturating_sub(context.started_at);
-                    context.runs.end(end.saturating_sub(context.held_ns - held_before), &mut context.sink);
-                }
-            }
+            Event::Remapped(_) => self.has_company |= context.members.processes().len() > 2,
+            Event::Exited { pid, has_failed } => match self.launched.take_if(|(launched, _)| *launched == pid) {
+                Some(_) if has_failed => context.runs.abandon(),
+                Some((_, held_before)) => self.end_launch(context, context.held_ns - held_before),
+                None => {}
+            },
             _ => {}
         }
         Ok(())

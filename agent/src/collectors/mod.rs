@@ -56,7 +56,10 @@ pub enum Event<'a> {
     Remapped(u32),
     /// The program of this process has ended, by an exit or an exec. All its events have been handled.
     Left(u32),
-    Exited(u32),
+    Exited {
+        pid: u32,
+        has_failed: bool,
+    },
 }
 
 pub enum Next {
@@ -81,7 +84,11 @@ pub trait Collector {
     }
     fn handle(&mut self, context: &mut Context, event: &Event) -> Result<()>;
     /// Called after each batch of events.
-    fn advance(&mut self, context: &mut Context) -> Result<Next>;
+    fn advance(&mut self, _: &mut Context) -> Result<Next> {
+        Ok(Next::At(u64::MAX))
+    }
+    /// Sends what has gathered. Called every second.
+    fn send(&mut self, _: &mut Context) {}
     fn divert(&mut self, _: &mut Context, _: &Held) -> Option<Diversion> {
         None
     }

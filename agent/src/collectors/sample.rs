@@ -11,12 +11,11 @@ use rprofd_proto::v1::{
 use rprofd_shared::{clock::SAMPLE_PERIOD, place::Place};
 use rustc_hash::FxHashMap;
 
-use super::{Collector, Event, Next, SECOND};
+use super::{Collector, Event, SECOND};
 use crate::{
     error::{Error, Result},
     kernel::Sample,
     recording::Context,
-    sys::now,
     target::Library,
 };
 
@@ -59,7 +58,6 @@ struct Sampler {
     next: Samples,
     threads: FxHashMap<(u32, u32), Thread>,
     unsent: usize,
-    sent_at: u64,
 }
 
 impl Sampler {
@@ -118,14 +116,6 @@ impl Sampler {
             self.send(context);
         }
     }
-
-    fn send(&mut self, context: &mut Context) {
-        self.sent_at = now();
-        if take(&mut self.unsent) > 0 {
-            let threads = self.threads.drain().map(|((pid, tid), thread)| Thread { pid, tid, ..thread }).collect();
-            context.sink.send(Kind::Samples(Samples { threads, ..take(&mut self.next) }));
-        }
-    }
 }
 
 impl Collector for Sampler {
@@ -145,15 +135,15 @@ impl Collector for Sampler {
         Ok(())
     }
 
-    fn advance(&mut self, context: &mut Context) -> Result<Next> {
-        if now() >= self.sent_at + SECOND {
-            self.send(context);
-        }
-        Ok(Next::At(u64::MAX))
-    }
-
     fn stop(&mut self, context: &mut Context) {
         context.tracer.sample(false);
+    }
+
+    fn send(&mut self, context: &mut Context) {
+        if take(&mut self.unsent) > 0 {
+            let threads = self.threads.drain().map(|((pid, tid), thread)| Thread { pid, tid, ..thread }).collect();
+            context.sink.send(Kind::Samples(Samples { threads, ..take(&mut self.next) }));
+        }
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {

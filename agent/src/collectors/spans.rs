@@ -3,7 +3,7 @@
 use rprofd_proto::v1::{RecordRequest, Trace, record::Kind, trace::Level};
 use rustc_hash::FxHashMap;
 
-use super::{Collector, Event, MILLISECOND, Next, SECOND};
+use super::{Collector, Event, MILLISECOND, Next};
 use crate::{error::Result, recording::Context, sys::now};
 
 /// Between two readings of memory: at least this long, and this much for each process.
@@ -12,7 +12,6 @@ const MEMORY_PERIOD: (u64, u64) = (20 * MILLISECOND, 2 * MILLISECOND);
 #[derive(Default)]
 struct Publisher {
     read_at: u64,
-    sent_at: u64,
 }
 
 pub fn for_request(request: &RecordRequest, _: &mut Context) -> Result<Option<Box<dyn Collector>>> {
@@ -28,20 +27,6 @@ impl Publisher {
         let (before, time_ns) = (context.spans.note_rss(rss.clone()), self.read_at - context.started_at);
         let changed = rss.into_iter().filter(|(pid, bytes)| before.get(pid) != Some(bytes));
         context.spans.next.levels.extend(changed.map(|(pid, bytes)| Level { pid, time_ns, bytes, ..Level::default() }));
-    }
-
-    fn send(&mut self, context: &mut Context) {
-        self.sent_at = now();
-        if context.spans.tree.is_full {
-            context.warn(
-                "call_tree_full",
-                "the call tree is full, so further names are pooled and further calls stand at its root",
-            );
-        }
-        let record = context.spans.take_record();
-        if record != Trace::default() {
-            context.sink.send(Kind::Trace(record));
-        }
     }
 }
 
@@ -65,10 +50,20 @@ impl Collector for Publisher {
         if now() >= self.read_at + period {
             self.read_memory(context);
         }
-        if now() >= self.sent_at + SECOND {
-            self.send(context);
-        }
         Ok(Next::At(self.read_at + period))
+    }
+
+    fn send(&mut self, context: &mut Context) {
+        if context.spans.tree.is_full {
+            context.warn(
+                "call_tree_full",
+                "the call tree is full, so further names are pooled and further calls stand at its root",
+            );
+        }
+        let record = context.spans.take_record();
+        if record != Trace::default() {
+            context.sink.send(Kind::Trace(record));
+        }
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {

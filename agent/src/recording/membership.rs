@@ -127,9 +127,9 @@ impl Recording {
                 }
                 return Ok(());
             }
-            Notice::Exited(pid) => {
+            Notice::Exited { pid, has_failed } => {
                 self.leave(pid)?;
-                return self.dispatch(&Event::Exited(pid));
+                return self.dispatch(&Event::Exited { pid, has_failed });
             }
             Notice::Forked { pid, parent } => {
                 let by_launcher = self.context.members.get(parent).is_some_and(|parent| parent.is_launcher);

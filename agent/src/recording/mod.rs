@@ -125,6 +125,7 @@ impl Recording {
             unix_time_ns,
             daemon_version: env!("CARGO_PKG_VERSION").to_owned(),
             collectors,
+            launched: self.context.launching,
             monotonic_ns: self.context.started_at,
             host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         }));
@@ -138,7 +139,7 @@ impl Recording {
             let mut since = now();
             let flow = self.take_messages()?;
             while let Ok(notice) = self.context.tracer.notices.try_recv() {
-                let holds = !matches!(notice, Notice::Exited(_) | Notice::Unsampled(_));
+                let holds = !matches!(notice, Notice::Exited { .. } | Notice::Unsampled(_));
                 self.take_notice(notice)?;
                 let before = std::mem::replace(&mut since, now());
                 self.context.held_ns += if holds { since - before } else { 0 };
@@ -154,6 +155,7 @@ impl Recording {
             } else if time >= housekeeping_at {
                 housekeeping_at = time + HOUSEKEEPING_NS;
                 self.authorise_again()?;
+                self.collectors.iter_mut().for_each(|collector| collector.send(&mut self.context));
                 self.context.report_trouble();
             }
 

@@ -36,6 +36,10 @@ impl Runs {
         (self.wanted.is_none() || is_measured).then_some(self.begun)
     }
 
+    pub fn opened_at(&self) -> Option<u64> {
+        self.open
+    }
+
     /// Tells whether a run has begun. None does while another is under way.
     pub fn begin(&mut self, time: u64) -> bool {
         let begins = self.open.is_none() && !self.are_over();

@@ -1,6 +1,6 @@
 //! Finds the processes that a request is about.
 
-use std::{os::unix::fs::MetadataExt, path::Path};
+use std::path::Path;
 
 use rprofd_proto::v1::{RecordRequest, Selector};
 use rprofd_shared::task::MAX_PROCESSES;
@@ -37,11 +37,15 @@ pub fn targets(caller: &Caller, request: &RecordRequest) -> Result<Vec<Process>>
         ));
     }
     // Another network is another host, such as a container, which may have a daemon and a job of its own.
-    let network = |process: &Process| Some(process.proc.open_relative("ns/net").ok()?.metadata().ok()?.ino());
-    let own = network(&Process::open(std::process::id())?);
+    let daemon = Process::open(std::process::id())?;
+    let network = daemon.namespace("net");
+    // A caller in a PID namespace of its own sees nothing outside that.
+    let confinement =
+        caller.process.as_ref().map(|caller| caller.namespace("pid")).filter(|own| *own != daemon.namespace("pid"));
     // Nothing is read of a process that is out of the caller's reach.
     let is_open = |process: &Process| {
-        network(process) == own
+        process.namespace("net") == network
+            && confinement.is_none_or(|own| process.namespace("pid") == own)
             && !caller.is(process.pid)
             && process.require_user_program().is_ok()
             && caller.authorise(process).is_ok()

@@ -7,8 +7,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use prost::Message;
-use rprofd_proto::v1::{Lost, Record, Warning, record::Kind};
+use rprofd_proto::v1::{Lost, Memory, OpenCl, Record, Samples, Trace, Warning, record::Kind};
 use tokio::sync::{
     OwnedSemaphorePermit, Semaphore,
     mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
@@ -16,12 +15,14 @@ use tokio::sync::{
 use tokio_stream::{Stream, StreamExt};
 use tonic::Status;
 
+use crate::trust::Account;
+
 /// Further warnings of one kind are only counted.
 const MAX_WARNINGS_OF_A_KIND: usize = 20;
 
 type Item = Result<Record, Status>;
 /// It takes up its part of the backlog until it is dropped.
-type Waiting = (Item, Option<OwnedSemaphorePermit>);
+type Waiting = (Item, Option<[OwnedSemaphorePermit; 2]>);
 
 /// The other end of a [`Sink`]. Dropping it ends the recording.
 pub struct Outlet {
@@ -52,10 +53,30 @@ impl Stream for Outlet {
     }
 }
 
+/// The part of a record that later ones refer to, if it has any.
+fn definitions(record: Kind) -> Option<Kind> {
+    let kept = match record {
+        Kind::Samples(Samples { functions, stacks, .. }) => {
+            Kind::Samples(Samples { functions, stacks, ..Samples::default() })
+        }
+        Kind::Trace(Trace { spans, nodes, .. }) => Kind::Trace(Trace { spans, nodes, ..Trace::default() }),
+        Kind::Opencl(OpenCl { options, names, queues, .. }) => {
+            Kind::Opencl(OpenCl { options, names, queues, ..OpenCl::default() })
+        }
+        Kind::Memory(Memory { source, objects, codes, .. }) if objects.len() + codes.len() > 0 => {
+            Kind::Memory(Memory { source, objects, codes, ..Memory::default() })
+        }
+        _ => return None,
+    };
+    // Two bytes say only which kind it is.
+    (kept.encoded_len() > 2).then_some(kept)
+}
+
 pub struct Sink {
     stream: UnboundedSender<Waiting>,
     /// The bytes that may still wait for the client.
     room: Arc<Semaphore>,
+    account: Arc<Account>,
     /// What was made before the recording had started, which it may yet fail to do.
     early: Option<Vec<Kind>>,
     warned: BTreeMap<String, HashSet<String>>,
@@ -64,10 +85,13 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(backlog_bytes: usize) -> (Self, Outlet) {
-        let ((stream, receiver), room) = (unbounded_channel(), Arc::new(Semaphore::new(backlog_bytes)));
+    pub fn new(account: Arc<Account>) -> (Self, Outlet) {
+        let ((stream, receiver), room) = (unbounded_channel(), Arc::new(Semaphore::new(account.backlog_bytes)));
         let (warned, lost, reported) = Default::default();
-        (Self { stream, room, early: Some(Vec::new()), warned, lost, reported }, Outlet { first: None, receiver })
+        (
+            Self { stream, room, account, early: Some(Vec::new()), warned, lost, reported },
+            Outlet { first: None, receiver },
+        )
     }
 
     /// Sends how the recording has ended, for which there is always room.
@@ -86,12 +110,20 @@ impl Sink {
         if let Some(early) = &mut self.early {
             return early.push(record);
         }
-        // The count of what was lost must not be lost itself.
-        let (is_count, record) = (matches!(record, Kind::Lost(_)), Record::from(record));
         let bytes = 2 * record.encoded_len() + size_of::<Waiting>();
-        match Arc::clone(&self.room).try_acquire_many_owned(bytes as u32).ok() {
-            None if !is_count => self.lose("client_slow"),
-            permit => drop(self.stream.send((Ok(record), permit))),
+        let own = Arc::clone(&self.room).try_acquire_many_owned(bytes as u32).ok();
+        let permits = own.and_then(|own| Some([own, self.account.buffers.take(bytes).ok()?]));
+        let kept = match record {
+            // Later records are of no use without these, and their numbers are bounded.
+            Kind::Started(_) | Kind::Lost(_) | Kind::Warning(_) | Kind::Candidate(_) | Kind::Point(_) => Some(record),
+            _ if permits.is_some() => Some(record),
+            _ => {
+                self.lose("client_slow");
+                definitions(record)
+            }
+        };
+        if let Some(record) = kept {
+            let _ = self.stream.send((Ok(record.into()), permits));
         }
     }
 
@@ -128,5 +160,34 @@ impl Sink {
 
     pub fn is_closed(&self) -> bool {
         self.stream.is_closed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rprofd_proto::v1::samples::{Stack, Thread};
+
+    use super::*;
+    use crate::{config::Config, trust::Accounts};
+
+    #[test]
+    fn backlogs_share_a_quota_and_definitions_outlast_it() {
+        let mut config = Config::default();
+        (config.quota.memory_mb, config.quota.recordings) = (8, 1);
+        let account = Accounts::new(&config).of(1);
+        let [(mut first, unread), (mut second, mut outlet)] = [(); 2].map(|()| Sink::new(Arc::clone(&account)));
+        let samples = Samples {
+            stacks: vec![Stack { id: 1, ..Stack::default() }],
+            threads: vec![Thread { stacks: vec![1; 300_000], ..Thread::default() }],
+            ..Samples::default()
+        };
+        first.open_with(Kind::Samples(samples.clone()));
+        drop(first);
+        second.open_with(Kind::Samples(samples.clone()));
+        let mut next = || outlet.blocking_next().unwrap().unwrap().kind.unwrap();
+        assert!(next() == Kind::Samples(Samples { threads: Vec::new(), ..samples.clone() }));
+        drop(unread);
+        second.send(Kind::Samples(samples.clone()));
+        assert!(next() == Kind::Samples(samples) && second.lost.events["client_slow"] == 1);
     }
 }

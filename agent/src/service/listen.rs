@@ -6,29 +6,24 @@ use std::{
     io,
     os::unix::fs::{FileTypeExt, PermissionsExt},
     path::{Path, PathBuf},
-    pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
     time::Duration,
 };
 
 use rprofd_proto::v1::profiler_server::ProfilerServer;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
     net::UnixListener,
     signal::unix::{SignalKind, signal},
-    sync::{OwnedSemaphorePermit, mpsc, oneshot},
+    sync::{mpsc, oneshot},
     time::{sleep, timeout},
 };
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
-use tonic::{
-    service::interceptor::InterceptedService,
-    transport::{Server, server::Connected},
-};
+use tonic::{service::interceptor::InterceptedService, transport::Server};
 
 use super::{
     Service,
-    door::{Identity, guard},
+    connection::{Connection, RESPITE, Reception},
+    door::guard,
     recordings::Recordings,
     spool::Spool,
     tls,
@@ -44,21 +39,14 @@ const GRACE: (Duration, Duration) = (Duration::from_secs(30), Duration::from_sec
 /// A client is asked this often whether it is still there, and one that stays silent for this long is dropped.
 /// A client that is merely stopped, as by Ctrl-Z, is silent too.
 const KEEPALIVE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(60));
-/// After a connection could not be accepted, as for lack of descriptors.
-pub const RESPITE: Duration = Duration::from_millis(100);
-/// All whose certificates stand for no user share the quota of this id, which no user has.
-const STRANGERS: u32 = u32::MAX;
+/// On one connection. Each may hold 4 MiB before its caller is checked.
+const MAX_STREAMS: u32 = 40;
 
 pub struct Options {
     pub socket: PathBuf,
     pub spool: PathBuf,
     pub exit_with_stdin: bool,
     pub config: Config,
-}
-
-pub struct Reception {
-    pub waive_yama: bool,
-    pub accounts: Accounts,
 }
 
 async fn accept(listener: UnixListener, reception: Arc<Reception>, connections: mpsc::Sender<Connection>) {
@@ -109,6 +97,7 @@ pub async fn serve(Options { socket, spool, exit_with_stdin, config }: Options) 
         })
     };
     let server = Server::builder()
+        .max_concurrent_streams(MAX_STREAMS)
         .http2_keepalive_interval(Some(KEEPALIVE.0))
         .http2_keepalive_timeout(Some(KEEPALIVE.1))
         .add_service(ProfilerServer::new(Service {
@@ -150,53 +139,4 @@ fn bind(path: &Path) -> io::Result<std::os::unix::net::UnixListener> {
     let listener = std::os::unix::net::UnixListener::bind(path)?;
     fs::set_permissions(path, Permissions::from_mode(0o666))?;
     Ok(listener)
-}
-
-trait Duplex: AsyncRead + AsyncWrite + Send {}
-impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
-
-/// A stream that hands its caller to every request made over it.
-pub struct Connection {
-    stream: Pin<Box<dyn Duplex>>,
-    identity: Identity,
-    _seat: OwnedSemaphorePermit,
-}
-
-impl Connection {
-    pub fn new(
-        stream: impl AsyncRead + AsyncWrite + Send + 'static,
-        caller: Option<Caller>,
-        accounts: &Accounts,
-    ) -> crate::error::Result<Self> {
-        let seat = accounts.of(caller.as_ref().map_or(STRANGERS, |caller| caller.uid)).connections.take(1)?;
-        Ok(Self { stream: Box::pin(stream), identity: caller.map(Arc::new), _seat: seat })
-    }
-}
-
-impl Connected for Connection {
-    type ConnectInfo = Identity;
-
-    fn connect_info(&self) -> Identity {
-        self.identity.clone()
-    }
-}
-
-impl AsyncRead for Connection {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        self.stream.as_mut().poll_read(context, buffer)
-    }
-}
-
-impl AsyncWrite for Connection {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.stream.as_mut().poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        self.stream.as_mut().poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        self.stream.as_mut().poll_shutdown(context)
-    }
 }

@@ -1,6 +1,8 @@
 //! The methods of the gRPC service.
 
+mod connection;
 mod door;
+mod keeper;
 mod listen;
 mod recordings;
 mod spool;
@@ -50,7 +52,7 @@ impl Service {
     /// A recording that is `detached` stays in the table until its last record is stored.
     fn start(&self, caller: Arc<Caller>, request: RecordRequest, detached: bool) -> Result<(u64, Running, Outlet)> {
         let running = Running { owner: caller.uid, handle: Arc::new(Handle::new()?), request: Arc::new(request) };
-        let (id, (sink, outlet)) = (self.recordings.add(running.clone()), Sink::new(caller.account.backlog_bytes));
+        let (id, (sink, outlet)) = (self.recordings.add(running.clone()), Sink::new(Arc::clone(&caller.account)));
         let (Running { handle, request, .. }, last_word) = (running.clone(), sink.last_word());
         let (recordings, owner) = (Arc::clone(&self.recordings), Arc::clone(&caller));
         let done = move |outcome: Result<Finished, Status>| {
@@ -95,11 +97,11 @@ impl Profiler for Service {
 
     async fn detach(&self, request: Request<RecordRequest>) -> Reply<Started> {
         door::serve("Detach", request, summary, async |caller, request| {
-            self.recordings.spool.require_room(caller.uid, 0)?;
+            self.recordings.spool.room(caller.uid, 0)?;
             let ((id, running, outlet), (started, answer)) = (self.start(caller, request, true)?, oneshot::channel());
             let recordings = Arc::clone(&self.recordings);
             let store = move || {
-                recordings.store(id, &running, outlet, started);
+                keeper::store(&recordings.spool, id, &running, outlet, started);
                 recordings.forget(id);
             };
             thread::Builder::new().spawn(store).inspect_err(|_| self.recordings.forget(id)).to("start a thread")?;
@@ -121,7 +123,9 @@ impl Profiler for Service {
 
     async fn recordings(&self, request: Request<RecordingsRequest>) -> Reply<RecordingsResponse> {
         door::serve("Recordings", request, whole, async |caller, _| {
-            Ok(RecordingsResponse { entries: self.recordings.list(caller.uid) })
+            let recordings = Arc::clone(&self.recordings);
+            let entries = tokio::task::spawn_blocking(move || recordings.list(caller.uid)).await;
+            Ok(RecordingsResponse { entries: entries.to("finish the request")? })
         })
         .await
     }

@@ -5,19 +5,16 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use prost::Message;
 use rprofd_proto::v1::{
-    Record, RecordRequest, Started, Warning,
+    RecordRequest,
     record::Kind,
     recordings_response::{Entry, State},
 };
-use tokio::sync::oneshot;
-use tonic::Status;
 
 use super::spool::{self, Spool};
 use crate::{
-    error::{Attempt, Error, Result},
-    recording::{Handle, Outlet},
+    error::{Error, Result},
+    recording::Handle,
 };
 
 /// The records of a profile that are read for its description.
@@ -108,50 +105,5 @@ impl Recordings {
             }
         }
         all.into_values().filter(|entry| uid == 0 || uid == entry.uid).collect()
-    }
-
-    /// Writes a recording to the spool until it ends, and tells `started` how it began. If nobody hears that, nobody
-    /// knows of the recording, so it is stopped.
-    pub fn store(
-        &self,
-        id: u64,
-        running: &Running,
-        mut records: Outlet,
-        started: oneshot::Sender<Result<Started, Status>>,
-    ) {
-        let begin = |first: Option<Result<Record, Status>>| {
-            let first = first.ok_or(Status::internal("the recording has vanished"))??;
-            let Some(Kind::Started(started)) = first.kind.clone() else {
-                return Err(Status::internal("the recording has no start"));
-            };
-            let (entry, mut writer) = self.spool.create(id, running.owner)?;
-            writer.write(&first).to("write to the spool")?;
-            Ok((started, entry, writer))
-        };
-        let (entry, mut writer) = match begin(records.blocking_next()) {
-            Err(status) => return drop(started.send(Err(status))),
-            Ok((first, entry, writer)) => {
-                started.send(Ok(first)).unwrap_or_else(|_| running.handle.stop());
-                (entry, writer)
-            }
-        };
-        let mut write_all = || -> Result<(), Warning> {
-            while let Some(record) = records.blocking_next() {
-                let record = record.map_err(|status| Warning::new("recording_failed", status.message()))?;
-                let room = self.spool.require_room(running.owner, record.encoded_len() as u64);
-                room.map_err(|error| Warning::new("spool_full", format!("the recording was ended, because {error}")))?;
-                // What follows a write that failed would make all of the file look damaged.
-                if let Err(error) = writer.write(&record) {
-                    tracing::error!(id, "the recording was ended, because the spool cannot be written: {error}");
-                    return Err(Warning::default());
-                }
-            }
-            Ok(())
-        };
-        match write_all() {
-            Ok(()) => drop(self.spool.complete(entry)),
-            Err(warning) if warning.kind.is_empty() => {}
-            Err(warning) => drop(writer.write(&Kind::Warning(warning).into())),
-        }
     }
 }

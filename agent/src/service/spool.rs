@@ -84,26 +84,23 @@ impl Spool {
         all
     }
 
-    /// It is an error unless `uid` may write `more` bytes.
-    pub fn require_room(&self, uid: u32, more: u64) -> Result<()> {
+    /// The bytes that `uid` may write after `more`. It is an error if there are none.
+    pub fn room(&self, uid: u32, more: u64) -> Result<u64> {
         let entries = self.entries();
         let own = || entries.iter().filter(|entry| entry.uid == uid);
-        let exceeds = |bytes: u64, limit_mb: u64| bytes + more >= limit_mb.saturating_mul(1 << 20);
-        let what = match () {
-            () if exceeds(own().map(|entry| entry.bytes).sum(), self.limits.per_user_mb)
-                || own().count() > MAX_FILES =>
-            {
-                "your part of the spool"
-            }
-            () if exceeds(entries.iter().map(|entry| entry.bytes).sum(), self.limits.total_mb) => "the spool",
-            () => return Ok(()),
+        let left = |bytes: u64, limit_mb: u64| limit_mb.saturating_mul(1 << 20).saturating_sub(bytes + more);
+        let for_user = left(own().map(|entry| entry.bytes).sum(), self.limits.per_user_mb);
+        let what = match left(entries.iter().map(|entry| entry.bytes).sum(), self.limits.total_mb) {
+            _ if for_user == 0 || own().count() > MAX_FILES => "your part of the spool",
+            0 => "the spool",
+            for_all => return Ok(for_all.min(for_user)),
         };
         Err(Error::Limit(format!("{what} is full; make room with `rprofctl fetch ID --remove`")))
     }
 
     pub fn create(&self, id: u64, uid: u32) -> Result<(Entry, Writer<File>)> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.path).to(ACTION)?;
-        self.require_room(uid, 0)?;
+        self.room(uid, 0)?;
         let entry = Entry { id, uid, is_whole: false, bytes: 0 };
         let file = OpenOptions::new()
             .write(true)

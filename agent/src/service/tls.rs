@@ -14,10 +14,11 @@ use tokio_rustls::{
         RootCertStore, ServerConfig,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
         server::WebPkiClientVerifier,
+        version,
     },
 };
 
-use super::listen::{Connection, Reception};
+use super::connection::{Connection, RESPITE, Reception};
 use crate::{config::Tcp, trust::Caller};
 
 const HANDSHAKE: Duration = Duration::from_secs(5);
@@ -40,7 +41,7 @@ fn acceptor(tcp: &Tcp) -> Result<TlsAcceptor, Box<dyn Error>> {
     let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
     let verifier = WebPkiClientVerifier::builder_with_provider(authorities.into(), Arc::clone(&provider)).build()?;
     let builder = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
+        .with_protocol_versions(&[&version::TLS13])?
         .with_client_cert_verifier(verifier);
     let mut config = builder.with_single_cert(certificates(&tcp.certificate)?, key)?;
     config.alpn_protocols = vec![b"h2".to_vec()];
@@ -72,7 +73,7 @@ impl Gate {
         let certificate =
             stream.get_ref().1.peer_certificates().and_then(<[_]>::first).ok_or("it has no certificate")?;
         let digest = ring::digest::digest(&ring::digest::SHA256, certificate);
-        let fingerprint: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        let fingerprint = hex::encode(digest);
         let (origin, Reception { waive_yama, accounts }) = (format!("{address} with {fingerprint}"), &*self.reception);
         let Some(user) = self.users.get(&fingerprint) else {
             tracing::info!(target: "audit", from = origin, outcome = "its certificate stands for no user");
@@ -94,7 +95,7 @@ pub async fn listen(
     tokio::spawn(async move {
         while let Ok(seat) = Arc::clone(&room).acquire_owned().await {
             let Ok((stream, from)) = listener.accept().await else {
-                tokio::time::sleep(super::listen::RESPITE).await;
+                tokio::time::sleep(RESPITE).await;
                 continue;
             };
             let (gate, connections) = (Arc::clone(&gate), connections.clone());

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Requests at work at once. Each holds tens of megabytes.
-const MAX_REQUESTS: usize = 32;
+pub const MAX_REQUESTS: usize = 32;
 
 pub struct Workshop(Arc<Semaphore>);
 

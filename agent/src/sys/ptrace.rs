@@ -6,7 +6,9 @@ use super::checked;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Report {
-    Exited,
+    Exited {
+        has_failed: bool,
+    },
     /// About to be given this signal.
     Signal(i32),
     /// A `PTRACE_EVENT_*`, with the signal that comes with it.
@@ -22,7 +24,7 @@ fn waitid(kind: libc::idtype_t, id: u32, flags: i32) -> io::Result<Option<(u32, 
         (info.si_pid() as u32, info.si_code, info.si_status())
     };
     let report = match (code, status >> 8) {
-        (libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED, _) => Report::Exited,
+        (libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED, _) => Report::Exited { has_failed: status != 0 },
         (_, 0) => Report::Signal(status),
         (_, event) => Report::Event(event, status & 0xff),
     };
@@ -34,9 +36,12 @@ pub fn peek(block: bool) -> io::Result<Option<(u32, Report)>> {
     waitid(libc::P_ALL, 0, libc::WNOWAIT | if block { 0 } else { libc::WNOHANG })
 }
 
-/// Removes the report of `tid`, and with it any signal. Tells whether what it removed was an exit.
-pub fn consume(tid: u32) -> bool {
-    matches!(waitid(libc::P_PID, tid, libc::WNOHANG), Ok(Some((_, Report::Exited))))
+/// Removes the report of `tid`, and with it any signal. If that was an exit, tells whether it was a failure.
+pub fn consume(tid: u32) -> Option<bool> {
+    match waitid(libc::P_PID, tid, libc::WNOHANG).ok()??.1 {
+        Report::Exited { has_failed } => Some(has_failed),
+        _ => None,
+    }
 }
 
 /// A request fails only if the thread has been killed, and then its exit is reported next.

@@ -3,7 +3,10 @@
 use std::{
     fs,
     io::Read,
-    os::fd::{AsFd, OwnedFd},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
 };
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -78,6 +81,11 @@ impl Process {
 
     pub fn has_seccomp_filter(&self) -> bool {
         Self::status_of(self.pid).is_some_and(|status| status.seccomp.unwrap_or(0) != 0)
+    }
+
+    /// The identity of one of its namespaces, such as `net`.
+    pub fn namespace(&self, kind: &str) -> Option<u64> {
+        Some(self.proc.open_relative(format!("ns/{kind}")).ok()?.metadata().ok()?.ino())
     }
 
     pub fn maps(&self) -> Option<MemoryMaps> {

@@ -60,7 +60,10 @@ pub enum Notice {
         parent: u32,
     },
     Execed(u32),
-    Exited(u32),
+    Exited {
+        pid: u32,
+        has_failed: bool,
+    },
     /// A thread cannot be sampled.
     Unsampled(io::Error),
     Held(Box<Held>),

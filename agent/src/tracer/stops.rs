@@ -114,7 +114,7 @@ impl Worker {
         self.pauses.cancel(tid);
         let related = || nix::sys::ptrace::getevent(Pid::from_raw(tid as i32)).map_or(tid, |other| other as u32);
         match report {
-            Report::Exited => self.tracees.consume(tid),
+            Report::Exited { .. } => self.tracees.consume(tid),
             Report::Signal(signal) => self.stopped(tid, signal),
             _ if !self.tracees.adopt(tid) => self.tracees.release(tid),
             Report::Event(PTRACE_EVENT_STOP, SIGTRAP) => {

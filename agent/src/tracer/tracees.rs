@@ -216,8 +216,10 @@ impl Tracees {
 
     /// Takes a thread's report, so that it is not made again. By now that may be the report of its death.
     pub fn consume(&mut self, tid: u32) {
-        if sys::ptrace::consume(tid) && self.remove(tid).is_some_and(|tracee| tracee.pid == tid) {
-            (self.notify)(Notice::Exited(tid));
+        if let Some(has_failed) = sys::ptrace::consume(tid)
+            && self.remove(tid).is_some_and(|tracee| tracee.pid == tid)
+        {
+            (self.notify)(Notice::Exited { pid: tid, has_failed });
         }
     }
 

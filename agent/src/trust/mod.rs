@@ -100,11 +100,8 @@ impl Caller {
             // Before Linux 6.11.
             Err(error) if error.raw_os_error() == Some(libc::ENOTTY) => {
                 let is_it = |one: &Process| {
-                    let is_inside = one
-                        .proc
-                        .open_relative("ns/pid")
-                        .is_ok_and(|own| own.metadata().is_ok_and(|own| own.ino() == identity));
-                    is_inside && Process::status_of(one.pid).and_then(|status| status.nspid?.pop()) == Some(pid as i32)
+                    one.namespace("pid") == Some(identity)
+                        && Process::status_of(one.pid).and_then(|status| status.nspid?.pop()) == Some(pid as i32)
                 };
                 Process::all().find(is_it).map(|process| process.pid).ok_or(Error::NoProcess(pid))
             }

@@ -45,6 +45,8 @@ pub struct Account {
     pub recordings: Allowance,
     pub probes: Allowance,
     pub connections: Allowance,
+    /// Backlogs, which can outlive their recordings, and the rings of perf events.
+    pub buffers: Allowance,
     /// For each recording.
     pub parser: parser::Limits,
     pub backlog_bytes: usize,
@@ -97,6 +99,7 @@ impl Accounts {
                 recordings: Allowance::new("recordings", quota.recordings),
                 probes: Allowance::new("probes", quota.probes),
                 connections: Allowance::new("connections", quota.connections),
+                buffers: Allowance::new("bytes of buffers", (backlog as usize).saturating_mul(quota.recordings)),
                 parser: parser::Limits {
                     time: Duration::from_secs_f64(self.parser.seconds),
                     memory_bytes: self.parser.memory_mb.saturating_mul(1 << 20).min(share - backlog),

@@ -101,8 +101,8 @@ pub struct Attach {
     /// In place of PIDs: every process with this in its environment, such as SLURM_JOB_ID=7
     #[arg(long, value_name = "VARIABLE=VALUE", value_parser = variable)]
     job: Option<String>,
-    /// Leave the recording to the daemon, and print its id
-    #[arg(long, conflicts_with = "path")]
+    /// Leave the recording to the daemon, and print its id; -o and --no-source then go with `fetch`
+    #[arg(long, conflicts_with_all = ["path", "no_source"])]
     pub detach: bool,
     #[command(flatten)]
     pub recording: Recording,
@@ -275,7 +275,9 @@ impl Recording {
             memory: self.memory.options(self.timing.trace.overhead_budget),
             ..self.timing.request()
         };
-        request.sample = self.sample.options(request.collectors().is_empty());
+        // A variable of PRL adds to the default collector, and does not replace it.
+        let is_default = request.collectors().iter().all(|name| name == "opencl" && !self.timing.opencl.is_named());
+        request.sample = self.sample.options(is_default);
         request
     }
 }

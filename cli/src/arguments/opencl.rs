@@ -23,6 +23,10 @@ fn is_set(variable: &str) -> bool {
 }
 
 impl OpenCl {
+    pub fn is_named(&self) -> bool {
+        self.opencl || self.trace_queue || self.no_inject
+    }
+
     pub fn options(&self) -> Option<OpenClOptions> {
         let trace_queue = self.trace_queue || (is_set("PRL_TRACE_GPU") && !self.no_inject);
         let device = self.opencl || trace_queue || is_set("PRL_DUMP_GPU") || is_set("PRL_DUMP_ALL");

@@ -5,18 +5,22 @@ use std::{
     io,
     process::{Command, ExitCode},
     thread,
-    time::{Instant, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rprofd_proto::v1::{Finished, Process, Run, Started, finished::Reason, record::Kind};
+use rprofd_proto::v1::{Finished, Process, Run, Started, Warning, finished::Reason, record::Kind};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::timeout,
+};
 
 use super::record::{record_launched, record_running, start_launcher};
 use crate::{
     arguments::{Bench, Place},
     daemon::Daemon,
+    destination::Destination,
     launcher,
-    store::Destination,
 };
 
 /// The shell commands around each launch.
@@ -39,7 +43,7 @@ impl Frame {
 pub async fn bench(place: &Place, options: Bench) -> Result<ExitCode> {
     let (request, frame) = (options.request(), Frame([options.prepare.clone(), options.cleanup.clone()]));
     if options.by_launch() && request.collectors().len() == 1 {
-        return time_launches(&options, &frame).map(|()| ExitCode::SUCCESS);
+        return time_launches(&options, &frame, request.duration_ns).await.map(|()| ExitCode::SUCCESS);
     }
     if options.command.is_empty() {
         return record_running(vec![Daemon::reach(place).await?], request, &options.output).await;
@@ -61,7 +65,8 @@ pub async fn bench(place: &Place, options: Bench) -> Result<ExitCode> {
 }
 
 /// With no collector there is nothing for a daemon to do.
-fn time_launches(options: &Bench, frame: &Frame) -> Result<()> {
+async fn time_launches(options: &Bench, frame: &Frame, limit_ns: u64) -> Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let (mut destination, began) = (Destination::new(&options.output, true), Instant::now());
     let (program, unix_time_ns) = (&options.command[0], SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64);
     let command = options.command.join(" ".as_ref()).to_string_lossy().into_owned();
@@ -82,8 +87,27 @@ fn time_launches(options: &Bench, frame: &Frame) -> Result<()> {
         let (dry, start_ns) = (number <= options.dry_runs, start.as_nanos() as u64);
         destination.add(Kind::Run(Run { number, dry, start_ns, duration_ns }))
     };
-    let outcome = (1..=options.dry_runs + options.runs).try_for_each(|number| frame.around(|| launch(number)));
-    let finished = Finished { reason: Reason::Settled.into(), elapsed_ns: began.elapsed().as_nanos() as u64 };
+    let (mut outcome, mut reason) = (Ok(()), Reason::Settled);
+    for number in 1..=options.dry_runs + options.runs {
+        if (1..=began.elapsed().as_nanos() as u64).contains(&limit_ns) && number > 1 {
+            reason = Reason::Duration;
+            break;
+        }
+        outcome = frame.around(|| launch(number));
+        // Ctrl-C has reached the command too, so its failure needs no mention.
+        if timeout(Duration::from_millis(1), interrupt.recv()).await.is_ok() {
+            (outcome, reason) = (Ok(()), Reason::Stopped);
+        }
+        if outcome.is_err() || reason == Reason::Stopped {
+            break;
+        }
+    }
+    let done = destination.profile.runs.durations.len();
+    if done < options.runs as usize {
+        let message = format!("the benchmark ended after {done} of {} runs", options.runs);
+        destination.add(Kind::Warning(Warning::new("too_few_runs", message)))?;
+    }
+    let finished = Finished { reason: reason.into(), elapsed_ns: began.elapsed().as_nanos() as u64 };
     let outcome = outcome.and_then(|()| destination.add(Kind::Finished(finished)));
     destination.report(outcome)
 }

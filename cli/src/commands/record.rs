@@ -17,10 +17,10 @@ use crate::{
     arguments::{Attach, Output, Place, Run},
     chorus::Chorus,
     daemon::Daemon,
+    destination::Destination,
     kokkos_tool,
     launcher::{self, Launcher},
     progress::Progress,
-    store::Destination,
     terminal,
 };
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use crate::{
     arguments::Report,
     formats::{Format, mitos},
+    profile::files::is_profile,
     store,
 };
 
@@ -23,13 +24,7 @@ pub fn report(Report { files, format, output, trace_queue }: Report) -> Result<E
         Some(path) => {
             let report = format.render(&profile)?;
             // A report can be made again, so it may replace an earlier one, but never a profile.
-            let is_input = path
-                .canonicalize()
-                .is_ok_and(|path| files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == path)));
-            let is_profile = is_input
-                || path.is_file()
-                    && std::fs::File::open(&path).is_ok_and(|file| rprofd_proto::file::Reader::new(file).is_ok());
-            let file = if is_profile { store::create(&path) } else { std::fs::File::create(&path) };
+            let file = if is_profile(&path) { store::create(&path) } else { std::fs::File::create(&path) };
             file.and_then(|mut file| file.write_all(&report))
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }

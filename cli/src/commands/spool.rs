@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use crate::{
     arguments::{Fetch, Place, Summary},
     daemon::Daemon,
-    formats::{Format, text::size},
-    store::Destination,
+    destination::Destination,
+    formats::{Format, words::size},
     terminal::{self, plain},
 };
 

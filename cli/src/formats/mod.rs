@@ -10,6 +10,7 @@ mod perfetto;
 mod pprof;
 pub mod text;
 mod timemory;
+pub mod words;
 
 use std::io::IsTerminal;
 

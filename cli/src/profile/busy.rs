@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 /// Of the separate stretches, so many of the latest are kept. An interval that comes later still is cut off at those.
-const KEPT: usize = 1 << 12;
+const KEPT: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Busy {
@@ -13,11 +13,13 @@ pub struct Busy {
     horizon: u64,
     first: Option<u64>,
     pub covered_ns: u64,
+    pub has_cut: bool,
 }
 
 impl Busy {
     pub fn add(&mut self, start: u64, end: u64) {
         self.first = Some(self.first.map_or(start, |first| first.min(start)));
+        self.has_cut |= start < self.horizon;
         let (mut start, mut end) = (start.max(self.horizon), end.max(self.horizon));
         while let Some((&from, &to)) = self.stretches.range(..=end).next_back().filter(|&(_, &to)| to >= start) {
             self.stretches.remove(&from);

@@ -13,6 +13,8 @@ use serde_json::Value;
 use super::Profile;
 
 const MAX_LINE: u64 = 1 << 20;
+/// The lines that are tried to tell a file of Coz, in case the first is damaged.
+const HEAD: usize = 4;
 /// Coz samples each thread once in this much of its time.
 const SAMPLE_NS: u64 = 1_000_000;
 
@@ -60,8 +62,8 @@ fn lines(path: &Path) -> io::Result<impl Iterator<Item = io::Result<(String, boo
 }
 
 pub fn is_coz(path: &Path) -> bool {
-    let first = || Line::parse(&lines(path).ok()?.next()?.ok()?.0);
-    first().is_some_and(|line| ["startup", "experiment"].contains(&line.kind.as_str()))
+    let is_known = |line: Line| ["startup", "experiment"].contains(&line.kind.as_str());
+    lines(path).into_iter().flatten().take(HEAD).flatten().filter_map(|(text, _)| Line::parse(&text)).any(is_known)
 }
 
 struct Import<'a> {
@@ -106,7 +108,7 @@ impl Import<'_> {
                 let speedup = line.number("speedup").filter(|speedup| (0.0..=1.0).contains(speedup))?;
                 let (duration, speedup) = (line.number("duration")?, (100.0 * speedup).round() as u32);
                 self.experiment = Some((self.candidate(line.fields.get("selected")?), speedup, duration));
-                self.profile.analysis.count_unpaired(speedup);
+                self.profile.analysis.count_unpaired((speedup > 0).into());
             }
             "throughput-point" | "progress-point" => self.measure(line, point::Kind::Throughput, ("delta", 1.0))?,
             "latency-point" => self.measure(line, point::Kind::Latency, ("arrivals", line.number("difference")?))?,
@@ -130,6 +132,7 @@ impl Profile {
     pub(super) fn read_coz(&mut self, path: &Path) -> io::Result<()> {
         self.add(Kind::Started(Started { collectors: vec!["causal".into()], ..Started::default() }));
         self.add(Kind::Process(Process { command: format!("{} (from Coz)", path.display()), ..Process::default() }));
+        self.analysis.count_unpaired(0);
         let mut import =
             Import { profile: self, experiment: None, visits: BTreeMap::new(), activity: Activity::default() };
         let mut damaged = 0;

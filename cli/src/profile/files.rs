@@ -32,10 +32,20 @@ impl<'a> Opened<'a> {
     }
 }
 
+fn is_own(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| Reader::new(file).is_ok())
+}
+
+/// Of rprofd or of Coz. A pipe is not looked into.
+pub fn is_profile(path: &Path) -> bool {
+    path.is_file() && (is_own(path) || coz::is_coz(path))
+}
+
 impl Profile {
     pub fn read(&mut self, paths: &[PathBuf]) -> Result<()> {
         let failure = |path: &Path| format!("cannot read {}", path.display());
-        let (of_coz, own): (Vec<_>, Vec<_>) = paths.iter().partition(|path| path.is_file() && coz::is_coz(path));
+        let (of_coz, own): (Vec<_>, Vec<_>) =
+            paths.iter().partition(|path| path.is_file() && !is_own(path) && coz::is_coz(path));
         of_coz.into_iter().try_for_each(|path| self.read_coz(path).with_context(|| failure(path)))?;
         let mut files =
             own.into_iter().map(|path| Opened::new(path).with_context(|| failure(path))).collect::<Result<Vec<_>>>()?;

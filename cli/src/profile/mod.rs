@@ -3,7 +3,7 @@
 pub mod bench;
 mod busy;
 mod coz;
-mod files;
+pub mod files;
 pub mod memory;
 mod numbering;
 pub mod opencl;
@@ -39,6 +39,7 @@ pub struct Profile {
     pub processes: Vec<Process>,
     pub started_unix_ns: u64,
     pub elapsed_ns: u64,
+    is_launched: bool,
     /// When the present recording began.
     offset_ns: u64,
     /// Why the last recording ended, if it ended in order.
@@ -78,7 +79,7 @@ impl Profile {
         }
         match record {
             Kind::Started(started) => {
-                self.started_unix_ns = started.unix_time_ns;
+                (self.started_unix_ns, self.is_launched) = (started.unix_time_ns, started.launched);
                 self.collectors.extend(started.collectors.is_empty().then(|| "causal".to_owned()));
                 self.collectors.extend(started.collectors);
             }
@@ -102,6 +103,11 @@ impl Profile {
 
     pub fn has(&self, collector: &str) -> bool {
         self.collectors.contains(collector)
+    }
+
+    /// Whether it covers a program from its start to its exit.
+    pub fn is_whole_run(&self) -> bool {
+        self.is_launched && self.ending == Some(Reason::TargetsExited)
     }
 
     pub fn has_spans(&self) -> bool {

@@ -104,6 +104,15 @@ impl Tally {
     }
 }
 
+/// `None` if no call was seen to return.
+pub fn mean_ns(calls: &Calls) -> Option<u64> {
+    calls.total_ns.checked_div(calls.timed)
+}
+
+pub fn error_count(calls: &Calls) -> u64 {
+    calls.errors.values().fold(0, |sum, &count| sum.saturating_add(count))
+}
+
 #[derive(Clone, Copy)]
 pub struct Command {
     pub name: u32,
@@ -261,7 +270,9 @@ impl OpenCl {
         );
         let full =
             format!("the timeline is full, so {} OpenCL calls and commands are only in the totals", self.off_timeline);
+        let late = "some OpenCL commands came too far out of order, so the device's working time is too short, and its idle time too long";
         let all = [
+            (self.activity.all.has_cut, "commands_late", late.to_owned()),
             (self.options.no_inject, "host_only", no_inject.to_owned()),
             (
                 self.failed > 0,

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use rprofd_tests::{Running, attach, compile, line_of};
+use rprofd_tests::{Running, attach_once, compile, line_of, unspoilt};
 
 use super::heading;
 
@@ -32,10 +32,14 @@ pub fn run() {
                 [("functions", ["slow_function", "fast_function"]), ("call sites", [&lines[0], &lines[1]])]
             {
                 let target = start(variant, "1e9", milliseconds * per_ms);
-                let report = attach(
-                    &target,
-                    &format!("-d {seconds}s --progress iteration --select {slow} --select {fast} --speedups 10,20,30"),
-                );
+                let report = unspoilt(|| {
+                    attach_once(
+                        &target,
+                        &format!(
+                            "-d {seconds}s --progress iteration --select {slow} --select {fast} --speedups 10,20,30"
+                        ),
+                    )
+                });
                 let mut cell = |code: &str, slack: u32| {
                     let gains = SPEEDUPS.map(|speedup| {
                         let gain = report.curve(code, "iteration").at(speedup).gain;

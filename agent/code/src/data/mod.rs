@@ -21,6 +21,13 @@ pub struct Shape {
     pub dimensions: Vec<u64>,
 }
 
+impl Shape {
+    /// `None` if that is too large to count.
+    pub fn bytes(&self) -> Option<u64> {
+        self.dimensions.iter().try_fold(self.element_bytes, |bytes, &len| bytes.checked_mul(len))
+    }
+}
+
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Pointer {
     /// The variable, and the members that lead from it to the pointer.

@@ -84,8 +84,8 @@ impl Call<'_> {
         }
         (self.arguments[0], *self.tail(0)) = (twin.queue, len + 1);
         *self.tail(1) = list.as_ptr() as usize;
-        // The event of a blocking call must be complete when it returns, so then the wait is for the second mark.
-        let must_wait = wanted.is_some() && self.command.blocks(self.arguments);
+        // The second mark must be in place while a blocking call waits, for the sake of other threads.
+        let must_wait = self.command.blocks(self.arguments);
         if must_wait {
             *argument(self.arguments, self.command.blocking) = 0;
         }
@@ -97,7 +97,8 @@ impl Call<'_> {
         let after = twin.mark(event);
         // With no memory for the mark, only waiting keeps the order.
         if must_wait || after.is_none() {
-            let awaited = after.unwrap_or(event);
+            // The event that a blocking call returns must be complete.
+            let awaited = after.filter(|_| wanted.is_some()).unwrap_or(event);
             let status = driver.call(WAIT_FOR_EVENTS, [1, &raw const awaited as usize]);
             if status as i32 != 0 {
                 self.fail(status);

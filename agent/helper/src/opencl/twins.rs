@@ -31,11 +31,19 @@ impl Twins {
         self.all.iter_mut().take(self.len)
     }
 
-    fn add(&mut self, twin: Twin) -> Option<()> {
+    /// The twin of `queue`, with one more user.
+    #[inline(always)]
+    fn share(&mut self, queue: usize) -> Option<Twin> {
+        let twin = self.used().find(|twin| twin.of == queue)?;
+        twin.users += 1;
+        Some(*twin)
+    }
+
+    fn add(&mut self, twin: Twin) -> Option<Twin> {
         let index = self.used().take_while(|entry| entry.queue != 0).count();
         *self.all.get_mut(index)? = twin;
         self.len = self.len.max(index + 1);
-        Some(())
+        Some(twin)
     }
 }
 
@@ -56,20 +64,17 @@ impl Twin {
         let token = || if is_in_order { 0 } else { driver.call(CREATE_BUFFER, [context, 0, 1]) };
         let twin = Self { driver, of, queue, tokens: [token(), token()], retained: 0, users: 1 };
         let is_whole = is_in_order || twin.tokens.iter().all(|&token| token != 0);
-        if is_whole && state::with(|state| state.twins.add(twin)).is_some() {
-            return Some(twin);
+        // Another thread may have made one meanwhile. With two, the commands of one queue would overlap.
+        let kept = state::with(|state| state.twins.share(of).or_else(|| is_whole.then(|| state.twins.add(twin))?));
+        if kept.is_none_or(|kept| kept.queue != queue) {
+            twin.destroy();
         }
-        twin.destroy();
-        None
+        kept
     }
 
     /// The twin of `queue`, which lives at least until [`Self::give_back`].
     pub fn borrow(driver: Driver, queue: usize, device: usize, properties: usize) -> Option<Self> {
-        let known = state::with(|state| {
-            let twin = state.twins.used().find(|twin| twin.of == queue)?;
-            twin.users += 1;
-            Some(*twin)
-        });
+        let known = state::with(|state| state.twins.share(queue));
         known.or_else(|| Self::create(driver, queue, device, properties))
     }
 

@@ -8,7 +8,7 @@ use super::{
     require_some,
 };
 use crate::{
-    collectors::{Collector, Event, Next},
+    collectors::{Collector, Event},
     error::Result,
     recording::Context,
 };
@@ -69,15 +69,12 @@ impl Collector for EndToEnd {
                 });
                 Ok(())
             }
-            Event::Exited(pid) => {
-                self.run.take_if(|run| run.pid == pid).map_or(Ok(()), |run| self.conclude(context, run))
-            }
+            Event::Exited { pid, has_failed } => match self.run.take_if(|run| run.pid == pid) {
+                Some(run) => self.conclude(context, Run { experiment: run.experiment.filter(|_| !has_failed), ..run }),
+                None => Ok(()),
+            },
             _ => Ok(()),
         }
-    }
-
-    fn advance(&mut self, _: &mut Context) -> Result<Next> {
-        Ok(Next::At(u64::MAX))
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {

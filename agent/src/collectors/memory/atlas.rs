@@ -61,7 +61,16 @@ pub struct Atlas {
 
 impl Atlas {
     pub fn is_full(&self) -> bool {
-        self.spaces.values().map(|space| space.heap.len()).sum::<usize>() > MAX_BLOCKS
+        self.spaces.values().map(|space| space.heap.len() + space.declared.len()).sum::<usize>() > MAX_BLOCKS
+    }
+
+    /// Mappings and declared arrays are followed even when allocations no longer are, so they need a bound of their own.
+    pub fn has_room(&self, context: &mut Context) -> bool {
+        let has_room = !self.is_full();
+        if !has_room {
+            context.sink.lose("memory_blocks");
+        }
+        has_room
     }
 
     pub fn go_blind(&mut self) {
@@ -71,9 +80,10 @@ impl Atlas {
 
     pub fn change(
         &mut self,
-        context: &Context,
+        context: &mut Context,
         &event::Block { header, what, time, address, size, site, .. }: &event::Block,
     ) {
+        let is_kept = what == MAPPED && self.has_room(context);
         let Some(space) = self.spaces.get_mut(&header.pid) else { return };
         let (range, site) =
             (address..address.saturating_add(size), context.members.place_of(header.pid, site.wrapping_sub(1)));
@@ -93,7 +103,7 @@ impl Atlas {
             _ => {
                 space.remap(range.clone(), time);
                 // What an allocator maps is not a block, but room for blocks.
-                if what == MAPPED && is_own() {
+                if is_kept && is_own() {
                     space.heap.insert(Block { is_mapped: true, ..Block::new(range, Some(site), time) });
                 }
             }

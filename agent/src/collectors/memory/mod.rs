@@ -25,7 +25,7 @@ use self::{
     sources::{rings::Rings, timer::Timer},
     space::Space,
 };
-use super::{Collector, Event, MAX_LISTED, MILLISECOND, Next, SECOND, text};
+use super::{Collector, Event, MAX_LISTED, MILLISECOND, Next, text};
 use crate::{
     error::{Attempt, Error, Result},
     probes::spec::MAX_LEN,
@@ -63,15 +63,7 @@ pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Opt
     context.kernel.control.hold_for_code.set(1);
     context.kernel.control.wants_touches.set(1);
     let (allocations, arrays) = (Allocations::new(context, options.overhead_budget)?, options.arrays.clone());
-    Ok(Some(Box::new(Memory {
-        source,
-        rings,
-        timer: Timer::default(),
-        allocations,
-        atlas: Atlas::default(),
-        arrays,
-        sent_at: 0,
-    })))
+    Ok(Some(Box::new(Memory { source, rings, timer: Timer::default(), allocations, atlas: Atlas::default(), arrays })))
 }
 
 struct Memory {
@@ -82,7 +74,6 @@ struct Memory {
     allocations: Allocations,
     atlas: Atlas,
     arrays: Vec<Array>,
-    sent_at: u64,
 }
 
 fn array(name: String, element_bytes: u64, dimensions: Vec<u64>) -> Object {
@@ -111,11 +102,11 @@ impl Memory {
 
     fn declare(&mut self, context: &mut Context, (pid, time): (u32, u64), object: Object, address: u64) {
         self.catch_up(context, time);
-        self.atlas
-            .spaces
-            .get_mut(&pid)
-            .into_iter()
-            .for_each(|space| space.declare(&mut self.atlas.names, object.clone(), address, time));
+        if self.atlas.has_room(context)
+            && let Some(space) = self.atlas.spaces.get_mut(&pid)
+        {
+            space.declare(&mut self.atlas.names, object, address, time);
+        }
     }
 
     fn take_kokkos(&mut self, context: &mut Context, event: &event::Kokkos) {
@@ -135,12 +126,6 @@ impl Memory {
                 .into_iter()
                 .for_each(|space| space.declared.clear(address..address.saturating_add(1)));
         }
-    }
-
-    fn send(&mut self, context: &mut Context) {
-        self.sent_at = now();
-        self.atlas.names.record.set_source(self.source);
-        context.sink.send(Kind::Memory(std::mem::take(&mut self.atlas.names.record)));
     }
 }
 
@@ -199,7 +184,7 @@ impl Collector for Memory {
             self.atlas.go_blind();
         }
         let search_at = self.atlas.advance(context);
-        if now() >= self.sent_at + SECOND || self.atlas.names.record.samples.len() >= SAMPLES_IN_RECORD {
+        if self.atlas.names.record.samples.len() >= SAMPLES_IN_RECORD {
             self.send(context);
         }
         Ok(Next::At(if self.rings.is_some() { search_at.min(now() + RING_PERIOD) } else { search_at }))
@@ -208,6 +193,11 @@ impl Collector for Memory {
     fn stop(&mut self, context: &mut Context) {
         context.tracer.sample(false);
         self.rings.iter_mut().for_each(Rings::stop);
+    }
+
+    fn send(&mut self, context: &mut Context) {
+        self.atlas.names.record.set_source(self.source);
+        context.sink.send(Kind::Memory(std::mem::take(&mut self.atlas.names.record)));
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {

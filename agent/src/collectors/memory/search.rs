@@ -19,8 +19,8 @@ use crate::recording::Context;
 /// A smaller block is named by a variable only if it is all that its site has made. Otherwise one node of a list would
 /// go by the name of whichever cursor was on it.
 const LEAST_NAMED: u64 = 1024;
-/// The rows that are named of one array of pointers.
-const MAX_ROWS: u64 = 1 << 16;
+/// The rows of arrays of pointers that one search names.
+const MAX_ROWS: usize = 1 << 16;
 /// The words of a stack that are tried as the data of a View.
 const MAX_GUESSES: usize = 512;
 
@@ -45,6 +45,8 @@ impl Search<'_> {
     pub fn run(&mut self, snapshot: &Snapshot, sampled: &[Rc<Block>]) -> Option<()> {
         let member = self.context.members.get(self.pid)?;
         let (memory, stack) = (member.process.memory().ok()?, snapshot.pages.as_flattened());
+        // It may have exec'd since the snapshot, and that has not been judged yet.
+        self.context.caller.authorise(&member.process).ok()?;
         let sp = snapshot.touch.registers[STACK_POINTER];
         let on_stack =
             |address: u64| stack.get(address.checked_sub(sp & !(PAGE as u64 - 1))? as usize..)?.first_chunk().copied();
@@ -65,11 +67,12 @@ impl Search<'_> {
                 pointers.iter().map(|pointer| pointer.address).chain(inside).chain(words.into_iter().take(MAX_GUESSES));
             guesses.for_each(|address| _ = self.try_view(address, &pointers, &read));
         }
+        let mut rows_left = MAX_ROWS;
         for pointer in &pointers {
             let block = self.name(pointer.address, &pointer.name, &pointer.shape, has_glibc, &read);
             if let Some((block, shape)) = block.zip(pointer.rows.as_ref()) {
-                let (name, rows) =
-                    (format!("{}[]", pointer.name), block.range.clone().step_by(8).take(MAX_ROWS as usize));
+                let (name, rows) = (format!("{}[]", pointer.name), block.range.clone().step_by(8).take(rows_left));
+                rows_left -= rows.clone().count();
                 rows.filter_map(read).for_each(|row| drop(self.name(row, &name, shape, has_glibc, &read)));
             }
         }
@@ -128,8 +131,7 @@ impl Search<'_> {
         (block.range.start == address && block.label.get().is_none() && deserves_name).then_some(())?;
 
         // The length of a block whose size was rounded up is known only in whole rows.
-        let row =
-            shape.dimensions.iter().try_fold(shape.element_bytes, |bytes, &len| bytes.checked_mul(len)).unwrap_or(0);
+        let row = shape.bytes().unwrap_or(0);
         let rows = block
             .len()
             .checked_div(row)

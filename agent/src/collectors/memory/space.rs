@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, ops::Range, rc::Rc};
 
-use procfs::process::{MMapPath, MemoryMap};
-use rprofd_code::{data::Shape, names};
+use procfs::process::{MMPermissions, MMapPath, MemoryMap};
+use rprofd_code::names;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -14,6 +14,7 @@ use crate::{collectors::MILLISECOND, recording::Context, sys::now};
 
 /// The list of mappings is read again no more often than this.
 const REFRESH: u64 = 5 * MILLISECOND;
+const LARGEST_GUARD: u64 = 64 << 10;
 /// Between the start of a block and the data of the Kokkos View in it.
 pub const VIEW_HEADROOM: u64 = 256;
 
@@ -42,9 +43,7 @@ pub struct Space {
 
 impl Space {
     pub fn declare(&mut self, names: &mut Names, mut object: Object, base: u64, time: u64) {
-        let Shape { element_bytes, dimensions, .. } = &object.shape;
-        let bytes = dimensions.iter().try_fold(*element_bytes, |bytes, &len| bytes.checked_mul(len));
-        object.bytes = object.bytes.max(bytes.unwrap_or(0));
+        object.bytes = object.bytes.max(object.shape.bytes().unwrap_or(0));
         let block = Block::new(base..base.saturating_add(object.bytes), None, time);
         let _ = block.label.set(Label { object: names.object(object), base });
         self.declared.insert(block);
@@ -81,17 +80,25 @@ impl Space {
         if is_stale && now() >= self.maps_read_at + REFRESH {
             self.maps_read_at = now();
             // One that is exiting has none, and what it had is the best guide to its last samples.
-            let maps = context.members.get(pid).and_then(|member| member.process.maps()).filter(|maps| maps.len() > 0);
+            // One that has exec'd may have put itself out of reach.
+            let maps = context.members.get(pid).and_then(|member| {
+                member.process.maps().filter(|maps| maps.len() > 0 && context.caller.authorise(&member.process).is_ok())
+            });
             maps.into_iter().for_each(|maps| self.maps = maps.0);
             self.stacks.retain(|start| self.maps.binary_search_by_key(start, |map| map.address.0).is_ok());
         }
         find(&self.maps).map(|index| &self.maps[index])
     }
 
+    /// A thread's stack has a guard below it. The stack of a goroutine or a fiber shares its mapping with other data.
     pub fn note_stack(&mut self, context: &Context, pid: u32, sp: u64) {
         let own =
             self.mapping(context, pid, sp).filter(|map| map.pathname == MMapPath::Anonymous).map(|map| map.address.0);
-        self.stacks.extend(own);
+        let is_guarded = |start: &u64| {
+            let below = self.maps.binary_search_by_key(start, |map| map.address.1).map(|index| &self.maps[index]);
+            below.is_ok_and(|map| !map.perms.contains(MMPermissions::READ) && start - map.address.0 <= LARGEST_GUARD)
+        };
+        self.stacks.extend(own.filter(is_guarded));
     }
 
     fn global(&mut self, context: &Context, names: &mut Names, pid: u32, address: u64) -> Option<Label> {

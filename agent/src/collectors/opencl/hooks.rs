@@ -18,13 +18,14 @@ use crate::{
 
 /// The entries that every driver has, from the creation of a queue to the launch of a kernel.
 const CORE_ENTRIES: [usize; 8] = [1, 3, 9, 12, 42, 45, 47, 59];
-/// The helper has this long to report.
-const PATIENCE: u64 = SECOND;
+/// The helper has this long to report, besides the time for which we hold targets up.
+const PATIENCE: u64 = 2 * SECOND;
 
 /// The helper is being called in a process.
 struct Attempt {
     table: u64,
     tid: u32,
+    /// Less `Context::held_ns`.
     deadline: u64,
     /// Held until it is over.
     waiting: Vec<u32>,
@@ -86,10 +87,12 @@ impl Hooks {
 
     /// Gives up the attempts that have had no answer in time, and returns when to look again.
     pub fn expire(&mut self, context: &mut Context, time: u64) -> u64 {
-        while let Some((&pid, attempt)) = self.attempts.iter().find(|(_, attempt)| attempt.deadline <= time) {
+        while let Some((&pid, attempt)) =
+            self.attempts.iter().find(|(_, attempt)| attempt.deadline + context.held_ns <= time)
+        {
             self.conclude(context, pid, attempt.table, Err(inject::NOT_MAPPED));
         }
-        self.attempts.values().map(|attempt| attempt.deadline).min().unwrap_or(u64::MAX)
+        self.attempts.values().map(|attempt| attempt.deadline + context.held_ns).min().unwrap_or(u64::MAX)
     }
 
     pub fn forget(&mut self, context: &mut Context, pid: u32) {
@@ -112,8 +115,10 @@ impl Hooks {
             }),
         };
         let registers = outcome.map_err(|obstacle| self.conclude(context, held.pid, table, Err(obstacle))).ok()?;
-        self.attempts
-            .insert(held.pid, Attempt { table, tid: held.tid, deadline: now() + PATIENCE, waiting: Vec::new() });
+        self.attempts.insert(
+            held.pid,
+            Attempt { table, tid: held.tid, deadline: now() - context.held_ns + PATIENCE, waiting: Vec::new() },
+        );
         Some(Diversion::To(Box::new(registers)))
     }
 }

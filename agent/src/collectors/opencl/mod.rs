@@ -15,7 +15,7 @@ use rprofd_shared::{
 };
 
 use self::{calls::HostCalls, commands::DeviceCommands, hooks::Hooks, names::Names};
-use super::{Collector, Diversion, Event, Next, SECOND};
+use super::{Collector, Diversion, Event, Next};
 use crate::{
     error::{Error, Result},
     inject,
@@ -48,7 +48,6 @@ pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Opt
         names: Names::default(),
         next: v1::OpenCl { options, ..v1::OpenCl::default() },
         unsent: 1,
-        sent_at: 0,
     })))
 }
 
@@ -63,7 +62,6 @@ struct OpenCl {
     names: Names,
     next: v1::OpenCl,
     unsent: usize,
-    sent_at: u64,
 }
 
 impl OpenCl {
@@ -84,15 +82,6 @@ impl OpenCl {
             let message = "a device goes on working while the program's threads are paused, so gains can be too high \
                            where the program waits for a GPU";
             context.warn("device_not_paused", message);
-        }
-    }
-
-    fn send(&mut self, context: &mut Context) {
-        self.sent_at = now();
-        if std::mem::take(&mut self.unsent) > 0 && self.is_recorded {
-            self.calls.report(&mut self.next);
-            self.commands.report(&mut self.next);
-            context.sink.send(Kind::Opencl(std::mem::take(&mut self.next)));
         }
     }
 }
@@ -120,15 +109,20 @@ impl Collector for OpenCl {
     }
 
     fn advance(&mut self, context: &mut Context) -> Result<Next> {
-        if now() >= self.sent_at + SECOND {
-            self.send(context);
-        }
         context.runs.has_stragglers = self.commands.pending() > 0;
         Ok(Next::At(self.hooks.as_mut().map_or(u64::MAX, |hooks| hooks.expire(context, now()))))
     }
 
     fn divert(&mut self, context: &mut Context, held: &Held) -> Option<Diversion> {
         self.hooks.as_mut()?.divert(context, held)
+    }
+
+    fn send(&mut self, context: &mut Context) {
+        if std::mem::take(&mut self.unsent) > 0 && self.is_recorded {
+            self.calls.report(&mut self.next);
+            self.commands.report(&mut self.next);
+            context.sink.send(Kind::Opencl(std::mem::take(&mut self.next)));
+        }
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {

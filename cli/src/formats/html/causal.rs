@@ -1,11 +1,14 @@
 //! The answer, and a card for each curve.
 
 use maud::{Markup, html};
-use rprofd_estimate::{Curve, Estimate, Verdict};
+use rprofd_estimate::{Analysis, Curve, Estimate, Verdict};
 use rprofd_proto::v1::point::Kind;
 
-use super::{LONGEST_NAME, ROWS, bar, charts, name, signed};
-use crate::formats::text::shortened;
+use super::{LONGEST_NAME, ROWS, bar, charts, left_out, name, signed};
+use crate::formats::{
+    text::{describe_choice, extent, rate},
+    words::shortened,
+};
 
 /// The class and the words of a verdict.
 fn verdict(curve: &Curve) -> (&'static str, &'static str) {
@@ -18,7 +21,7 @@ fn verdict(curve: &Curve) -> (&'static str, &'static str) {
     }
 }
 
-pub fn answer(curves: &[Curve]) -> Markup {
+pub fn answer(analysis: &Analysis, curves: &[Curve]) -> Markup {
     let Some(best) = curves.iter().find(|curve| curve.verdict().0 == Verdict::Gain) else {
         let is_sure = !curves.is_empty() && curves.iter().all(|curve| curve.verdict().0 != Verdict::Unsure);
         return html! { h1 { @if is_sure { "None of the code that was tried holds the program back" } @else { "There is too little data to say what to optimise" } } };
@@ -31,11 +34,12 @@ pub fn answer(curves: &[Curve]) -> Markup {
             p.figure { (format!("{gain:.1}%")) }
             p {
                 @if best.point.kind() == Kind::Latency { "less latency of " } @else { "less time for each " }
-                (name(&best.point.name)) ", if that code were " b { (speedup) "% faster" } "."
+                (name(&best.point.name)) " (" (rate(analysis.rate(best.point.id))) "), if that code were " b { (speedup) "% faster" } "."
                 br;
                 span.note { (format!("An estimate from {experiments} experiments. Its 95% interval is {low:.1}% to {high:.1}%.")) }
             }
         }
+        @if let Some(choice) = describe_choice(best.point) { p.note { "Check that this is your unit of work: " (choice) "." } }
         @if let Some(curve) = idle.max_by(|a, b| a.cpu_share.total_cmp(&b.cpu_share)) {
             p { "Do not bother with " (name(&curve.candidate.name)) (format!(". It has {:.0}% of the CPU time, and there is little or nothing to gain.", curve.cpu_share)) }
         }
@@ -47,7 +51,8 @@ pub fn curves(curves: &[Curve]) -> Option<Markup> {
     let mut shown: Vec<(usize, &Curve)> = curves.iter().enumerate().collect();
     shown
         .sort_by_cached_key(|(_, curve)| (curve.verdict().0 != Verdict::Gain).then(|| (-1e3 * curve.cpu_share) as i64));
-    shown.truncate(ROWS);
+    let mut places = 0..;
+    shown.retain(|&(rank, _)| places.next() < Some(ROWS / 2) || rank < ROWS / 2);
     let first = shown.first()?.1;
     let gains = || shown.iter().flat_map(|(_, curve)| &curve.gains).map(|(_, estimate)| estimate.gain);
     let top = 1.15 * gains().fold(10.0, f64::max);
@@ -72,7 +77,8 @@ pub fn curves(curves: &[Curve]) -> Option<Markup> {
                 @let label = shortened(&curve.candidate.name, LONGEST_NAME);
                 article data-place=(place) data-rank=(rank) data-cpu=(-curve.cpu_share) data-name=(label) {
                     h3 title=(label) { (name(&curve.candidate.name)) }
-                    p { span class={ "tag " (class) } { (words) } @if has_many_points { " at " (name(&curve.point.name)) } }
+                    p { span class={ "tag " (class) } { (words) } " " small { (extent(curve)) } }
+                    @if has_many_points { p.note { "At " (name(&curve.point.name)) } }
                     (charts::curve(&curve.gains, scale.clone()))
                     div.meter { span { "Gain at " (speedup) "%" } (bar("series0", estimate.gain / full)) b { (signed(estimate.gain)) } }
                     div.meter { span { "CPU time" } (bar("series1", curve.cpu_share / full)) b { (format!("{:.1}%", curve.cpu_share)) } }
@@ -80,6 +86,6 @@ pub fn curves(curves: &[Curve]) -> Option<Markup> {
             }
         }
         button #all hidden { "Show all" }
-        @if shown.len() < curves.len() { p.note { (curves.len() - shown.len()) " more are in " code { "--format json" } "." } }
+        (left_out(curves.len() - shown.len()))
     })
 }

@@ -81,6 +81,6 @@ pub fn time_axis(range: Range<u64>) -> Axis<'static> {
     Axis {
         range: range.start as f64..(range.end as f64).max(1.0 + 1.001 * range.start as f64),
         labels: 5,
-        format: &|ns| crate::formats::text::time(*ns as u64),
+        format: &|ns| crate::formats::words::time(*ns as u64),
     }
 }

@@ -7,9 +7,10 @@ use std::{
 
 use maud::{Markup, html};
 
-use crate::{formats::text::shortened, profile::samples::Samples};
+use crate::{formats::words::shortened, profile::samples::Samples};
 
-const MAX_DEPTH: usize = 64;
+/// A browser nests no more than 512 elements, and each frame takes two.
+const MAX_DEPTH: usize = 200;
 const MAX_BOXES: usize = 4000;
 
 #[derive(Default)]

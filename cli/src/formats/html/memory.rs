@@ -8,13 +8,15 @@ use rprofd_proto::v1::memory::{Object, Sample};
 use super::{
     bar,
     charts::{self, Axis},
-    name, table,
+    left_out, name, table,
 };
 use crate::{
-    formats::text::{memory as words, size},
+    formats::{text::memory as words, words::size},
     profile::memory::{Memory, index},
 };
 
+/// Objects in the table, and with heat maps.
+const LISTED: usize = 15;
 const MAPPED: usize = 10;
 /// Cells across and up.
 const GRID: (f64, f64) = (60.0, 30.0);
@@ -81,7 +83,7 @@ pub fn render(memory: &Memory) -> Option<Markup> {
         .unresolved()
         .into_iter()
         .map(|(obstacle, tally)| (html! { span.note { "Unresolved: " (obstacle) } }, tally));
-    let rows = named.take(15).chain(unresolved).map(|(label, tally)| {
+    let rows = named.take(LISTED).chain(unresolved).map(|(label, tally)| {
         let latency =
             has_latency.then(|| tally.mean_latency().map_or(String::new(), |cycles| format!("{cycles:.0} cycles")));
         (
@@ -92,6 +94,7 @@ pub fn render(memory: &Memory) -> Option<Markup> {
     Some(html! {
         p.note { "Source: " (memory.source()) ". " @for source in &memory.sources { (words::meaning(*source)) } }
         (table(&["Object", "Share", "Samples", "Mean latency"][..3 + usize::from(has_latency)], rows))
+        (left_out(objects.len().saturating_sub(LISTED)))
         @for line in memory.sharing.lines().into_iter().take(MAPPED) { pre.warning { (words::shared(memory, line)) } }
         @for (object, tally) in objects.iter().filter(|(object, _)| object.kind != "stack").take(MAPPED) {
             details open[share(tally.samples) >= 5.0] {

@@ -12,7 +12,7 @@ mod trace;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::text::{subject, time};
+use super::words::{shortened, spread_of_runs, subject, time};
 use crate::profile::Profile;
 
 /// Rows of any one table.
@@ -23,7 +23,7 @@ const LONGEST_NAME: usize = 300;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
 fn name(text: &str) -> Markup {
-    html! { code { (super::text::shortened(text, LONGEST_NAME)) } }
+    html! { code { (shortened(text, LONGEST_NAME)) } }
 }
 
 fn signed(percent: f64) -> String {
@@ -34,23 +34,24 @@ fn bar(class: &str, percent: f64) -> Markup {
     html! { span.bar { i class=(class) style={ "width:" (format!("{:.1}%", percent.clamp(0.0, 100.0))) } {} } }
 }
 
+fn left_out(count: usize) -> Markup {
+    html! { @if count > 0 { p.note { (count) " more are in " code { "--format json" } "." } } }
+}
+
 /// The first cell of a row is its name, and the rest are figures.
 fn table(columns: &[&str], rows: impl Iterator<Item = (Markup, Vec<String>)>) -> Markup {
-    let rows: Vec<_> = rows.take(ROWS + 1).collect();
+    let rows: Vec<_> = rows.collect();
     html! {
         div.scroll { table {
             thead { tr { @for column in columns { th { (column) } } } }
             tbody { @for (name, figures) in rows.iter().take(ROWS) { tr { td { (name) } @for figure in figures { td { (figure) } } } } }
         } }
-        @if rows.len() > ROWS { p.note { "The first " (ROWS) " are shown. " code { "--format json" } " has all." } }
+        (left_out(rows.len().saturating_sub(ROWS)))
     }
 }
 
 fn bench(profile: &Profile) -> Option<Markup> {
-    let figures = |ns: crate::profile::bench::Figure| {
-        let [median, min, max] = [ns.median, ns.min, ns.max].map(|ns| time(ns as u64));
-        vec![median, ns.deviation.map_or("-".to_owned(), |percent| format!("{percent:.1}%")), min, max]
-    };
+    let figures = |ns| spread_of_runs(ns).into();
     let items = profile
         .bench_items()
         .into_iter()
@@ -107,7 +108,7 @@ pub fn render(profile: &Profile) -> String {
                     nav { @for (id, title, _) in &sections { a href={ "#" (id) } { (title) } } }
                 }
                 section #answer {
-                    @if profile.has("causal") { (causal::answer(&curves)) } @else { h1 { @if findings.is_empty() { "Nothing was measured" } @else { "Where the time goes" } } }
+                    @if profile.has("causal") { (causal::answer(&profile.analysis, &curves)) } @else { h1 { @if findings.is_empty() { "Nothing was measured" } @else { "Where the time goes" } } }
                     @if !findings.is_empty() { ul.findings { @for finding in findings { li { (finding) } } } }
                     @if !profile.has("causal") { p.note { "What is busiest need not be what holds the program back. " code { "--causal" } " finds that." } }
                     @for warning in warnings.iter().take(ROWS) { p.warning { b { "Warning:" } " " (warning.message) } }

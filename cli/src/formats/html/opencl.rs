@@ -9,8 +9,8 @@ use super::{
     name, table,
 };
 use crate::{
-    formats::text::{size, time},
-    profile::opencl::{OpenCl, Work},
+    formats::words::{size, time},
+    profile::opencl::{OpenCl, Work, error_count, mean_ns},
 };
 
 const COLUMNS: u64 = 450;
@@ -78,14 +78,13 @@ pub fn render(opencl: &OpenCl) -> Option<Markup> {
         )
     });
     let calls = opencl.calls().into_iter().map(|(function, calls)| {
-        let errors = calls.errors.values().fold(0u64, |sum, &count| sum.saturating_add(count));
         (
             name(function),
             vec![
                 calls.count.to_string(),
                 time(calls.total_ns),
-                time(calls.total_ns / calls.timed.max(1)),
-                errors.to_string(),
+                mean_ns(calls).map_or("-".to_owned(), time),
+                error_count(calls).to_string(),
             ],
         )
     });

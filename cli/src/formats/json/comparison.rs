@@ -20,6 +20,7 @@ pub fn render(comparison: &Comparison) -> String {
     let report = json!({
         "version": 1,
         "overall": comparison.overall.iter().map(change).collect::<Value>(),
+        "missing": comparison.missing.iter().map(|(kind, name)| json!({"kind": kind, "name": name})).collect::<Value>(),
         "parts": comparison.parts.iter().map(change).collect::<Value>(),
         "predictions": comparison.outcomes.iter().map(outcome).collect::<Value>(),
     });

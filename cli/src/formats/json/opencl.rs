@@ -7,7 +7,7 @@ use crate::{
     formats::opencl_status,
     profile::{
         Profile,
-        opencl::{Command, Tally},
+        opencl::{Command, Tally, error_count, mean_ns},
     },
 };
 
@@ -18,10 +18,10 @@ fn call((name, calls): (&str, &Calls)) -> Value {
         "name": name,
         "count": calls.count,
         "total_ns": calls.total_ns,
-        "mean_ns": calls.total_ns / calls.timed.max(1),
+        "mean_ns": mean_ns(calls).unwrap_or(0),
         "min_ns": calls.min_ns,
         "max_ns": calls.max_ns,
-        "errors": calls.errors.values().fold(0u64, |sum, &count| sum.saturating_add(count)),
+        "errors": error_count(calls),
         "statuses": statuses,
     })
 }

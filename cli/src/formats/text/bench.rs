@@ -1,11 +1,10 @@
 //! The medians of a benchmark.
 
-use super::{WIDTH, paragraph, shortened, subject, time};
+use super::{WIDTH, paragraph, shortened, spread_of_runs, subject};
 use crate::profile::{Profile, bench::Figure};
 
 fn row(ns: Figure, count: Option<f64>, name: &str) -> String {
-    let [median, min, max] = [ns.median, ns.min, ns.max].map(|ns| time(ns as u64));
-    let deviation = ns.deviation.map_or("-".to_owned(), |percent| format!("{percent:.1}%"));
+    let [median, deviation, min, max] = spread_of_runs(ns);
     let count = count.map_or(String::new(), |count| ((count * 2.0).round() / 2.0).to_string());
     format!("{median:>9} {deviation:>8} {min:>9} {max:>9} {count:>9}  {}\n", shortened(name, WIDTH))
 }

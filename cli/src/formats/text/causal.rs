@@ -13,7 +13,11 @@ const NAMED: usize = 3;
 /// Cells of a chart to the left and to the right of zero.
 const CHART: (i32, i32) = (6, 30);
 
-fn rate(per_second: f64) -> String {
+pub fn extent(curve: &Curve) -> &'static str {
+    if curve.candidate.inclusive { "with all that it calls" } else { "own time" }
+}
+
+pub fn rate(per_second: f64) -> String {
     format!("{per_second:.*} a second", usize::from(per_second < 100.0))
 }
 
@@ -50,7 +54,7 @@ fn chart(estimate: &Estimate, full_scale: f64) -> String {
 }
 
 fn draw(rank: usize, curve: &Curve, full_scale: f64) -> String {
-    let extent = if curve.candidate.inclusive { "with all that it calls" } else { "own time" };
+    let extent = extent(curve);
     let mut out = format!("{rank:>3}. {}  ({:.1}% of CPU, {extent})\n", plain(&curve.candidate.name), curve.cpu_share);
     for (speedup, estimate) in &curve.gains {
         let Estimate { gain, low, high, experiments } = estimate;

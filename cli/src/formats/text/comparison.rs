@@ -7,7 +7,7 @@ use crate::comparison::{Change, Comparison, Outcome};
 
 const ROWS: usize = 15;
 
-fn table(changes: &[Change]) -> String {
+fn table(changes: &[Change], in_total: bool) -> String {
     let title = match changes[0].kind {
         "point" => "Time for each unit of progress",
         "run" => "Median of the runs",
@@ -15,7 +15,8 @@ fn table(changes: &[Change]) -> String {
         "span" => "Mean of each traced span",
         "opencl_call" => "Mean of each OpenCL call",
         "opencl_command" => "Median of each OpenCL command",
-        _ => "Own CPU time, in each second unless the program ran to its end",
+        _ if in_total => "Own CPU time",
+        _ => "Own CPU time in each second",
     };
     let row = |change: &Change| {
         let (before, after) = (time(change.before_ns as u64), time(change.after_ns as u64));
@@ -37,5 +38,9 @@ pub fn render(comparison: &Comparison) -> String {
             );
             paragraph(&text, "  ")
         };
-    tables.map(table).chain(comparison.outcomes.iter().map(sentence)).collect::<Vec<_>>().join("\n")
+    tables
+        .map(|changes| table(changes, comparison.in_total))
+        .chain(comparison.outcomes.iter().map(sentence))
+        .collect::<Vec<_>>()
+        .join("\n")
 }

@@ -8,16 +8,18 @@ mod opencl;
 mod samples;
 mod trace;
 
-use std::{collections::HashSet, io::IsTerminal};
+use std::io::IsTerminal;
 
-pub use self::causal::describe_choice;
+use anstyle::AnsiColor;
+
+pub use self::causal::{describe_choice, extent, rate};
+use super::words::{shortened, size, spread_of_runs, subject, time};
 use crate::{
     profile::{Profile, ranks::Spread},
     terminal::plain,
 };
 
 const WIDTH: usize = 100;
-const LONGEST_COMMAND: usize = 2 * WIDTH;
 
 fn paragraph(text: &str, indent: &str) -> String {
     let width = if std::io::stdout().is_terminal() { textwrap::termwidth().min(WIDTH) } else { WIDTH };
@@ -26,47 +28,6 @@ fn paragraph(text: &str, indent: &str) -> String {
         .break_words(false)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
     textwrap::fill(&plain(text), options) + "\n"
-}
-
-/// The start of a name that is too long to read.
-pub fn shortened(text: &str, longest: usize) -> String {
-    let end = text.floor_char_boundary(longest);
-    plain(&text[..end]) + if end < text.len() { "..." } else { "" }
-}
-
-/// What was recorded.
-pub fn subject(profile: &Profile) -> String {
-    let pids: HashSet<u32> = profile.processes.iter().map(|process| process.pid).collect();
-    let command = profile.processes.first().map_or("no process", |process| &process.command);
-    let others = match (pids.len(), profile.ranks().len()) {
-        (0 | 1, _) => String::new(),
-        _ if profile.has("bench") => String::new(),
-        (processes, 0 | 1) => format!(" ({processes} processes)"),
-        (processes, ranks) => format!(" ({processes} processes, {ranks} ranks)"),
-    };
-    shortened(command, LONGEST_COMMAND) + &others
-}
-
-/// A value with three digits, in the largest of `units` that it reaches.
-fn scaled(value: f64, step: f64, units: &[&str]) -> String {
-    let power = (1..units.len()).take_while(|&power| value >= step.powi(power as i32)).count();
-    let value = value / step.powi(power as i32);
-    let decimals = if power == 0 || value >= 100.0 {
-        0
-    } else if value >= 10.0 {
-        1
-    } else {
-        2
-    };
-    format!("{value:.decimals$} {}", units[power])
-}
-
-pub fn time(ns: u64) -> String {
-    scaled(ns as f64, 1000.0, &["ns", "us", "ms", "s"])
-}
-
-pub fn size(bytes: u64) -> String {
-    scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
 }
 
 /// A table of how each of several times is spread over the ranks.
@@ -105,10 +66,14 @@ pub fn render(profile: &Profile) -> String {
 
 /// Makes the advice and the warnings stand out on a terminal.
 pub fn coloured(report: &str) -> String {
-    let paint = |line: &str| match line.split_once(' ') {
-        Some((word @ "Warning:", rest)) => format!("\x1b[1;33m{word}\x1b[0m {rest}"),
-        Some((word @ ("Optimise" | "Next,"), rest)) => format!("\x1b[1;32m{word}\x1b[0m {rest}"),
-        _ => line.to_owned(),
+    let paint = |line: &str| {
+        let (word, rest) = line.split_once(' ').unwrap_or_default();
+        let style = match word {
+            "Warning:" => AnsiColor::Yellow.on_default().bold(),
+            "Optimise" | "Next," => AnsiColor::Green.on_default().bold(),
+            _ => return line.to_owned(),
+        };
+        format!("{style}{word}{style:#} {rest}")
     };
     report.split_inclusive('\n').map(paint).collect()
 }

@@ -5,7 +5,7 @@ use crate::{
     formats::opencl_status,
     profile::{
         Profile,
-        opencl::{OpenCl, Tally},
+        opencl::{OpenCl, Tally, mean_ns},
     },
     terminal::plain,
 };
@@ -52,8 +52,10 @@ fn device(opencl: &OpenCl) -> String {
 fn host(opencl: &OpenCl) -> String {
     let mut out = "\nCalls on the host\n    count     total      mean       min       max\n".to_owned();
     for (name, calls) in opencl.calls() {
-        let [total, mean, min, max] = [calls.total_ns, calls.total_ns / calls.timed.max(1), calls.min_ns, calls.max_ns]
-            .map(|ns| if calls.timed == 0 { "-".to_owned() } else { time(ns) });
+        let [total, mean, min, max] = mean_ns(calls).map_or_else(
+            || ["-"; 4].map(String::from),
+            |mean| [calls.total_ns, mean, calls.min_ns, calls.max_ns].map(time),
+        );
         let errors: Vec<String> =
             calls.errors.iter().map(|(&status, count)| format!("{count} {}", opencl_status::name(status))).collect();
         let errors = if errors.is_empty() { String::new() } else { format!("  (errors: {})", errors.join(", ")) };

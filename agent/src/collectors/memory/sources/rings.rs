@@ -5,16 +5,20 @@ use std::{
     io,
     os::fd::{AsRawFd, OwnedFd},
     path::Path,
-    sync::mpsc::{self, Receiver},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver},
+    },
 };
 
 use perf_event::{
     Builder, Clock, Counter, SampleFlag, Sampler,
     data::{MemOp, Record, Sample},
 };
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Reading, hardware};
-use crate::{collectors::SECOND, recording::Context, sys::now};
+use crate::{collectors::SECOND, recording::Context, sys::now, trust::Account};
 
 const RING_BYTES: usize = 256 << 10;
 const KERNEL_SPACE: u64 = 1 << 63;
@@ -31,6 +35,8 @@ pub struct Ring {
     sampler: Sampler,
     leader: Option<Counter>,
     min_latency: u32,
+    /// Its part of the user's quota.
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Event {
@@ -49,7 +55,7 @@ impl Event {
             Some(leader) => aimed(&self.builder).build_with_group(leader),
             None => aimed(&self.builder).build(),
         };
-        Ok(Ring { sampler: counter?.sampled(RING_BYTES)?, leader, min_latency: self.min_latency })
+        Ok(Ring { sampler: counter?.sampled(RING_BYTES)?, leader, min_latency: self.min_latency, permit: None })
     }
 }
 
@@ -75,7 +81,8 @@ fn reading(sample: &Sample) -> Option<Reading> {
 }
 
 impl Ring {
-    fn start(mut self, gatekeeper: &OwnedFd) -> io::Result<Self> {
+    fn start(mut self, gatekeeper: &OwnedFd, account: &Account) -> io::Result<Self> {
+        self.permit = Some(account.buffers.take(RING_BYTES).map_err(io::Error::other)?);
         self.sampler.set_bpf(gatekeeper.as_raw_fd())?;
         self.sampler.enable()?;
         self.leader.iter_mut().try_for_each(Counter::enable).map(|()| self)
@@ -112,8 +119,10 @@ impl Rings {
     /// Every thread gets `events` before it first runs.
     pub fn new(context: &mut Context, events: Vec<Event>) -> io::Result<Self> {
         let ((outbox, opened), gatekeeper) = (mpsc::channel(), context.kernel.gatekeeper.try_clone()?);
+        let account = Arc::clone(&context.caller.account);
         context.tracer.greet(Box::new(move |tid| {
-            let _ = outbox.send((tid, events.iter().map(|event| event.open(tid)?.start(&gatekeeper)).collect()));
+            let _ =
+                outbox.send((tid, events.iter().map(|event| event.open(tid)?.start(&gatekeeper, &account)).collect()));
         }));
         Ok(Self { opened, by_thread: HashMap::new(), readings: Vec::new(), drained_at: 0, swept_at: 0 })
     }
