@@ -50,7 +50,8 @@ fn slowdown() {
     };
     let rounds = [(); ROUNDS].map(|()| {
         let (before, session) = (time(), Session::begun(pid, TIMER));
-        pause(0.5);
+        // By then the debug info has been read.
+        pause(2.0);
         let (ours, _, between) = (time(), session.stop(), time());
         let words = format!("record -q -e task-clock -c 1000000 -o /dev/null -p {pid}");
         let mut perf = Running::spawn(Command::new("perf").args(words.split(' ')));
