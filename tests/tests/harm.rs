@@ -21,21 +21,34 @@ fn expect_unharmed(mut target: Running) {
 }
 
 #[track_caller]
-fn expect_paused_and_unharmed(mode: &str, options: &str, least_pauses: u64) {
+fn expect_paused_and_unharmed(mode: &str, least_pauses: u64) {
     let target = touchy(mode);
-    let report = attach_once(&target, &format!("{THROTTLE} {options}"));
-    assert!(report.causal.pauses >= least_pauses && !report.warns("unpausable"), "{report:#?}");
+    // How often threads are paused depends on which of them share a CPU.
+    let session = Session::start(&format!("attach {} --causal {THROTTLE} -d 60s", target.pid()), &[]);
+    session.until("threads have been paused enough", |report| report.causal.pauses >= least_pauses);
+    let report = session.stop().succeeded().report();
+    assert!(!report.warns("unpausable"), "{report:#?}");
     expect_unharmed(target);
 }
 
 #[test]
 fn an_epoll_loop_sees_no_eintr_under_thousands_of_pauses() {
-    expect_paused_and_unharmed("poll", "-d 12s", 2000);
+    expect_paused_and_unharmed("poll", 2000);
 }
 
 #[test]
 fn ignored_signals_neither_interrupt_a_wait_nor_put_off_its_timeout() {
-    expect_paused_and_unharmed("ignored", "-d 3s", 100);
+    expect_paused_and_unharmed("ignored", 100);
+}
+
+#[test]
+fn a_storm_of_ignored_signals_does_no_harm_while_we_come_and_go() {
+    let (service, target) = (Service::start(&[]), touchy("storm"));
+    for _ in 0..3 {
+        rprofctl(&format!("attach {} --causal {THROTTLE} -d 600ms {}", target.pid(), service.option()), &[])
+            .succeeded();
+    }
+    expect_unharmed(target);
 }
 
 #[test]
@@ -56,17 +69,17 @@ fn threads_that_block_all_signals_are_still_throttled() {
 
 #[test]
 fn a_seccomp_filter_sees_no_new_syscall() {
-    expect_paused_and_unharmed("seccomp", "-d 2s", 100);
+    expect_paused_and_unharmed("seccomp", 100);
 }
 
 #[test]
 fn blocking_writes_are_never_cut_short() {
-    expect_paused_and_unharmed("writes", "-d 3s", 100);
+    expect_paused_and_unharmed("writes", 100);
 }
 
 #[test]
 fn its_own_signals_arrive_once_each_and_ours_never() {
-    expect_paused_and_unharmed("signals", "-d 3s", 100);
+    expect_paused_and_unharmed("signals", 100);
 }
 
 #[test]

@@ -2,6 +2,7 @@
  *
  *   touchy poll        an epoll loop to which EINTR is fatal, and which checks its timeouts
  *   touchy ignored     the same, under a hail of signals that it ignores
+ *   touchy storm       the same, with thousands of them a second
  *   touchy masked      the same, with every signal blocked that the C library allows
  *   touchy raw-masked  the same, with every signal blocked by a raw syscall
  *   touchy seccomp     the same, under a filter that kills it for any syscall that it does not make itself
@@ -48,7 +49,7 @@ static void confine(void) {
 }
 
 static void *poll_loop(void *unused) {
-    int poller = epoll_create1(0), timeout = is("ignored") ? 50 : 1;
+    int poller = epoll_create1(0), timeout = is("ignored") ? 50 : is("storm") ? 3 : 1;
     sigset_t all;
     sigfillset(&all);
     if (is("masked")) pthread_sigmask(SIG_BLOCK, &all, NULL);
@@ -101,8 +102,12 @@ static void *nap(void *unused) {
     }
 }
 
+/* The main thread blocks all signals while it starts a thread, and a blocked signal is not discarded. */
+static _Atomic int has_started;
+
 static void *hail(void *victim) {
-    for (;; usleep(2000)) pthread_kill((pthread_t)victim, SIGCHLD), kill(getpid(), SIGCHLD);
+    while (!has_started) usleep(1000);
+    for (;; usleep(is("storm") ? 20 : 2000)) pthread_kill((pthread_t)victim, SIGCHLD), kill(getpid(), SIGCHLD);
 }
 
 static void tell_checks(const char *line) { printf("%lu\n", checks); }
@@ -113,6 +118,7 @@ int main(int count, char **arguments) {
     start(keep_busy, 0);
     pthread_t touchy = start(is("writes") ? write_blocks : is("signals") ? signal_self : is("nap") ? nap : poll_loop, 0);
     if (is("writes")) start(read_blocks, 0);
-    if (is("ignored")) start(hail, touchy);
+    if (is("ignored") || is("storm")) start(hail, touchy);
+    has_started = 1;
     serve_input(tell_checks);
 }

@@ -40,6 +40,8 @@ pub struct Thread {
     pub allocation_site: u64,
     /// Syscalls finished.
     pub syscalls: u64,
+    /// The syscall in which it last slept, as the value that `syscalls` has after it. Zero if that was outside one.
+    pub slept_in: u64,
     /// By index of latency point, modulo 64: it has begun a request; it ended one before that.
     pub has_begun: u64,
     pub ended_first: u64,

@@ -52,6 +52,7 @@ fn leave(control: &Control, thread: &mut Thread, state: u32, next: Task, now: u6
     } else {
         thread.state = Thread::ASLEEP;
         thread.slept_at = now;
+        thread.slept_in = if Task::current().user_registers().in_syscall() { thread.syscalls + 1 } else { 0 };
     }
     // It has done no work of its own since it was signalled.
     if signalled && thread.held_at != 0 {

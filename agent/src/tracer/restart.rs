@@ -20,6 +20,8 @@ pub struct Restart {
     deadline: Option<u64>,
     /// The call that job control interrupted. It fails with EINTR with or without us.
     stopped_by_job_control: Option<u64>,
+    /// When a call was last interrupted.
+    pub interrupted_at: u64,
 }
 
 impl Restart {
@@ -32,8 +34,10 @@ impl Restart {
         {
             return None;
         }
+        self.interrupted_at = now;
         if self.changed.is_none_or(|changed| changed + 1 != call) {
-            let began = if thread.slept_at == 0 { now } else { thread.slept_at };
+            // A call can be interrupted before it sleeps, and counting from an older sleep would end it early.
+            let began = if thread.slept_at != 0 && thread.slept_in == call { thread.slept_at } else { now };
             self.deadline = timeout(tid, &registers).map(|timeout| began.saturating_add(timeout));
         }
         let timed_out = self.deadline.is_some_and(|deadline| deadline <= now);

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use libc::{PTRACE_EVENT_EXEC, PTRACE_EVENT_STOP, SIGTRAP};
+use libc::{PTRACE_EVENT_EXEC, PTRACE_EVENT_STOP, SIGTRAP, user_regs_struct};
 use nix::unistd::{Pid, gettid};
 use rprofd_shared::{
     control::Control,
@@ -23,6 +23,8 @@ use crate::sys::{
 
 /// Before the tracer ends, the stops that it has caused get this long to arrive.
 const LAST_CALL: Duration = Duration::from_millis(2);
+/// A thread whose call was interrupted this lately is expected to be so again.
+const LATELY_NS: u64 = 1_000_000_000;
 
 pub struct Worker {
     control: Arc<SharedMemory<Control>>,
@@ -71,15 +73,40 @@ impl Worker {
             }
         }
         alarm.set(None);
+        self.leave();
+    }
+
+    /// A stop that comes between the last one handled and the end of this thread goes unrepaired.
+    fn leave(&mut self) {
         self.control.speedup.set(0);
         self.control.hold_for_code.set(0);
         self.pauses.longest = 0;
         self.resume_all();
+        self.tracees.close_timers();
         std::thread::sleep(LAST_CALL);
         let limit = now() + 50 * LAST_CALL.as_nanos() as u64;
         while let Some((tid, report)) = ptrace::peek(false).ok().flatten().filter(|_| now() < limit) {
             self.handle(tid, report);
         }
+        // So threads that signals keep waking are left stopped, for the kernel to resume once they are untraced.
+        let mut woken = self.tracees.interrupted_since(now().saturating_sub(LATELY_NS));
+        woken.retain(|&tid| self.tracees.state(tid).is_some_and(|thread| thread.bulk_io == 0));
+        woken.iter().for_each(|&tid| ptrace::interrupt(tid));
+        let limit = now() + 50 * LAST_CALL.as_nanos() as u64;
+        while !woken.is_empty() && now() < limit {
+            std::thread::sleep(LAST_CALL / 20);
+            woken.retain(|&tid| self.repair(tid).is_none());
+        }
+    }
+
+    /// Has an interrupted call repeated. Returns what is known of the thread, if it is stopped.
+    fn repair(&mut self, tid: u32) -> Option<(user_regs_struct, Thread)> {
+        // Reading the registers waits until the thread is off its CPU, and so until its state is up to date.
+        let (registers, thread) = restart::registers(tid).zip(self.tracees.state(tid))?;
+        let deadline =
+            self.tracees.get_mut(tid).and_then(|tracee| tracee.restart.repair(tid, registers, &thread, now()));
+        self.timeouts.extend(deadline.map(|deadline| (deadline, tid)));
+        Some((registers, thread))
     }
 
     fn interrupt_if(&self, tid: u32, wanted: impl FnOnce(&Thread) -> bool) {
@@ -144,20 +171,12 @@ impl Worker {
 
     /// A thread is about to be given `signal`, or was interrupted if that is zero.
     fn stopped(&mut self, tid: u32, signal: i32) {
-        // Reading the registers waits until the thread is off its CPU, and so until its state is up to date.
-        let Some((registers, thread)) = restart::registers(tid).zip(self.tracees.state(tid)) else {
-            return ptrace::resume(tid, signal);
-        };
-        let time = now();
-        let deadline =
-            self.tracees.get_mut(tid).and_then(|tracee| tracee.restart.repair(tid, registers, &thread, time));
-        self.timeouts.extend(deadline.map(|deadline| (deadline, tid)));
-
+        let Some((registers, thread)) = self.repair(tid) else { return ptrace::resume(tid, signal) };
         let from_kernel = || {
             nix::sys::ptrace::getsiginfo(Pid::from_raw(tid as i32)).is_ok_and(|info| info.si_code == libc::SI_KERNEL)
         };
         let ours = signal == 0 || ([thread.asked, LIBC_SIGNAL].contains(&(signal as u32)) && from_kernel());
-        match self.pauses.end_for(&self.control, &thread, time) {
+        match self.pauses.end_for(&self.control, &thread, now()) {
             _ if !ours => ptrace::resume(tid, signal),
             _ if signal != 0 && thread.summoned != 0 => self.tracees.hand_over(tid, registers),
             Some(end) if thread.asked != 0 => {

@@ -12,6 +12,7 @@ use nix::{
     sys::ptrace::{self, Options},
     unistd::{Pid, gettid},
 };
+use procfs::process::Status;
 use rprofd_shared::{clock::SAMPLE_PERIOD, task::Thread};
 
 use super::{Greeting, Held, Notice, THREAD_NAME, restart::Restart};
@@ -86,6 +87,14 @@ impl Tracees {
         self.all.values().filter_map(|tracee| tracee.timer.as_ref()).for_each(|timer| timer.switch(self.sampling > 0));
     }
 
+    pub fn close_timers(&mut self) {
+        self.all.values_mut().for_each(|tracee| tracee.timer = None);
+    }
+
+    pub fn interrupted_since(&self, time: u64) -> Vec<u32> {
+        self.all.iter().filter(|(_, tracee)| tracee.restart.interrupted_at > time).map(|(&tid, _)| tid).collect()
+    }
+
     fn open_timer(&self, tid: u32) -> std::io::Result<CpuTimer> {
         // A period of its own keeps a thread's samples from falling in step with the program.
         let timer = CpuTimer::open(tid, rand::random_range(self.periods.clone()))?;
@@ -116,11 +125,20 @@ impl Tracees {
         let mut options = Options::PTRACE_O_TRACECLONE | Options::PTRACE_O_TRACEEXEC;
         options.set(Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK, self.follow_children);
 
-        let mut tried = HashSet::new();
-        let mut pending = vec![pid];
+        // Once the leader is traced, a signal that the process ignores can interrupt any thread, so it comes last.
+        // One that will be refused comes first, before any thread has been touched.
+        let is_free = |status: Status| status.tracerpid == 0 && !status.state.starts_with(['Z', 'X']);
+        let (leader_last, mut tried) = (Process::status_of(pid).is_some_and(is_free), HashSet::new());
         // A thread that is not seized yet can start another. Those started by seized ones are ours already, and
         // do not run before we say so.
-        while !pending.is_empty() {
+        loop {
+            let tasks = process.proc.tasks().map_err(|_| Error::NoProcess(pid))?;
+            let listed = tasks.flatten().map(|task| task.tid as u32).filter(|&tid| tid != pid);
+            let mut pending: Vec<u32> = listed.chain([pid]).filter(|tid| !tried.contains(tid)).collect();
+            if pending.is_empty() {
+                return Ok(());
+            }
+            pending.sort_by_key(|&tid| (tid == pid) == leader_last);
             for tid in pending {
                 tried.insert(tid);
                 match ptrace::seize(Pid::from_raw(tid as i32), options) {
@@ -130,10 +148,7 @@ impl Tracees {
                     Err(errno) => refusal(pid, tid, errno).map_or(Ok(()), Err)?,
                 }
             }
-            let tasks = process.proc.tasks().map_err(|_| Error::NoProcess(pid))?;
-            pending = tasks.flatten().map(|task| task.tid as u32).filter(|tid| !tried.contains(tid)).collect();
         }
-        Ok(())
     }
 
     /// Takes on a task that the kernel attached for us. Tells whether it is one of ours.
