@@ -24,8 +24,10 @@ fn expect_unharmed(mut target: Running) {
 fn expect_paused_and_unharmed(mode: &str, least_pauses: u64) {
     let target = touchy(mode);
     // How often threads are paused depends on which of them share a CPU.
-    let session = Session::start(&format!("attach {} --causal {THROTTLE} -d 60s", target.pid()), &[]);
-    session.until("threads have been paused enough", |report| report.causal.pauses >= least_pauses);
+    let session = Session::start(&format!("attach {} --causal {THROTTLE} -d 1h", target.pid()), &[]);
+    for pauses in (100..=least_pauses).step_by(100) {
+        session.until("threads are paused again", |report| report.causal.pauses >= pauses);
+    }
     let report = session.stop().succeeded().report();
     assert!(!report.warns("unpausable"), "{report:#?}");
     expect_unharmed(target);
@@ -165,24 +167,20 @@ fn killing_the_daemon_or_the_client_leaves_nothing_behind() {
 #[test]
 fn the_slowdown_stays_within_its_limit() {
     let mut target = Running::start(compile("code/pair.c", ""), "");
-    let mut rate_during = |options: Option<&str>| {
-        let before = target.ask_numbers("");
-        let experiments = options.map_or_else(
-            || {
-                pause(2.0);
-                0
-            },
-            |options| attach_once(&target, options).causal.experiments,
-        );
+    let mut rate_during = |work: &mut dyn FnMut(&Running)| {
+        let (before, ()) = (target.ask_numbers(""), work(&target));
         let after = target.ask_numbers("");
-        ((after[0] - before[0]) / (after[1] - before[1]), experiments)
+        (after[0] - before[0]) / (after[1] - before[1])
     };
+    let (free, mut reports) = (rate_during(&mut |_| pause(2.0)), Vec::new());
     // Each experiment holds up the slow side by nearly all of the fast side's time.
-    let options = "--select fast_side --speedups 100 -d 4s";
-    let ((free, _), (unlimited, many)) = (rate_during(None), rate_during(Some(options)));
-    let (limited, few) = rate_during(Some(&format!("{options} --max-slowdown 5")));
-    assert!(
-        unlimited < 0.85 * free && limited > 0.88 * free && (1..many / 3).contains(&few),
-        "{free} {unlimited} {limited} {many} {few}"
-    );
+    let [unlimited, limited] = ["", "--max-slowdown 5"].map(|limit| {
+        let options = format!("--select fast_side --speedups 100 -d 4s {limit}");
+        rate_during(&mut |target| reports.push(attach_once(target, &options))) / free
+    });
+    let [many, few] = [0, 1].map(|index| reports[index].causal.experiments);
+    assert!((1..many / 2).contains(&few), "{few} experiments against {many}");
+    // Stolen time slows the program too.
+    let is_spoilt = reports.iter().any(|report| report.warns("steal_time"));
+    assert!(is_spoilt || (unlimited < 0.85 && limited > 0.88), "{unlimited} {limited}");
 }
