@@ -2,9 +2,8 @@
 
 use rprofd_tests::*;
 
-/// It is nice, or its threads would leave the daemon little of the machine.
 fn busy() -> Running {
-    Running::ready(std::process::Command::new("nice").arg(compile_with_kokkos("kokkos/kernels.cpp", "")).arg("busy"))
+    Running::start(compile_with_kokkos("kokkos/kernels.cpp", ""), "busy")
 }
 
 #[track_caller]
