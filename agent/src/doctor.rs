@@ -62,7 +62,7 @@ pub fn examine(caller: Arc<Caller>) -> DoctorResponse {
         check("parser", true, read_code(caller), "code is read in a child that has no privilege"),
         check("ptrace", true, require(yama.trim() != "3", "kernel.yama.ptrace_scope is 3; lower it and reboot"), "Yama does not forbid it"),
         check("eBPF", true, kernel.map(drop).map_err(cause), "the programs load and attach"),
-        check("uprobes", true, probes.clone().map(drop), "a probe can be attached"),
+        check("uprobes", true, probes.clone().map(drop).map_err(|cause| format!("{cause}; before Linux 6.10, rprofd may need CAP_SYS_ADMIN")), "a probe can be attached"),
         check(
             "batches",
             false,
@@ -72,7 +72,7 @@ pub fn examine(caller: Arc<Caller>) -> DoctorResponse {
         check(
             "sampling",
             true,
-            timer.map_err(|error| format!("perf events are refused: {error}; give rprofd CAP_PERFMON, and allow perf_event_open in its sandbox")),
+            timer.map_err(|error| format!("perf events are refused: {error}; give rprofd CAP_PERFMON, or CAP_SYS_ADMIN if kernel.perf_event_paranoid is 3, and allow perf_event_open in its sandbox")),
             "by a timer on each thread's CPU time",
         ),
         check(

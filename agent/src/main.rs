@@ -8,6 +8,7 @@ mod inject;
 mod kernel;
 mod list;
 mod parser;
+mod privilege;
 mod probes;
 mod recording;
 mod service;
@@ -48,6 +49,9 @@ struct Arguments {
     /// Let users profile all their own processes, even where Yama would not let them debug those
     #[arg(long)]
     waive_yama: bool,
+    /// Give up CAP_SYS_ADMIN at the start, unless this kernel demands it
+    #[arg(long)]
+    drop_admin: bool,
     /// Exit when standard input closes, so as not to outlive whoever started the daemon
     #[arg(long)]
     exit_with_stdin: bool,
@@ -61,7 +65,7 @@ struct Arguments {
 
 #[tokio::main(flavor = "current_thread")]
 async fn run(
-    Arguments { socket, config, spool, waive_yama, exit_with_stdin, log, manual }: Arguments,
+    Arguments { socket, config, spool, waive_yama, drop_admin, exit_with_stdin, log, manual }: Arguments,
 ) -> Result<(), Box<dyn Error>> {
     if manual {
         return Ok(clap_mangen::Man::new(Arguments::command()).section("8").render(&mut std::io::stdout())?);
@@ -69,6 +73,9 @@ async fn run(
     tracing_subscriber::fmt().with_max_level(log).with_writer(std::io::stderr).with_ansi(false).init();
     // Each thread of a target takes one descriptor.
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+    if drop_admin {
+        privilege::drop_admin_if_unneeded()?;
+    }
 
     let read = |path: PathBuf| Config::read(&path).map_err(|error| format!("cannot use {}: {error}", path.display()));
     let mut config = config.map(read).transpose()?.unwrap_or_default();

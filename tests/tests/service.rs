@@ -158,12 +158,20 @@ fn sigterm_releases_every_target_and_completes_the_spool() {
 
 #[test]
 fn the_capabilities_of_the_unit_are_enough() {
+    const CAP_SYS_ADMIN: u32 = 21;
     let unit = fs::read_to_string(workspace().join("xtask/dist/rprofd.service")).unwrap();
     let names = unit.lines().find_map(|line| line.strip_prefix("CapabilityBoundingSet=")).unwrap();
     let set = format!("-all,{}", names.to_lowercase().replace("cap_", "+").replace(' ', ","));
-    let service = Service::start(&["setpriv", "--no-new-privs", "--bounding-set", &set]);
+    assert!(unit.contains("rprofd --drop-admin"));
+    let as_in_unit = "exec \"$@\" --drop-admin";
+    let service = Service::start(&["setpriv", "--no-new-privs", "--bounding-set", &set, "sh", "-c", as_in_unit, "sh"]);
     let doctor = service.client(ALICE, "doctor").finish().succeeded().stdout;
     assert!(doctor.contains("ok     real-time"), "{doctor}");
+    // It keeps CAP_SYS_ADMIN only where a daemon without it would fail.
+    let without = Service::start(&["setpriv", "--bounding-set", "-sys_admin"]);
+    let without = without.client(0, "doctor").finish();
+    let keeps_admin = service.daemon.process().status().unwrap().capprm & 1 << CAP_SYS_ADMIN != 0;
+    assert_eq!(keeps_admin, without.status != Some(0), "{without:?}");
     let mut target =
         Running::ready(&mut as_user(ALICE, &service.share(&compile_with_kokkos("kokkos/kernels.cpp", ""))));
     let session =
