@@ -71,12 +71,19 @@ fn so_does_one_that_is_attached_to_and_fixing_the_stride_shows() {
 
 #[test]
 fn faults_give_each_first_touch_between_two_points() {
+    // By site, since on a slow host the first touches are sent on before their variable has been found.
+    let touches = |memory: &memory::Memory| {
+        ["*a = malloc", "*b = malloc", "*c = malloc"].map(|call| {
+            let site = line_of(PRODUCT, call);
+            memory.objects.iter().filter(|object| object.site == site).map(|object| object.samples).sum::<u64>()
+        })
+    };
     let all = launch("--memory --memory-source faults", "512 8").report().memory;
     // A host with huge pages has one fault for many.
-    assert!(all.source == "faults" && ["a", "b", "c"].iter().all(|name| (1..=513).contains(&all.object(name).samples)));
+    assert!(all.source == "faults" && touches(&all).iter().all(|count| (1..=513).contains(count)), "{all:#?}");
     assert_eq!(all.object("c").lines[0].place(), line_of(PRODUCT, "c[i * n + j] = sum"));
     let part = launch("--memory --memory-source faults --between by_columns..free", "512").report().memory;
-    assert!(part.share("a") == 0.0 && part.object("c").samples > 0);
+    assert!(matches!(touches(&part), [0, 0, product] if product > 0), "{part:#?}");
 }
 
 #[test]
