@@ -67,9 +67,12 @@ fn run(Arguments { task, prepared }: Arguments) -> Result {
         });
         own.fold(cmd!(shell, "cargo"), |command, name| command.env_remove(name))
     };
+    let is_for_tests = matches!(task, Task::Test { .. });
     let build = |needs: Needs| -> Result {
         setup::install(&shell, needs)?;
-        Ok(cargo().args(["build", "--release", "--locked", "--workspace"]).run()?)
+        // The tests' own dependencies turn features on, so a build without them would be done over for the tests.
+        let with_tests = is_for_tests.then_some(["--bins", "--tests"]);
+        Ok(cargo().args(["build", "--release", "--locked", "--workspace"]).args(with_tests.iter().flatten()).run()?)
     };
     let build_then_become_root = |needs: Needs| -> Result {
         if !prepared {
