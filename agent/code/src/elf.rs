@@ -13,17 +13,21 @@ use object::{
     read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader},
 };
 
-use crate::Error;
+use crate::{
+    Error,
+    arch::{ELF_MACHINE, PAGE_SIZE},
+};
 
-const MAX_SECTION: u64 = 2 << 30;
-pub const PAGE: u64 = 4096;
+const MAX_SECTION_SIZE: u64 = 2 << 30;
 
+/// Where the bytes of an ELF file come from.
 pub enum Source {
     File(File),
     /// A copy of an image that has no file, such as the vDSO.
     Memory(Vec<u8>),
 }
 
+/// The part of a `PT_LOAD` segment that is backed by the file.
 #[derive(Clone)]
 pub struct Segment {
     pub addresses: Range<u64>,
@@ -43,21 +47,24 @@ pub struct Elf {
     len: u64,
     /// The parts that are loaded from the file.
     pub segments: Vec<Segment>,
-    /// From the end of its writable data to the end of that page: mapped with it, but part of nothing.
-    pub spare: Range<u64>,
+    /// The addresses from the end of the writable data to the end of that page, which are mapped but hold nothing.
+    pub data_padding: Range<u64>,
     pub sections: Vec<Section>,
-    /// Why there are no sections, if their table is damaged. The segments are enough to tell addresses.
-    pub damage: Option<Error>,
+    /// Why `sections` is empty, if the section table is damaged. The segments are still enough to translate addresses.
+    pub section_table_error: Option<Error>,
 }
 
 impl Elf {
     pub fn parse(source: Source) -> Result<Self, Error> {
-        let (len, (segments, spare, sections)) = match &source {
+        let (len, Layout { segments, data_padding, sections }) = match &source {
             Source::File(file) => (file.metadata()?.len(), layout(file)?),
             Source::Memory(bytes) => (bytes.len() as u64, layout(Cursor::new(bytes))?),
         };
-        let (sections, damage) = sections.map_or_else(|error| (Vec::new(), Some(error)), |sections| (sections, None));
-        Ok(Self { source, len, segments, spare, sections, damage })
+        let (sections, section_table_error) = match sections {
+            Ok(sections) => (sections, None),
+            Err(error) => (Vec::new(), Some(error)),
+        };
+        Ok(Self { source, len, segments, data_padding, sections, section_table_error })
     }
 
     pub fn section(&self, name: &str) -> Option<&Section> {
@@ -65,10 +72,10 @@ impl Elf {
     }
 
     /// The contents of a section, decompressed. A missing section is empty.
-    pub fn data(&self, name: &str) -> Result<Vec<u8>, Error> {
+    pub fn section_data(&self, name: &str) -> Result<Vec<u8>, Error> {
         let Some(section) = self.section(name) else { return Ok(Vec::new()) };
         let within_limit =
-            |size: u64| if size > MAX_SECTION { Err(Error::TooLarge(name.to_owned())) } else { Ok(size) };
+            |size: u64| if size > MAX_SECTION_SIZE { Err(Error::TooLarge(name.to_owned())) } else { Ok(size) };
         let size = section.addresses.end - section.addresses.start;
         if section.offset.saturating_add(size) > self.len {
             return Err(Error::Truncated(name.to_owned()));
@@ -90,7 +97,7 @@ impl Elf {
 
     /// The payloads of the notes in section `name` that `owner` wrote.
     pub fn notes(&self, name: &str, owner: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
-        let data = self.data(name)?;
+        let data = self.section_data(name)?;
         let mut notes = NoteIterator::<FileHeader64<LE>>::new(LE, 4, &data)?;
         let mut payloads = Vec::new();
         while let Some(note) = notes.next()? {
@@ -105,11 +112,12 @@ impl Elf {
         self.notes(".note.gnu.build-id", b"GNU").ok()?.pop()
     }
 
+    /// The checksum of the whole file, as `.gnu_debuglink` records it.
     pub fn crc32(&self) -> io::Result<u32> {
-        const STEP: u64 = 1 << 20;
+        const CHUNK_SIZE: u64 = 1 << 20;
         let mut hasher = crc32fast::Hasher::new();
-        for offset in (0..self.len).step_by(STEP as usize) {
-            hasher.update(&self.read(offset, STEP)?);
+        for offset in (0..self.len).step_by(CHUNK_SIZE as usize) {
+            hasher.update(&self.read(offset, CHUNK_SIZE)?);
         }
         Ok(hasher.finalize())
     }
@@ -126,12 +134,13 @@ impl Elf {
         self.segment(address).is_some_and(|segment| segment.executable)
     }
 
-    /// As much of `addresses` as one segment holds.
-    pub fn loaded(&self, addresses: Range<u64>) -> Option<Vec<u8>> {
+    /// Reads the bytes that are loaded at `addresses`, up to the end of the segment in which they start.
+    pub fn read_loaded(&self, addresses: Range<u64>) -> Option<Vec<u8>> {
         let end = addresses.end.min(self.segment(addresses.start)?.addresses.end);
-        self.read(self.file_offset(addresses.start)?, end.checked_sub(addresses.start)?.min(MAX_SECTION)).ok()
+        self.read(self.file_offset(addresses.start)?, end.checked_sub(addresses.start)?.min(MAX_SECTION_SIZE)).ok()
     }
 
+    /// Reads up to `len` bytes at a file offset.
     fn read(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
         let offset = offset.min(self.len);
         let len = len.min(self.len - offset) as usize;
@@ -145,20 +154,26 @@ impl Elf {
     }
 }
 
-type Layout = (Vec<Segment>, Range<u64>, Result<Vec<Section>, Error>);
+/// What the headers of an ELF file say.
+struct Layout {
+    segments: Vec<Segment>,
+    data_padding: Range<u64>,
+    sections: Result<Vec<Section>, Error>,
+}
 
 fn layout(input: impl Read + Seek) -> Result<Layout, Error> {
     let data = &ReadCache::new(input);
-    let header = FileHeader64::<LE>::parse(data).ok().filter(|header| header.e_machine(LE) == elf::EM_X86_64);
-    let header = header.ok_or(Error::Foreign)?;
-    let span = |start: u64, size: u64| start..start.saturating_add(size);
+    let header = FileHeader64::<LE>::parse(data).ok().filter(|header| header.e_machine(LE) == ELF_MACHINE);
+    let header = header.ok_or(Error::UnsupportedFormat)?;
+    let range = |start: u64, size: u64| start..start.saturating_add(size);
 
     let loads = header.program_headers(LE, data)?.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD);
     let end = |segment: &ProgramHeader64<LE>| segment.p_vaddr(LE).saturating_add(segment.p_memsz(LE));
     let last = loads.clone().max_by_key(|segment| end(segment)).filter(|last| last.p_flags(LE) & elf::PF_W != 0);
-    let spare = last.and_then(|last| Some(end(last)..end(last).checked_next_multiple_of(PAGE)?)).unwrap_or_default();
+    let data_padding =
+        last.and_then(|last| Some(end(last)..end(last).checked_next_multiple_of(PAGE_SIZE)?)).unwrap_or_default();
     let segments = loads.map(|segment| Segment {
-        addresses: span(segment.p_vaddr(LE), segment.p_filesz(LE)),
+        addresses: range(segment.p_vaddr(LE), segment.p_filesz(LE)),
         offset: segment.p_offset(LE),
         executable: segment.p_flags(LE) & elf::PF_X != 0,
     });
@@ -169,14 +184,14 @@ fn layout(input: impl Read + Seek) -> Result<Layout, Error> {
             .map(|section| {
                 Ok(Section {
                     name: String::from_utf8_lossy(table.section_name(LE, section)?).into_owned(),
-                    addresses: span(section.sh_addr(LE), section.sh_size(LE)),
+                    addresses: range(section.sh_addr(LE), section.sh_size(LE)),
                     offset: section.sh_offset(LE),
                     compressed: section.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) != 0,
                 })
             })
             .collect()
     };
-    Ok((segments.collect(), spare, sections()))
+    Ok(Layout { segments: segments.collect(), data_padding, sections: sections() })
 }
 
 /// The text from the start of `bytes` up to the first zero, and what follows that zero.

@@ -1,7 +1,13 @@
-//! What rprofd knows about machine code. Every input is untrusted, and files are read rather than mapped, so one
-//! that shrinks cannot crash the reader. An *address* here is always one as the module's own file gives it.
+//! Analyses executables and shared libraries for rprofd: ELF, DWARF, unwind tables, marks and probe sites. Start at
+//! [`Module`]. This crate is internal to rprofd: it is not published, and its interface may change in any release.
+//!
+//! Every input is untrusted. Files are read rather than mapped, so a file that shrinks cannot crash the reader.
+//!
+//! An *address* is a virtual address as the module's own ELF file gives it, unless it is said to be in a process.
+//! Adding the module's load *bias* gives the address in a process.
 
 pub mod access;
+mod arch;
 pub mod data;
 mod debug_files;
 mod dwarf;
@@ -10,26 +16,24 @@ mod imports;
 pub mod marks;
 mod module;
 pub mod names;
-pub mod route;
 mod sites;
-mod spin;
-pub mod standard;
-mod switches;
 mod symbols;
+pub mod system_code;
+pub mod trace_probes;
 mod unwind;
-mod x86_64;
 
-pub use debug_files::Opener;
+pub use debug_files::FileOpener;
 pub use dwarf::{Frame, Signature};
 pub use elf::Source;
-pub use module::{Module, Span};
+pub use module::{Module, SourceRange};
 pub use sites::SourceLine;
 pub use symbols::Symbol;
 
+/// Why a file cannot be read. Each message is shown after the name of the file.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("it is not a 64-bit x86 ELF file")]
-    Foreign,
+    #[error("it is not a {} ELF file", arch::ARCH_NAME)]
+    UnsupportedFormat,
     #[error("it is truncated or corrupt ({0})")]
     Elf(#[from] object::Error),
     #[error("its debug info is corrupt ({0})")]

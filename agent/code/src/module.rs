@@ -1,4 +1,5 @@
-//! One executable or library. Each part is read when it is first needed, and a damaged part costs only itself.
+//! One executable or shared library. Each part of its file is read when it is first needed, and damage to one part
+//! leaves the others usable.
 
 use std::{
     cell::OnceCell,
@@ -11,36 +12,40 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, Frame, Opener, Signature, Source, Symbol,
+    Error, FileOpener, Frame, Signature, Source, Symbol,
+    arch::{Body, PAGE_SIZE},
     data::FrameTable,
     debug_files::{DebugFile, DebugFiles},
     dwarf::{self, DebugInfo, Locations},
     elf::Elf,
     imports, names,
-    standard::Origins,
     symbols::Symbols,
+    system_code::Origins,
     unwind,
-    x86_64::Body,
 };
 
-/// Of a longer function only this much is decoded.
-const MAX_BODY: u64 = 4 << 20;
+/// Only this many bytes of a function are decoded.
+const MAX_BODY_SIZE: u64 = 4 << 20;
+/// How many bytes at the start of a callee are decoded to see whether it only makes a tail call.
+const MAX_WRAPPER_SIZE: u64 = 128;
 
-/// Instructions that share their source position.
+/// A range of instructions that share their source position.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Span {
+pub struct SourceRange {
     pub addresses: Range<u64>,
-    /// Innermost first, ending with the function that was not inlined.
+    /// The inlined calls that the instructions are in, innermost first, and last the function that was not inlined.
     pub frames: Vec<Frame>,
 }
 
+/// An executable or shared library. A method that meets a damaged file returns an empty result, and leaves a message
+/// for [`Module::take_problems`].
 pub struct Module {
     name: String,
     pub(crate) elf: Elf,
     files: Rc<DebugFiles>,
-    separate: OnceCell<Option<DebugFile>>,
+    separate_debug_file: OnceCell<Option<DebugFile>>,
     symbols: OnceCell<Symbols>,
-    bounds: OnceCell<Vec<Range<u64>>>,
+    function_bounds: OnceCell<Vec<Range<u64>>>,
     debug_info: OnceCell<Option<DebugInfo>>,
     origins: OnceCell<Origins>,
     imports: OnceCell<HashMap<u64, String>>,
@@ -50,30 +55,30 @@ pub struct Module {
 }
 
 impl Module {
-    /// `path` is where the target sees the file, which may be gone by now.
-    pub fn open(path: PathBuf, source: Source, opener: Box<dyn Opener>) -> Result<Self, Error> {
+    /// Reads the headers of the ELF file in `source`. `path` is where the target sees the file, which may be gone by
+    /// now. `opener` opens the files that hold its debug info.
+    pub fn open(path: PathBuf, source: Source, opener: Box<dyn FileOpener>) -> Result<Self, Error> {
         let mut elf = Elf::parse(source)?;
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let files = DebugFiles::new(path, opener);
-        files.check(&files.module, elf.damage.take().map_or(Ok(()), Err));
-        let (separate, symbols, bounds, debug_info, origins, imports, frame_table, locations, is_allocator) =
-            Default::default();
+        files.ok_or_report(&files.module, elf.section_table_error.take().map_or(Ok(()), Err));
         Ok(Self {
             name,
             elf,
             files,
-            separate,
-            symbols,
-            bounds,
-            debug_info,
-            origins,
-            imports,
-            frame_table,
-            locations,
-            is_allocator,
+            separate_debug_file: OnceCell::new(),
+            symbols: OnceCell::new(),
+            function_bounds: OnceCell::new(),
+            debug_info: OnceCell::new(),
+            origins: OnceCell::new(),
+            imports: OnceCell::new(),
+            frame_table: OnceCell::new(),
+            locations: OnceCell::new(),
+            is_allocator: OnceCell::new(),
         })
     }
 
+    /// The file name, without its folder.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -86,13 +91,14 @@ impl Module {
         &self.elf.source
     }
 
-    /// What could not be read since the last call. Each message names its file.
+    /// Returns a message for each file that could not be read since the last call. Each message names its file.
     pub fn take_problems(&self) -> Vec<String> {
         self.files.take_problems()
     }
 
-    pub(crate) fn check<T: Default>(&self, result: Result<T, Error>) -> T {
-        self.files.check(self.path(), result).unwrap_or_default()
+    /// Unwraps `result`. An error is recorded as a problem with the module's file, and gives the default value.
+    pub(crate) fn report_or_default<T: Default>(&self, result: Result<T, Error>) -> T {
+        self.files.ok_or_report(self.path(), result).unwrap_or_default()
     }
 
     /// The address that corresponds to the start of an executable mapping of these file offsets.
@@ -113,34 +119,39 @@ impl Module {
         addresses.iter().map(|&address| self.file_offset(address)).collect()
     }
 
-    /// The end of all that it has in memory.
+    /// The address just past everything that the module has in memory.
     pub fn end(&self) -> u64 {
-        self.elf.segments.iter().map(|segment| segment.addresses.end).fold(self.elf.spare.end, u64::max)
+        self.elf.segments.iter().map(|segment| segment.addresses.end).fold(self.elf.data_padding.end, u64::max)
     }
 
-    /// From the end of its code to the end of that page: mapped as code, but part of nothing.
-    pub fn spare_code(&self) -> Option<Range<u64>> {
+    /// The addresses from the end of the module's code to the end of that page, which are mapped as executable but hold
+    /// nothing.
+    pub fn code_padding(&self) -> Option<Range<u64>> {
         let start = self.elf.segments.iter().rfind(|segment| segment.executable)?.addresses.end;
-        let spare = start..start.checked_next_multiple_of(crate::elf::PAGE)?;
-        self.elf.segments.iter().all(|segment| !spare.contains(&segment.addresses.start)).then_some(spare)
+        let padding = start..start.checked_next_multiple_of(PAGE_SIZE)?;
+        self.elf.segments.iter().all(|segment| !padding.contains(&segment.addresses.start)).then_some(padding)
     }
 
     pub(crate) fn imports(&self) -> &HashMap<u64, String> {
-        self.imports.get_or_init(|| self.check(imports::read(&self.elf)))
+        self.imports.get_or_init(|| self.report_or_default(imports::read(&self.elf)))
     }
 
     pub(crate) fn frame_table(&self) -> &FrameTable {
-        self.frame_table.get_or_init(|| self.check(FrameTable::read(&self.elf)))
+        self.frame_table.get_or_init(|| self.report_or_default(FrameTable::read(&self.elf)))
     }
 
     pub(crate) fn locations(&self) -> &Locations {
-        let data = |name: &str| self.holder_of(name).map(|(_, elf)| self.check(elf.data(name))).unwrap_or_default();
+        let data = |name: &str| {
+            self.file_with_section(name)
+                .map(|(_, elf)| self.report_or_default(elf.section_data(name)))
+                .unwrap_or_default()
+        };
         self.locations.get_or_init(|| dwarf::locations(data(".debug_loc"), data(".debug_loclists")))
     }
 
-    /// Whether it has a malloc that programs use. That of the dynamic loader is its own.
+    /// Whether the module defines a `malloc` that programs use. The dynamic loader's `malloc` serves only the loader.
     pub fn is_allocator(&self) -> bool {
-        let has = |name: &str| self.mentions(name) && self.functions().any(|symbol| symbol.name == name);
+        let has = |name: &str| self.symbol_names_contain(name) && self.functions().any(|symbol| symbol.name == name);
         *self.is_allocator.get_or_init(|| !self.name.starts_with("ld-") && has("malloc") && has("free"))
     }
 
@@ -149,33 +160,36 @@ impl Module {
     }
 
     pub fn is_rust(&self) -> bool {
-        memchr::memmem::find(&self.check(self.elf.data(".comment")), b"rustc").is_some()
+        memchr::memmem::find(&self.report_or_default(self.elf.section_data(".comment")), b"rustc").is_some()
     }
 
+    /// What is needed to tell the program's own functions in this module from system and third-party code.
     pub fn origins(&self) -> &Origins {
         self.origins.get_or_init(|| Origins::read(&self.elf, self.is_go(), self.is_rust()))
     }
 
+    /// The table with which the eBPF stack walker unwinds through this module.
     pub fn unwind_rows(&self) -> Vec<u64> {
-        self.check(unwind::rows(&self.elf))
+        self.report_or_default(unwind::rows(&self.elf))
     }
 
-    /// The module itself if it has `section`, or else its debug file if that does.
-    fn holder_of(&self, section: &str) -> Option<(&Path, &Elf)> {
+    /// The module's own file if it has `section`, or else its separate debug file if that has `section`.
+    fn file_with_section(&self, section: &str) -> Option<(&Path, &Elf)> {
         if self.elf.section(section).is_some() {
             return Some((self.path(), &self.elf));
         }
-        let file = self.separate.get_or_init(|| self.files.separate(&self.elf)).as_ref()?;
+        let file = self.separate_debug_file.get_or_init(|| self.files.separate(&self.elf)).as_ref()?;
         file.elf.section(section).map(|_| (file.path.as_path(), &file.elf))
     }
 
+    /// The full symbol table, or the dynamic one if the module is stripped and has no debug file.
     pub(crate) fn symbols(&self) -> &Symbols {
         self.symbols.get_or_init(|| {
             let full = self
-                .holder_of(".symtab")
-                .and_then(|(path, elf)| self.files.check(path, Symbols::read(elf, ".symtab", ".strtab")));
+                .file_with_section(".symtab")
+                .and_then(|(path, elf)| self.files.ok_or_report(path, Symbols::read(elf, ".symtab", ".strtab")));
             full.filter(|symbols| !symbols.is_empty())
-                .unwrap_or_else(|| self.check(Symbols::read(&self.elf, ".dynsym", ".dynstr")))
+                .unwrap_or_else(|| self.report_or_default(Symbols::read(&self.elf, ".dynsym", ".dynstr")))
         })
     }
 
@@ -187,36 +201,40 @@ impl Module {
         self.functions().collect()
     }
 
-    /// A quick way to rule out a symbol's name.
-    pub fn mentions(&self, text: &str) -> bool {
-        self.symbols().mentions(text)
+    /// Whether `text` occurs in the name of any symbol, defined or imported. This is a quick way to rule a name out.
+    pub fn symbol_names_contain(&self, text: &str) -> bool {
+        self.symbols().names_contain(text)
     }
 
-    pub fn has_constant(&self, text: &str) -> bool {
-        memchr::memmem::find(&self.check(self.elf.data(".rodata")), text.as_bytes()).is_some()
+    /// Whether `text` occurs in the module's read-only data.
+    pub fn rodata_contains(&self, text: &str) -> bool {
+        memchr::memmem::find(&self.report_or_default(self.elf.section_data(".rodata")), text.as_bytes()).is_some()
     }
 
     pub fn has_debug_info(&self) -> bool {
-        self.holder_of(".debug_info").is_some()
+        self.file_with_section(".debug_info").is_some()
     }
 
-    /// Asks the debug info, if there is any. A failure gives the default answer and a problem to report.
-    pub(crate) fn ask<T: Default>(&self, question: impl FnOnce(&DebugInfo) -> Result<T, Error>) -> T {
+    /// Runs `query` on the debug info. The result is the default value if there is no debug info or the query fails. A
+    /// failure is recorded as a problem.
+    pub(crate) fn query_debug_info<T: Default>(&self, query: impl FnOnce(&DebugInfo) -> Result<T, Error>) -> T {
         let info = self.debug_info.get_or_init(|| {
-            let (path, elf) = self.holder_of(".debug_info")?;
-            self.files.check(path, DebugInfo::read(path, elf, &self.files))
+            let (path, elf) = self.file_with_section(".debug_info")?;
+            self.files.ok_or_report(path, DebugInfo::read(path, elf, &self.files))
         });
-        info.as_ref().and_then(|info| self.files.check(&info.path, question(info))).unwrap_or_default()
+        info.as_ref().and_then(|info| self.files.ok_or_report(&info.path, query(info))).unwrap_or_default()
     }
 
-    /// The function around `address`. One with no symbol is bounded by its unwind entry and named by its place.
+    /// The function that contains `address`. A function with no symbol takes its bounds from its unwind entry, and is
+    /// named `module+0xaddress`.
     pub fn function_at(&self, address: u64) -> Option<Symbol<'_>> {
         self.symbols().function_at(address).or_else(|| {
-            let mut stubs = self.elf.sections.iter().filter(|section| section.name.starts_with(".plt"));
-            if stubs.any(|section| section.addresses.contains(&address)) {
+            let mut plt_sections = self.elf.sections.iter().filter(|section| section.name.starts_with(".plt"));
+            if plt_sections.any(|section| section.addresses.contains(&address)) {
                 return None;
             }
-            let bounds = self.bounds.get_or_init(|| self.check(unwind::bounds(&self.elf)));
+            let bounds =
+                self.function_bounds.get_or_init(|| self.report_or_default(unwind::function_bounds(&self.elf)));
             let addresses =
                 bounds[bounds.partition_point(|function| function.start <= address).checked_sub(1)?].clone();
             let name = format!("{}+{:#x}", self.name, addresses.start).into();
@@ -224,63 +242,75 @@ impl Module {
         })
     }
 
+    /// Decodes `function`. The body is empty if the function does not lie in executable code.
     pub(crate) fn body(&self, function: &Symbol) -> Body {
         let Range { start, end } = function.addresses;
-        let bytes = self.elf.loaded(start..end.min(start.saturating_add(MAX_BODY))).filter(|_| self.elf.is_code(start));
+        let bytes = self
+            .elf
+            .read_loaded(start..end.min(start.saturating_add(MAX_BODY_SIZE)))
+            .filter(|_| self.elf.is_code(start));
         let mut body = Body::decode(start, &bytes.unwrap_or_default());
-        body.follow_tables(&|address, len| self.elf.loaded(address..address.saturating_add(len)));
+        body.resolve_jump_tables(&|address, len| self.elf.read_loaded(address..address.saturating_add(len)));
         body
     }
 
     pub fn signature(&self, function: &Symbol) -> Option<Signature> {
-        self.ask(|info| Ok(info.signature(function.addresses.start)))
+        self.query_debug_info(|info| Ok(info.signature(function.addresses.start)))
     }
 
-    /// Innermost first; never empty.
+    /// The source frames of `address` in `function`, innermost inlined call first. There is always at least one.
     pub fn frames(&self, function: &Symbol, address: u64) -> Vec<Frame> {
-        let mut frames = self.ask(|info| info.frames(address));
+        let mut frames = self.query_debug_info(|info| info.frames(address));
         if frames.is_empty() {
             frames.push(Frame { function: String::new(), arguments: None, file: None, line: 0 });
         }
         // The symbol has the scope that debug info leaves out of a static function's name.
         if let Some(outermost) = frames.last_mut() {
-            outermost.function = names::identity(&function.name).to_owned();
+            outermost.function = names::base_name(&function.name).to_owned();
         }
         frames
     }
 
     /// Divides all of `function` by source position.
-    pub fn spans(&self, function: &Symbol) -> Vec<Span> {
-        let mut starts = self.ask(|info| info.line_starts(function.addresses.clone()));
+    pub fn source_ranges(&self, function: &Symbol) -> Vec<SourceRange> {
+        let mut starts = self.query_debug_info(|info| info.line_starts(function.addresses.clone()));
         starts.extend([function.addresses.start, function.addresses.end]);
         starts.sort_unstable();
         starts.dedup();
-        let mut spans: Vec<Span> = Vec::new();
+        let mut ranges: Vec<SourceRange> = Vec::new();
         for pair in starts.windows(2) {
             let frames = self.frames(function, pair[0]);
-            match spans.last_mut() {
-                // Line 0 marks code that the compiler made up. It counts with the line before it.
+            match ranges.last_mut() {
+                // Compiler-generated code has line 0, and is counted with the line before it.
                 Some(last) if last.frames == frames || frames[0].line == 0 => last.addresses.end = pair[1],
-                _ => spans.push(Span { addresses: pair[0]..pair[1], frames }),
+                _ => ranges.push(SourceRange { addresses: pair[0]..pair[1], frames }),
             }
         }
-        spans
+        ranges
     }
 
-    /// For each direct call in `function`, the frames that a tail call in the callee would hide from a stack.
-    pub fn callees(&self, function: &Symbol) -> Vec<Span> {
+    /// For each direct call in `function`, the addresses of the call instruction and the frames of its callee. A tail
+    /// call in the callee would hide those frames from a sampled stack.
+    pub fn callee_frames(&self, function: &Symbol) -> Vec<SourceRange> {
         let body = self.body(function);
-        let callees = body.calls().filter_map(|(call, entry)| {
+        let callees = body.direct_calls().filter_map(|(call, entry)| {
             let callee = self.symbols().function_at(entry)?;
-            let opening =
-                Symbol { addresses: entry..callee.addresses.end.min(entry.saturating_add(128)), ..callee.clone() };
-            let frames = match self.body(&opening).sole_tail_call() {
+            let callee_start = Symbol {
+                addresses: entry..callee.addresses.end.min(entry.saturating_add(MAX_WRAPPER_SIZE)),
+                ..callee.clone()
+            };
+            let frames = match self.body(&callee_start).sole_tail_call() {
                 Some(jump) => self.frames(&callee, jump),
                 None => vec![Frame { line: 0, ..self.frames(&callee, entry).pop()? }],
             };
-            Some(Span { addresses: call.ip()..call.next_ip(), frames })
+            Some(SourceRange { addresses: call, frames })
         });
         callees.collect()
+    }
+
+    /// The addresses of each loop in `function` that only waits for another thread to write to memory.
+    pub fn spin_loops(&self, function: &Symbol) -> Vec<Range<u64>> {
+        self.body(function).spin_loops()
     }
 
     /// Whether the instruction that covers `address` can run more than once in one call of its function.

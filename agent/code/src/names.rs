@@ -1,49 +1,55 @@
 //! Function names as compilers write them, as people read them, and as people type them.
+//!
+//! A `raw` name is a linkage name: it is as the symbol table has it, mangled and with any suffixes.
 
 use cpp_demangle::DemangleOptions;
 use serde::{Deserialize, Serialize};
 
 /// What compilers append to the name of a copy of a whole function.
-const COPIES: [&str; 7] = [".isra.", ".constprop.", ".llvm.", ".lto_priv.", ".localalias", ".specialized.", ".__uniq."];
-/// What they append to a piece split off from one.
-const PIECES: [&str; 2] = [".cold", ".part."];
-/// What they append to the body of an OpenMP region. It runs on other threads, so it keeps a name of its own.
-const REGIONS: [&str; 2] = ["._omp_fn.", ".omp_outlined"];
+const CLONE_SUFFIXES: [&str; 7] =
+    [".isra.", ".constprop.", ".llvm.", ".lto_priv.", ".localalias", ".specialized.", ".__uniq."];
+/// What compilers append to the name of a part that they split off from a function.
+const SPLIT_PART_SUFFIXES: [&str; 2] = [".cold", ".part."];
+/// What compilers append to the name of an outlined OpenMP region. A region runs on other threads, so it keeps a name
+/// of its own.
+const OPENMP_SUFFIXES: [&str; 2] = ["._omp_fn.", ".omp_outlined"];
 /// Longer names are shown as they are, since demangling can take far more room than the name.
-const MAX_MANGLED: usize = 4096;
+const MAX_MANGLED_LEN: usize = 4096;
 
-fn before<'a>(raw: &'a str, suffixes: &[&str]) -> &'a str {
+/// Cuts `raw` off where the first of `suffixes` occurs.
+fn before_any<'a>(raw: &'a str, suffixes: &[&str]) -> &'a str {
     &raw[..suffixes.iter().filter_map(|suffix| raw.find(suffix)).min().unwrap_or(raw.len())]
 }
 
-/// The same for all copies and pieces of one function.
-pub fn identity(raw: &str) -> &str {
-    before(before(raw, &COPIES), &PIECES)
+/// The linkage name without compiler suffixes, which is the same for all clones and split-off parts of one function.
+pub fn base_name(raw: &str) -> &str {
+    before_any(before_any(raw, &CLONE_SUFFIXES), &SPLIT_PART_SUFFIXES)
 }
 
-pub fn is_piece(raw: &str) -> bool {
-    PIECES.iter().any(|suffix| raw.contains(suffix))
+/// Whether `raw` names a part that the compiler split off from a function, such as its cold paths.
+pub fn is_split_part(raw: &str) -> bool {
+    SPLIT_PART_SUFFIXES.iter().any(|suffix| raw.contains(suffix))
 }
 
-/// Whether each call of the function starts at this symbol.
+/// Whether calls start at the symbol `raw`: it is neither a split-off part nor an OpenMP region.
 pub fn is_entry(raw: &str) -> bool {
-    !PIECES.iter().chain(&REGIONS).any(|suffix| raw.contains(suffix))
+    !SPLIT_PART_SUFFIXES.iter().chain(&OPENMP_SUFFIXES).any(|suffix| raw.contains(suffix))
 }
 
 pub fn is_mangled(raw: &str) -> bool {
     raw.starts_with("_Z") || raw.starts_with("_R")
 }
 
-/// Whether it is a Rust name. The older scheme is that of C++ with a hash at the end.
+/// Whether `raw` is a mangled Rust name. Rust's legacy mangling is that of C++ with a hash at the end.
 pub fn is_rust(raw: &str) -> bool {
-    let hashed = || identity(raw).rsplit_once("17h").is_some_and(|(_, hash)| hash.len() == 17 && hash.ends_with('E'));
+    let hashed = || base_name(raw).rsplit_once("17h").is_some_and(|(_, hash)| hash.len() == 17 && hash.ends_with('E'));
     raw.starts_with("_R") || (raw.starts_with("_ZN") && hashed())
 }
 
 fn demangle(raw: &str, in_full: bool) -> String {
-    let name = identity(raw);
-    let (function, region) = name.split_at(before(name, &REGIONS).len());
-    let demangled = if function.len() > MAX_MANGLED || !is_mangled(function) {
+    let name = base_name(raw);
+    let (function, region) = name.split_at(before_any(name, &OPENMP_SUFFIXES).len());
+    let demangled = if function.len() > MAX_MANGLED_LEN || !is_mangled(function) {
         None
     } else if is_rust(function) {
         rustc_demangle::try_demangle(function)
@@ -57,18 +63,18 @@ fn demangle(raw: &str, in_full: bool) -> String {
     demangled.map_or_else(|| name.to_owned(), |function| function.replace("(anonymous namespace)::", "") + region)
 }
 
-/// Without parameters or hash.
+/// Demangles `raw`, and leaves out the parameters of C++ and the hash of Rust.
 pub fn readable(raw: &str) -> String {
     demangle(raw, false)
 }
 
-/// With whatever tells it from others of the same readable name.
-pub fn in_full(raw: &str) -> String {
+/// Demangles `raw`, and keeps the parameters or hash that tell it from other functions of the same readable name.
+pub fn readable_in_full(raw: &str) -> String {
     demangle(raw, true)
 }
 
 /// Leaves out everything between angle brackets that follow a name.
-fn without_arguments(name: &str) -> String {
+fn without_type_arguments(name: &str) -> String {
     let mut depth = 0usize;
     let mut kept = String::new();
     for letter in name.chars() {
@@ -82,7 +88,7 @@ fn without_arguments(name: &str) -> String {
     kept.trim_end_matches("::").to_owned()
 }
 
-/// A function's name as the user gave it: mangled or not, with or without its scope, arguments and parameters.
+/// A function's name as the user gave it: mangled or not, with or without its scope, type arguments and parameters.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Pattern {
     text: String,
@@ -93,7 +99,7 @@ pub struct Pattern {
 impl Pattern {
     pub fn new(text: &str) -> Self {
         let text = text.replace("(anonymous namespace)::", "");
-        let name = without_arguments(
+        let name = without_type_arguments(
             text.split_once('(').filter(|(name, _)| !name.ends_with('.')).map_or(&text, |(name, _)| name),
         );
         let name = name.split("operator").next().unwrap_or_default();
@@ -102,39 +108,43 @@ impl Pattern {
         Self { text: text.replace(' ', ""), word }
     }
 
+    /// A word that every matching linkage name contains.
     pub fn word(&self) -> &str {
         &self.word
     }
 
+    /// Whether the pattern ends with type arguments.
     pub fn has_arguments(&self) -> bool {
         self.text.ends_with('>')
     }
 
-    /// Whether it names `raw` with nothing left out but parameters.
+    /// Whether the pattern names `raw` with nothing left out but parameters.
     pub fn is_exactly(&self, raw: &str) -> bool {
         raw == self.text || readable(raw).replace(' ', "") == self.text
     }
 
-    fn ends(&self, name: &str) -> bool {
+    /// Whether `name` is the pattern, or the pattern with a scope in front of it.
+    fn is_suffix_of(&self, name: &str) -> bool {
         name.replace(' ', "")
             .strip_suffix(&self.text)
             .is_some_and(|scope| scope.is_empty() || scope.ends_with([':', '.', '/']))
     }
 
-    /// Whether it names the instance of a Rust function that has these type arguments.
+    /// Whether the pattern names the instance of the generic Rust function `raw` that has these type `arguments`.
     pub fn matches_instance(&self, raw: &str, arguments: Option<&str>) -> bool {
-        raw.contains(&self.word) && arguments.is_some_and(|arguments| self.ends(&(readable(raw) + arguments)))
+        raw.contains(&self.word) && arguments.is_some_and(|arguments| self.is_suffix_of(&(readable(raw) + arguments)))
     }
 
+    /// Whether the pattern names `raw`, in any of the forms in which a user might write that name.
     pub fn matches(&self, raw: &str) -> bool {
         if !raw.contains(&self.word) {
             return false;
         }
         let name = readable(raw);
-        let function = before(&name, &REGIONS);
-        [raw, identity(raw), &name, function, &without_arguments(function), &in_full(raw)]
+        let function = before_any(&name, &OPENMP_SUFFIXES);
+        [raw, base_name(raw), &name, function, &without_type_arguments(function), &readable_in_full(raw)]
             .into_iter()
-            .any(|name| self.ends(name))
+            .any(|name| self.is_suffix_of(name))
     }
 }
 
@@ -149,7 +159,7 @@ mod tests {
     #[test]
     fn names_read_as_in_the_source() {
         assert_eq!(readable(TEMPLATE), "app::work<true>");
-        assert_eq!(in_full(TEMPLATE), "app::work<true>(unsigned long)");
+        assert_eq!(readable_in_full(TEMPLATE), "app::work<true>(unsigned long)");
         assert_eq!(readable("_ZN4demo5parse17h0123456789abcdefE.llvm.77"), "demo::parse");
         assert_eq!(readable("_Z5solvev._omp_fn.0"), "solve._omp_fn.0");
         assert_eq!(readable("main.(*Pool).run"), "main.(*Pool).run");

@@ -13,7 +13,7 @@ use crate::{
     names::{self, Pattern},
 };
 
-/// `FILE:LINE`, where the file may be any tail of its path.
+/// A source position as the user gives it: `FILE:LINE`, where `FILE` may be any number of last components of the path.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct SourceLine {
     file: PathBuf,
@@ -23,11 +23,12 @@ pub struct SourceLine {
 impl SourceLine {
     pub fn parse(text: &str) -> Option<Self> {
         let (file, line) = text.rsplit_once(':')?;
-        Some(Self { file: normal(file.trim()), line: line.trim().parse().ok()? })
+        Some(Self { file: normalise(file.trim()), line: line.trim().parse().ok()? })
     }
 
+    /// Whether `path` is the file that this position names.
     pub fn is_in(&self, path: &str) -> bool {
-        Path::new(path).file_name() == self.file.file_name() && normal(path).ends_with(&self.file)
+        Path::new(path).file_name() == self.file.file_name() && normalise(path).ends_with(&self.file)
     }
 }
 
@@ -37,12 +38,15 @@ impl fmt::Display for SourceLine {
     }
 }
 
-fn normal(path: &str) -> PathBuf {
+/// Removes the `.` and `..` components of `path`, without looking at the file system.
+fn normalise(path: &str) -> PathBuf {
     let mut normal = PathBuf::new();
     for component in Path::new(path).components() {
         match component {
             Component::CurDir => {}
-            Component::ParentDir => drop(normal.pop()),
+            Component::ParentDir => {
+                normal.pop();
+            }
             other => normal.push(other),
         }
     }
@@ -50,19 +54,30 @@ fn normal(path: &str) -> PathBuf {
 }
 
 impl Module {
-    /// The cheapest address that runs as often as `address`, if decoding shows that an instruction starts there.
+    /// The cheapest probe site that runs exactly as often as `address`, if an instruction starts at `address`.
     pub fn probe_site(&self, address: u64) -> Option<u64> {
-        self.body(&self.function_at(address)?).cheap_site(address)
+        self.body(&self.function_at(address)?).cheapest_site(address)
     }
 
-    /// Whether a probe at `site` costs one trap, and no single step.
-    pub fn is_cheap_site(&self, site: u64) -> bool {
-        self.function_at(site).is_some_and(|function| self.body(&function).is_cheap(site))
+    /// Whether the kernel emulates the instruction at `site`, so that a probe there costs one trap and no single step.
+    pub fn is_emulated_site(&self, site: u64) -> bool {
+        self.function_at(site).is_some_and(|function| self.body(&function).is_emulated_at(site))
     }
 
-    /// The symbols that `pattern` names, split-off pieces included. Exact matches hide looser ones.
+    /// A probe site for the entry of `function` at which all arguments are still in their registers.
+    pub fn argument_site(&self, function: &Symbol) -> Option<u64> {
+        self.body(function).argument_site()
+    }
+
+    /// A probe site for the entry of `function` that can also take a return probe. At the site, the arguments on the
+    /// stack and the register arguments at `positions` are still as the caller passed them. Positions count from one.
+    pub fn return_probe_site(&self, function: &Symbol, positions: &[u8]) -> Option<u64> {
+        self.body(function).return_probe_site(positions)
+    }
+
+    /// The symbols that match `pattern`, including split-off parts. If any match exactly, only those are returned.
     pub fn functions_named(&self, pattern: &Pattern) -> Vec<Symbol<'_>> {
-        if !self.symbols().mentions(pattern.word()) {
+        if !self.symbol_names_contain(pattern.word()) {
             return Vec::new();
         }
         let is_instance = |symbol: &Symbol| {
@@ -81,25 +96,28 @@ impl Module {
         found
     }
 
-    /// Where calls of `pattern` begin: at its symbols and, if `inlined`, where debug info says it was inlined.
+    /// The addresses at which calls of the functions that match `pattern` begin: their symbols and, if `inlined` is
+    /// set, the inlined copies that debug info lists.
     pub fn entries_of(&self, pattern: &Pattern, inlined: bool) -> BTreeSet<u64> {
-        let whole = self.functions_named(pattern).into_iter().filter(|symbol| names::is_entry(&symbol.name));
-        let copies = if inlined { self.ask(|info| info.inlined_entries(pattern)) } else { Vec::new() };
-        // A split-off piece is described as an inlined copy, though the call began before it.
-        let begins_call = |address: &u64| self.function_at(*address).is_some_and(|host| !pattern.matches(&host.name));
-        whole.map(|symbol| symbol.addresses.start).chain(copies.into_iter().filter(begins_call)).collect()
+        let out_of_line = self.functions_named(pattern).into_iter().filter(|symbol| names::is_entry(&symbol.name));
+        let copies = if inlined { self.query_debug_info(|info| info.inlined_entries(pattern)) } else { Vec::new() };
+        // Debug info describes a split-off part as an inlined copy, though the call began before that part.
+        let begins_call =
+            |address: &u64| self.function_at(*address).is_some_and(|function| !pattern.matches(&function.name));
+        out_of_line.map(|symbol| symbol.addresses.start).chain(copies.into_iter().filter(begins_call)).collect()
     }
 
-    /// Where executions of `line` begin: its first statement, in every copy that the compiler made of it.
-    /// If it has no code, the other lines of its file that do.
+    /// The addresses at which executions of `line` begin: its first statement, in every copy that the compiler made of
+    /// it. If the line has no code, the error lists the lines of the same file that do.
     pub fn entries_of_line(&self, line: &SourceLine) -> Result<BTreeSet<u64>, BTreeSet<u32>> {
-        let mut statements = self.ask(|info| info.statements(line));
+        let mut statements = self.query_debug_info(|info| info.statements(line));
         statements.retain(|statement| statement.address != 0 && self.elf.is_code(statement.address));
         if statements.iter().all(|statement| statement.line != line.line) {
             return Err(statements.iter().map(|statement| statement.line).collect());
         }
         statements.retain(|statement| statement.line == line.line);
         statements.sort_by_key(|statement| statement.address);
+        // A line may hold several statements. Within each function, only the column with the lowest address counts.
         let mut first_columns: HashMap<Option<u64>, u64> = HashMap::new();
         statements.retain(|statement| {
             let function = self.function_at(statement.address).map(|function| function.addresses.start);

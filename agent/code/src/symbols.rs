@@ -1,4 +1,4 @@
-//! A symbol table, by address.
+//! An ELF symbol table, sorted for lookup by address.
 
 use std::{borrow::Cow, ops::Range};
 
@@ -13,34 +13,42 @@ use crate::{
     elf::{Elf, c_string},
 };
 
+/// A function or a global variable.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Symbol<'a> {
-    /// As the linker knows it.
+    /// The linkage name, which may be mangled.
     pub name: Cow<'a, str>,
     pub addresses: Range<u64>,
 }
 
 #[derive(Default)]
 pub struct Symbols {
-    /// Each in order of address.
+    /// The defined functions, in order of address.
     functions: Vec<Sym64<LE>>,
+    /// The defined variables, in order of address.
     objects: Vec<Sym64<LE>>,
+    /// The string table.
     names: Vec<u8>,
 }
 
 impl Symbols {
+    /// Reads the symbols in section `table`, whose string table is section `names`.
     pub fn read(elf: &Elf, table: &str, names: &str) -> Result<Self, Error> {
-        let bytes = elf.data(table)?;
+        let bytes = elf.section_data(table)?;
         let all = object::slice_from_all_bytes::<Sym64<LE>>(&bytes).unwrap_or_default();
         let of_type = |wanted: u8| {
             let defined = |symbol: &&Sym64<LE>| symbol.st_shndx.get(LE) != elf::SHN_UNDEF && symbol.st_size.get(LE) > 0;
             let mut symbols: Vec<_> =
                 all.iter().filter(defined).filter(|symbol| symbol.st_type() == wanted).copied().collect();
-            // Of several names for one address the last is shown, and a global one is the best known.
+            // Lookup finds the last of several names for one address, so global names, the best known, go last.
             symbols.sort_by_key(|symbol| (symbol.st_value.get(LE), symbol.st_bind() != elf::STB_LOCAL));
             symbols
         };
-        Ok(Self { functions: of_type(elf::STT_FUNC), objects: of_type(elf::STT_OBJECT), names: elf.data(names)? })
+        Ok(Self {
+            functions: of_type(elf::STT_FUNC),
+            objects: of_type(elf::STT_OBJECT),
+            names: elf.section_data(names)?,
+        })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -54,14 +62,14 @@ impl Symbols {
     }
 
     pub fn function_at(&self, address: u64) -> Option<Symbol<'_>> {
-        self.around(&self.functions, address)
+        self.containing(&self.functions, address)
     }
 
     pub fn object_at(&self, address: u64) -> Option<Symbol<'_>> {
-        self.around(&self.objects, address)
+        self.containing(&self.objects, address)
     }
 
-    fn around(&self, table: &[Sym64<LE>], address: u64) -> Option<Symbol<'_>> {
+    fn containing(&self, table: &[Sym64<LE>], address: u64) -> Option<Symbol<'_>> {
         let after = table.partition_point(|entry| entry.st_value.get(LE) <= address);
         self.symbol(&table[after.checked_sub(1)?]).filter(|symbol| symbol.addresses.contains(&address))
     }
@@ -74,8 +82,8 @@ impl Symbols {
         self.objects.iter().filter_map(|entry| self.symbol(entry))
     }
 
-    /// A quick way to rule a name out.
-    pub fn mentions(&self, text: &str) -> bool {
+    /// Whether `text` occurs anywhere in the string table.
+    pub fn names_contain(&self, text: &str) -> bool {
         memchr::memmem::find(&self.names, text.as_bytes()).is_some()
     }
 }

@@ -1,72 +1,78 @@
 //! A module's data: its globals, and the pointers that lead from its variables to memory elsewhere.
 
-mod callers;
+mod frame_table;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::callers::FrameRegisters;
-pub(crate) use self::callers::FrameTable;
+pub use self::frame_table::FrameRegisters;
+pub(crate) use self::frame_table::FrameTable;
 use crate::{Module, Symbol};
 
-/// Reads a word of the target.
-pub type Reader<'a> = &'a dyn Fn(u64) -> Option<u64>;
+/// Reads the 64-bit word at an address in the target process.
+pub type WordReader<'a> = &'a dyn Fn(u64) -> Option<u64>;
 
-/// What an array is made of.
+/// The element type and dimensions of an array, or the type of a single value.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
 pub struct Shape {
+    /// The name of the element type.
     pub element: String,
-    /// Zero if unknown.
+    /// The size of one element, or zero if that is unknown.
     pub element_bytes: u64,
-    /// The slowest first, as C writes them. Empty for a single element.
+    /// The lengths, with the slowest-varying first, as C writes them. A single value has none.
     pub dimensions: Vec<u64>,
 }
 
 impl Shape {
-    /// `None` if that is too large to count.
+    /// The size of the whole array, or `None` if that overflows.
     pub fn bytes(&self) -> Option<u64> {
         self.dimensions.iter().try_fold(self.element_bytes, |bytes, &len| bytes.checked_mul(len))
     }
 }
 
+/// A pointer that a variable holds or leads to, with its value in the target process.
 #[derive(Debug, Deserialize, Serialize)]
-pub struct Pointer {
+pub struct PointerVariable {
     /// The variable, and the members that lead from it to the pointer.
     pub name: String,
+    /// The address in the process that the pointer points to.
     pub address: u64,
-    /// Of one of the things that it points to.
+    /// The shape of one of the values that the pointer points to.
     pub shape: Shape,
-    /// If those are pointers again: of what they point to.
-    pub rows: Option<Shape>,
+    /// For a pointer to pointers, as in an array of rows: the shape of one value that the inner pointers point to.
+    pub row_shape: Option<Shape>,
 }
 
 impl Module {
-    /// The global around `address`.
+    /// The global variable that contains `address`.
     pub fn global_at(&self, address: u64) -> Option<Symbol<'_>> {
         self.symbols().object_at(address)
     }
 
+    /// The shape of a global variable, if debug info describes it.
     pub fn shape_of(&self, global: &Symbol) -> Option<Shape> {
-        self.ask(|info| Ok(info.shape_of_global(global.addresses.start)))
+        self.query_debug_info(|info| Ok(info.shape_of_global(global.addresses.start)))
     }
 
-    /// The pointers in its globals, in a process that has it at `bias`.
-    pub fn global_pointers(&self, bias: u64, read: Reader) -> Vec<Pointer> {
-        self.ask(|info| Ok(info.global_pointers(bias, read)))
+    /// The pointers that the module's globals lead to, in a process that has loaded the module with `bias`.
+    pub fn global_pointers(&self, bias: u64, read: WordReader) -> Vec<PointerVariable> {
+        self.query_debug_info(|info| Ok(info.global_pointers(bias, read)))
     }
 
-    /// For the frame that is at `address` with `registers`: the pointers in its variables if they are `wanted`, those of
-    /// the innermost inlined call first, and the registers of its caller.
-    pub fn examine_frame(
+    /// Unwinds the stack frame that is executing `address` with `registers`, in a process that has loaded the module
+    /// with `bias`. Returns the pointers that the frame's variables lead to if `with_pointers` is set, those of the
+    /// innermost inlined call first, and the registers of the caller if there is one.
+    pub fn unwind_frame(
         &self,
         registers: &FrameRegisters,
         address: u64,
         bias: u64,
-        wanted: bool,
-        read: Reader,
-    ) -> Option<(Vec<Pointer>, Option<FrameRegisters>)> {
-        let (top, caller) = self.frame_table().step(address, registers, read)?;
-        let frame = crate::dwarf::Activation { address, bias, top, registers, read };
-        let pointers = wanted.then(|| self.ask(|info| Ok(info.frame_pointers(self.locations(), &frame))));
+        with_pointers: bool,
+        read: WordReader,
+    ) -> Option<(Vec<PointerVariable>, Option<FrameRegisters>)> {
+        let (cfa, caller) = self.frame_table().unwind(address, registers, read)?;
+        let frame = crate::dwarf::StackFrame { address, bias, cfa, registers, read };
+        let pointers =
+            with_pointers.then(|| self.query_debug_info(|info| Ok(info.local_pointers(self.locations(), &frame))));
         Some((pointers.unwrap_or_default(), caller))
     }
 }

@@ -1,9 +1,9 @@
-//! Debug info: from an address to its source, through inlined calls.
+//! Reads DWARF debug info, and maps an address to its source position through inlined calls.
 
+mod pointers;
 mod search;
 mod signature;
 mod split;
-mod types;
 mod variables;
 
 use std::{
@@ -21,25 +21,25 @@ use serde::{Deserialize, Serialize};
 use self::split::SplitUnits;
 pub use self::{
     signature::Signature,
-    variables::{Activation, Locations},
+    variables::{Locations, StackFrame},
 };
 use crate::{Error, debug_files::DebugFiles, elf::Elf, names};
 
 type Reader = gimli::EndianRcSlice<LittleEndian>;
 type Entry = DebuggingInformationEntry<Reader>;
 
-/// How many links lead at most from an inlined call to the declaration of its function.
+/// The most references that are followed from one entry, as from an inlined call to the declaration of its function.
 const MAX_LINKS: usize = 8;
 
 /// One function, inlined or not, that an instruction belongs to.
 #[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 pub struct Frame {
-    /// As the linker knows it. Code without a symbol is named by module and address.
+    /// The linkage name. Code without a symbol is named by module and address.
     pub function: String,
-    /// The type arguments of a Rust function, which its linker name leaves out.
+    /// The type arguments of a Rust function, which its linkage name leaves out.
     pub arguments: Option<String>,
     pub file: Option<String>,
-    /// Zero if unknown.
+    /// The line number, or zero if that is unknown.
     pub line: u32,
 }
 
@@ -48,23 +48,26 @@ pub struct DebugInfo {
     dwarf: Arc<gimli::Dwarf<Reader>>,
     context: Context<Reader>,
     split: SplitUnits,
-    globals: OnceCell<Vec<variables::Globals>>,
+    globals: OnceCell<Vec<variables::UnitGlobals>>,
 }
 
-/// Loads a section by the name that `name` gives it. Locations and macros are large and seldom needed, though a
-/// package's index has to find its parts of them.
+/// Loads the section `id`, which is called `name` in `elf`. The sections of locations, macros, names and type units are
+/// large and seldom needed, so they are left empty. Split DWARF keeps them, because a package's index refers to them.
 fn load(elf: &Elf, id: SectionId, name: Option<&str>) -> Result<Reader, Error> {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
     let wanted = name.filter(|name| {
         name.ends_with(".dwo")
             || !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)
     });
-    Ok(Reader::new(wanted.map_or(Ok(Vec::new()), |name| elf.data(name))?.into(), LittleEndian))
+    Ok(Reader::new(wanted.map_or(Ok(Vec::new()), |name| elf.section_data(name))?.into(), LittleEndian))
 }
 
-/// Takes the sections of DWARF 4 and of DWARF 5.
-pub fn locations(old: Vec<u8>, new: Vec<u8>) -> Locations {
-    Locations::new(Reader::new(old.into(), LittleEndian).into(), Reader::new(new.into(), LittleEndian).into())
+/// Makes location lists from the section of DWARF 4 and the section of DWARF 5.
+pub fn locations(debug_loc: Vec<u8>, debug_loclists: Vec<u8>) -> Locations {
+    Locations::new(
+        Reader::new(debug_loc.into(), LittleEndian).into(),
+        Reader::new(debug_loclists.into(), LittleEndian).into(),
+    )
 }
 
 impl DebugInfo {
@@ -72,7 +75,7 @@ impl DebugInfo {
     pub fn read(path: &Path, elf: &Elf, files: &Rc<DebugFiles>) -> Result<Self, Error> {
         let mut dwarf = gimli::Dwarf::load(|id| load(elf, id, Some(id.name())))?;
         if let Some(shared) = files.supplement(path, elf) {
-            files.check(&shared.path, dwarf.load_sup(|id| load(&shared.elf, id, Some(id.name()))));
+            files.ok_or_report(&shared.path, dwarf.load_sup(|id| load(&shared.elf, id, Some(id.name()))));
         }
         let dwarf = Arc::new(dwarf);
         let context = Context::from_arc_dwarf(Arc::clone(&dwarf))?;
@@ -85,6 +88,7 @@ impl DebugInfo {
         })
     }
 
+    /// Runs `lookup` to its end, and loads the split units that it needs.
     fn finish<L: LookupContinuation<Buf = Reader>>(&self, mut lookup: LookupResult<L>) -> L::Output {
         loop {
             match lookup {
@@ -102,7 +106,7 @@ impl DebugInfo {
         Ok(rows.map(|(start, ..)| start).filter(|start| range.contains(start)).collect())
     }
 
-    /// Innermost first.
+    /// The source frames of `address`, innermost inlined call first.
     pub fn frames(&self, address: u64) -> Result<Vec<Frame>, Error> {
         let mut found = self.finish(self.context.find_frames(address))?;
         let mut frames = Vec::new();
@@ -120,6 +124,7 @@ impl DebugInfo {
         Ok(frames)
     }
 
+    /// The `<...>` part of the name of the function entry at `offset`, in the unit that covers `address`.
     fn type_arguments(&self, address: u64, offset: UnitOffset) -> Option<String> {
         let unit = self.finish(self.context.find_dwarf_and_unit(address))?;
         let name = inherited(unit, &unit.entry(offset).ok()?, gimli::DW_AT_name, MAX_LINKS)?;
@@ -127,11 +132,12 @@ impl DebugInfo {
     }
 }
 
+/// The string that an attribute holds or refers to.
 fn text(unit: UnitRef<Reader>, value: AttributeValue<Reader>) -> Option<String> {
     Some(unit.attr_string(value).ok()?.to_string_lossy().ok()?.into_owned())
 }
 
-/// They end at the first that is damaged.
+/// The child entries of `parent`, up to the first that is damaged.
 fn children(unit: UnitRef<Reader>, parent: &Entry) -> impl Iterator<Item = Entry> + use<> {
     let (mut tree, mut all) = (unit.entries_tree(Some(parent.offset())).ok(), Vec::new());
     if let Some(mut children) = tree.as_mut().and_then(|tree| Some(tree.root().ok()?.children())) {
@@ -142,9 +148,10 @@ fn children(unit: UnitRef<Reader>, parent: &Entry) -> impl Iterator<Item = Entry
     all.into_iter()
 }
 
-type Then<'a, From, To> = &'a dyn Fn(UnitRef<Reader>, From) -> Option<To>;
+/// Receives a value together with its unit, which may not outlive the call.
+type Continuation<'a, From, To> = &'a dyn Fn(UnitRef<Reader>, From) -> Option<To>;
 
-/// Goes on with the entry that `reference` names, which may lie in another unit or file.
+/// Calls `then` with the entry that `reference` names, which may lie in another unit or file.
 fn follow<T>(
     unit: UnitRef<Reader>,
     reference: AttributeValue<Reader>,
@@ -165,22 +172,24 @@ fn follow<T>(
     then(other.unit_ref(dwarf), &other.entry(offset).ok()?)
 }
 
-/// Goes on with an attribute of `entry`, or else of the declaration that it stands for.
+/// Calls `then` with the attribute `name` of `entry`, or else of the abstract origin or declaration that `entry` refers
+/// to.
 fn inherited_with<T>(
     unit: UnitRef<Reader>,
     entry: &Entry,
     name: gimli::DwAt,
-    links: usize,
-    then: Then<AttributeValue<Reader>, T>,
+    links_left: usize,
+    then: Continuation<AttributeValue<Reader>, T>,
 ) -> Option<T> {
     if let Some(value) = entry.attr_value(name) {
         return then(unit, value);
     }
-    let links = links.checked_sub(1)?;
+    let links_left = links_left.checked_sub(1)?;
     let declaration = entry.attr_value(gimli::DW_AT_abstract_origin).or(entry.attr_value(gimli::DW_AT_specification))?;
-    follow(unit, declaration, &|unit, entry| inherited_with(unit, entry, name, links, then))
+    follow(unit, declaration, &|unit, entry| inherited_with(unit, entry, name, links_left, then))
 }
 
-fn inherited(unit: UnitRef<Reader>, entry: &Entry, name: gimli::DwAt, links: usize) -> Option<String> {
-    inherited_with(unit, entry, name, links, &text)
+/// The string attribute `name` of `entry`, or else of the abstract origin or declaration that `entry` refers to.
+fn inherited(unit: UnitRef<Reader>, entry: &Entry, name: gimli::DwAt, links_left: usize) -> Option<String> {
+    inherited_with(unit, entry, name, links_left, &text)
 }

@@ -1,4 +1,4 @@
-//! Debug info the other way round: from a source line or a function's name to addresses.
+//! Searches debug info for the addresses of a source line or of an inlined function.
 
 use std::{collections::HashSet, path::PathBuf};
 
@@ -23,7 +23,8 @@ impl DebugInfo {
         Ok(())
     }
 
-    /// Visits the inlined calls of a unit, wherever its entries are kept.
+    /// Calls `visit` with each inlined call in `unit` and its start address. A skeleton unit is replaced by its split
+    /// unit.
     fn each_inlined(
         &self,
         unit: UnitRef<Reader>,
@@ -31,26 +32,31 @@ impl DebugInfo {
     ) -> Result<(), Error> {
         let name = unit.dwo_name()?.and_then(|name| unit.attr_string(name).ok());
         let split = unit.dwo_id.and_then(|id| self.split.load(&self.dwarf, id, unit.comp_dir.clone(), name));
-        let mut whole = None;
+        let mut split_unit = None;
         if let Some(dwarf) = &split
             && let Some(header) = dwarf.units().next()?
         {
-            whole.insert((dwarf, dwarf.unit(header)?)).1.copy_relocated_attributes(&unit);
+            let mut loaded = dwarf.unit(header)?;
+            loaded.copy_relocated_attributes(&unit);
+            split_unit = Some((dwarf, loaded));
         }
-        let unit = whole.as_ref().map_or(unit, |(dwarf, whole)| whole.unit_ref(dwarf));
+        let unit = split_unit.as_ref().map_or(unit, |(dwarf, loaded)| loaded.unit_ref(dwarf));
 
         let mut entries = unit.entries();
         while let Some(entry) = entries.next_dfs()? {
             if entry.tag() == gimli::DW_TAG_inlined_subroutine {
-                let stated = entry.attr_value(gimli::DW_AT_entry_pc).and_then(|value| unit.attr_address(value).ok()?);
-                let start = stated.or(unit.die_ranges(entry)?.next()?.map(|range| range.begin));
-                start.into_iter().for_each(|start| visit(unit, entry, start));
+                let entry_pc =
+                    entry.attr_value(gimli::DW_AT_entry_pc).and_then(|value| unit.attr_address(value).ok()?);
+                let start = entry_pc.or(unit.die_ranges(entry)?.next()?.map(|range| range.begin));
+                if let Some(start) = start {
+                    visit(unit, entry, start);
+                }
             }
         }
         Ok(())
     }
 
-    /// Where each inlined copy of a function begins.
+    /// The address at which each inlined copy of `function` begins.
     pub fn inlined_entries(&self, function: &Pattern) -> Result<Vec<u64>, Error> {
         let mut starts = Vec::new();
         self.each_unit(|unit| {

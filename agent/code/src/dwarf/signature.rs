@@ -7,16 +7,18 @@ use super::{DebugInfo, Entry, MAX_LINKS, Reader, children, follow, inherited, in
 
 const MAX_PARAMETERS: usize = 256;
 
+/// The names of a function's result type and parameter types.
 #[derive(Deserialize, Serialize)]
 pub struct Signature {
     pub result: String,
     pub parameters: Vec<String>,
 }
 
-fn type_of(unit: UnitRef<Reader>, entry: &Entry, links: usize) -> String {
-    let Some(links) = links.checked_sub(1) else { return "?".to_owned() };
+/// The name of the type of `entry`. An unknown type is written `?`.
+fn type_name(unit: UnitRef<Reader>, entry: &Entry, links_left: usize) -> String {
+    let Some(links_left) = links_left.checked_sub(1) else { return "?".to_owned() };
     let name = |unit: UnitRef<Reader>, entry: &Entry| {
-        let inner = || type_of(unit, entry, links);
+        let inner = || type_name(unit, entry, links_left);
         Some(inherited(unit, entry, gimli::DW_AT_name, MAX_LINKS).unwrap_or_else(|| match entry.tag() {
             gimli::DW_TAG_pointer_type | gimli::DW_TAG_array_type => inner() + "*",
             gimli::DW_TAG_reference_type => inner() + "&",
@@ -32,18 +34,18 @@ fn type_of(unit: UnitRef<Reader>, entry: &Entry, links: usize) -> String {
     inherited_with(unit, entry, gimli::DW_AT_type, MAX_LINKS, &named).unwrap_or_else(|| "void".to_owned())
 }
 
-fn describe(unit: UnitRef<Reader>, function: &Entry) -> Option<Signature> {
+fn signature_of(unit: UnitRef<Reader>, function: &Entry) -> Option<Signature> {
     let parameter = |child: Entry| match child.tag() {
-        gimli::DW_TAG_formal_parameter => Some(type_of(unit, &child, MAX_LINKS)),
+        gimli::DW_TAG_formal_parameter => Some(type_name(unit, &child, MAX_LINKS)),
         gimli::DW_TAG_unspecified_parameters => Some("...".to_owned()),
         _ => None,
     };
     let parameters = children(unit, function).filter_map(parameter).take(MAX_PARAMETERS).collect();
-    Some(Signature { result: type_of(unit, function, MAX_LINKS), parameters })
+    Some(Signature { result: type_name(unit, function, MAX_LINKS), parameters })
 }
 
 impl DebugInfo {
-    /// Of the function that was not inlined.
+    /// The signature of the outermost function at `address`: the one that was not inlined.
     pub fn signature(&self, address: u64) -> Option<Signature> {
         let mut frames = self.finish(self.context.find_frames(address)).ok()?;
         let outermost = std::iter::from_fn(|| frames.next().ok()?).last()?;
@@ -51,8 +53,8 @@ impl DebugInfo {
         let function = unit.entry(outermost.dw_die_offset?).ok()?;
         // A copy that the optimiser has made may lack parameters, or have them in another order.
         match function.attr_value(gimli::DW_AT_abstract_origin) {
-            Some(origin) => follow(unit, origin, &describe),
-            None => describe(unit, &function),
+            Some(origin) => follow(unit, origin, &signature_of),
+            None => signature_of(unit, &function),
         }
     }
 }

@@ -5,16 +5,17 @@ use std::collections::HashSet;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::{landings::switches_stack, stack_growth};
-use crate::{
-    Module, Symbol,
-    x86_64::{Body, is_call, target},
+use super::{
+    Body,
+    instruction::{branch_target, is_call, stack_growth, switches_stack},
 };
+use crate::{Module, Symbol};
 
-/// Bodies that are read for one function. It also keeps calls from nesting deeper than the kernel's 64 return probes.
-const MAX_READ: usize = 32;
+/// The most function bodies that are checked for one return probe. The limit also keeps probed calls from nesting
+/// deeper than the 64 return probes that the kernel allows a thread.
+const MAX_FUNCTIONS_CHECKED: usize = 32;
 
-/// Errs on the side of yes.
+/// Whether the function might read its own return address. If in doubt, the answer is yes.
 fn may_read_return_address(body: &Body) -> bool {
     let mut depth = 0;
     let mut depths = HashSet::new();
@@ -35,37 +36,32 @@ fn may_read_return_address(body: &Body) -> bool {
 }
 
 impl Module {
-    /// Whether a signal handler of this module might unwind or switch away from whatever it has interrupted.
-    pub fn may_leave_handlers(&self) -> bool {
-        let uses = |names: &[&str]| names.iter().any(|name| self.symbols().mentions(name));
-        uses(&["pthread_setcanceltype"])
-            || (uses(&["sigaction", "signal\0", "signal@"]) && uses(&["__cxa_throw", "swapcontext", "setcontext"]))
+    /// Whether all the code that a call of `function` can reach is known, and a return probe would disturb none of it.
+    pub(crate) fn is_safe_for_return_probe(&self, function: &Symbol) -> bool {
+        !self.is_go() && self.is_call_tree_safe(function, &mut { MAX_FUNCTIONS_CHECKED })
     }
 
-    /// Whether all the code that a call can reach is known, and none of it minds a return probe.
-    pub(super) fn is_sealed(&self, function: &Symbol) -> bool {
-        !self.is_go() && self.is_sealed_within(function, &mut { MAX_READ })
-    }
-
-    /// Recursion uses up `budget`.
-    fn is_sealed_within(&self, function: &Symbol, budget: &mut usize) -> bool {
+    /// Checks `function` and its callees, and takes one from `budget` for each. A recursive function uses up the
+    /// budget, and so counts as unsafe.
+    fn is_call_tree_safe(&self, function: &Symbol, budget: &mut usize) -> bool {
         let Some(left) = budget.checked_sub(1) else { return false };
         *budget = left;
         let body = self.body(function);
-        let is_whole = body.instructions.last().is_some_and(|last| last.next_ip() == function.addresses.end);
-        let mut is_harmless = |(index, instruction): (usize, &Instruction)| match target(instruction) {
+        let mut is_harmless = |(index, instruction): (usize, &Instruction)| match branch_target(instruction) {
             Some(to) if !is_call(instruction) && function.addresses.contains(&to) => true,
             Some(to) => match self.function_at(to) {
-                Some(callee) => callee.addresses.start == to && self.is_sealed_within(&callee, budget),
+                Some(callee) => callee.addresses.start == to && self.is_call_tree_safe(&callee, budget),
                 None => self.import_called_by(instruction).is_some_and(|name| name == "__stack_chk_fail"),
             },
             None => match instruction.flow_control() {
                 FlowControl::Next => !switches_stack(instruction),
-                FlowControl::IndirectBranch => body.cases.contains_key(&index),
+                FlowControl::IndirectBranch => body.switch_cases.contains_key(&index),
                 _ => matches!(instruction.mnemonic(), Mnemonic::Ret | Mnemonic::Ud2),
             },
         };
-        is_whole && !may_read_return_address(&body) && body.instructions.iter().enumerate().all(&mut is_harmless)
+        body.is_decoded_up_to(function.addresses.end)
+            && !may_read_return_address(&body)
+            && body.instructions.iter().enumerate().all(&mut is_harmless)
     }
 }
 

@@ -1,37 +1,33 @@
-//! Recognises loops that only wait for another thread to write to memory.
+//! Recognises spin loops, which only wait for another thread to write to memory.
 
 use std::{collections::HashSet, ops::Range};
 
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
-use crate::{
-    Module, Symbol,
-    x86_64::{self, Body},
-};
+use super::{Body, instruction::jump_target};
 
+/// A loop with more instructions than this is taken to do work.
 const MAX_INSTRUCTIONS: usize = 16;
 
-impl Module {
-    pub fn spin_loops(&self, function: &Symbol) -> Vec<Range<u64>> {
-        loops(&self.body(function))
+impl Body {
+    /// The addresses of each spin loop.
+    pub fn spin_loops(&self) -> Vec<Range<u64>> {
+        let closed_by = |(last, jump): (usize, &Instruction)| {
+            let first = self.index_of(jump_target(jump)?)?;
+            let instructions =
+                self.instructions.get(first..=last).filter(|all| (1..=MAX_INSTRUCTIONS).contains(&all.len()))?;
+            only_waits(instructions).then(|| instructions[0].ip()..jump.next_ip())
+        };
+        self.instructions.iter().enumerate().filter_map(closed_by).collect()
     }
 }
 
-fn loops(body: &Body) -> Vec<Range<u64>> {
-    let closed_by = |(last, jump): (usize, &Instruction)| {
-        let first = body.index(x86_64::target(jump).filter(|_| !x86_64::is_call(jump))?)?;
-        let instructions =
-            body.instructions.get(first..=last).filter(|all| (1..=MAX_INSTRUCTIONS).contains(&all.len()))?;
-        only_waits(instructions).then(|| instructions[0].ip()..jump.next_ip())
-    };
-    body.instructions.iter().enumerate().filter_map(closed_by).collect()
-}
-
-/// It may load, compare and branch, and count its tries if it also has a `pause`. One comparison must be between a
-/// word at a fixed address and something that the loop leaves alone.
+/// Whether the loop made of `instructions` does nothing but poll memory. Such a loop may load, compare and branch, and
+/// may count its tries if it also has a `pause`. One comparison must be between a word at a fixed address and something
+/// that the loop does not change.
 fn only_waits(instructions: &[Instruction]) -> bool {
     let mut factory = InstructionInfoFactory::new();
-    let pauses = instructions.iter().any(|instruction| instruction.mnemonic() == Mnemonic::Pause);
+    let has_pause = instructions.iter().any(|instruction| instruction.mnemonic() == Mnemonic::Pause);
     let (mut loaded, mut counters) = (HashSet::new(), HashSet::new());
     for instruction in instructions {
         let written = (instruction.op0_kind() == OpKind::Register).then(|| instruction.op0_register().full_register());
@@ -45,7 +41,7 @@ fn only_waits(instructions: &[Instruction]) -> bool {
             (Mnemonic::Mov | Mnemonic::Movzx | Mnemonic::Movsxd, Some(register)) if loads => {
                 loaded.insert(register);
             }
-            (Mnemonic::Add | Mnemonic::Sub | Mnemonic::Inc | Mnemonic::Dec, Some(register)) if pauses && !loads => {
+            (Mnemonic::Add | Mnemonic::Sub | Mnemonic::Inc | Mnemonic::Dec, Some(register)) if has_pause && !loads => {
                 counters.insert(register);
             }
             _ => return false,
@@ -77,7 +73,7 @@ mod tests {
     use super::*;
 
     fn spins(bytes: &[u8]) -> bool {
-        !loops(&Body::decode(0x100, bytes)).is_empty()
+        !Body::decode(0x100, bytes).spin_loops().is_empty()
     }
 
     #[test]
