@@ -16,41 +16,48 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-const MAX_MESSAGE: u64 = 1 << 30;
-const ROOM_FOR_FILES: usize = rustix::cmsg_space!(ScmRights(4));
-/// A parser that takes nothing in for this long is stuck.
-const PATIENCE: Duration = Duration::from_secs(30);
+use super::queries::Query;
 
+const MAX_MESSAGE_BYTES: u64 = 1 << 30;
+/// The space for the file descriptors that one message can carry.
+const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(4));
+/// A parser that reads nothing for this long is taken to be stuck.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A message from the daemon to the parser.
 #[derive(Deserialize, Serialize)]
-pub enum Request {
-    /// It comes with the file, unless it has an image. It has no reply.
-    Open {
-        module: u32,
-        path: PathBuf,
-        debug_dirs: Vec<PathBuf>,
-        image: Option<Vec<u8>>,
-    },
-    Question {
-        module: u32,
-        name: String,
-        arguments: Vec<u8>,
-    },
+pub enum Request<'a> {
+    /// Opens a module under the id `module`. The message carries the module's file, unless `image` holds its contents.
+    /// The parser sends no reply.
+    Open { module: u32, path: PathBuf, debug_dirs: Vec<PathBuf>, image: Option<Vec<u8>> },
+    /// Runs a query on an open module. The parser sends replies, of which the last is [`Reply::Done`].
+    Query { module: u32, query: Box<Query<'a>> },
 }
 
+/// A message from the parser to the daemon, while the parser runs a query.
 #[derive(Deserialize, Serialize)]
 pub enum Reply {
-    /// With what could not be read.
-    Answer(Vec<u8>, Vec<String>),
+    Done(QueryOutput),
+    /// The parser needs a debug file. The daemon sends back an empty message that carries the files found at this path.
     NeedsFile(PathBuf),
-    /// Of the target's memory.
+    /// The parser needs the word at this address in the target's memory. The daemon sends back an `Option<u64>`.
     NeedsWord(u64),
 }
 
+#[derive(Deserialize, Serialize)]
+pub struct QueryOutput {
+    /// The serialised result, whose type depends on the query.
+    pub result: Vec<u8>,
+    /// A message for each file that could not be read.
+    pub problems: Vec<String>,
+}
+
+/// One end of the socket between the daemon and the parser.
 pub struct Channel(UnixStream);
 
 impl Channel {
     pub fn new(stream: UnixStream) -> Self {
-        let _ = stream.set_write_timeout(Some(PATIENCE));
+        let _ = stream.set_write_timeout(Some(WRITE_TIMEOUT));
         Self(stream)
     }
 
@@ -62,8 +69,8 @@ impl Channel {
         let mut bytes = postcard::to_extend(message, vec![0; 8]).map_err(io::Error::other)?;
         let len = bytes.len() as u64 - 8;
         bytes[..8].copy_from_slice(&len.to_le_bytes());
-        let mut room = [MaybeUninit::uninit(); ROOM_FOR_FILES];
-        let mut ancillary = SendAncillaryBuffer::new(&mut room);
+        let mut buffer = [MaybeUninit::uninit(); ANCILLARY_BYTES];
+        let mut ancillary = SendAncillaryBuffer::new(&mut buffer);
         if !files.is_empty() {
             ancillary.push(SendAncillaryMessage::ScmRights(files));
         }
@@ -71,26 +78,28 @@ impl Channel {
         (&self.0).write_all(&bytes[sent..])
     }
 
+    /// Waits for the next message, until `deadline` if there is one, and returns it with the files that it carries.
     pub fn receive<T: DeserializeOwned>(&self, deadline: Option<Instant>) -> io::Result<(T, Vec<File>)> {
-        let limit = || match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+        let apply_deadline = || match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
             Some(Duration::ZERO) => Err(io::ErrorKind::TimedOut.into()),
             Some(left) => self.0.set_read_timeout(Some(left)),
             None => Ok(()),
         };
-        let (mut head, mut room) = ([0; 8], [MaybeUninit::uninit(); ROOM_FOR_FILES]);
-        let mut ancillary = RecvAncillaryBuffer::new(&mut room);
-        let first = loop {
-            limit()?;
-            match recvmsg(&self.0, &mut [IoSliceMut::new(&mut head)], &mut ancillary, RecvFlags::CMSG_CLOEXEC) {
+        let (mut length, mut buffer) = ([0; 8], [MaybeUninit::uninit(); ANCILLARY_BYTES]);
+        let mut ancillary = RecvAncillaryBuffer::new(&mut buffer);
+        let received_bytes = loop {
+            apply_deadline()?;
+            match recvmsg(&self.0, &mut [IoSliceMut::new(&mut length)], &mut ancillary, RecvFlags::CMSG_CLOEXEC) {
                 Err(rustix::io::Errno::INTR) => {}
                 received => break received?.bytes,
             }
         };
-        let rights = |message| if let RecvAncillaryMessage::ScmRights(files) = message { Some(files) } else { None };
-        let files = ancillary.drain().filter_map(rights).flatten().map(File::from).collect();
-        (&self.0).read_exact(&mut head[first..])?;
+        let passed_files =
+            |message| if let RecvAncillaryMessage::ScmRights(files) = message { Some(files) } else { None };
+        let files = ancillary.drain().filter_map(passed_files).flatten().map(File::from).collect();
+        (&self.0).read_exact(&mut length[received_bytes..])?;
         let mut body = Vec::new();
-        (&self.0).take(u64::from_le_bytes(head).min(MAX_MESSAGE)).read_to_end(&mut body)?;
+        (&self.0).take(u64::from_le_bytes(length).min(MAX_MESSAGE_BYTES)).read_to_end(&mut body)?;
         Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, files))
     }
 }

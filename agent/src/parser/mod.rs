@@ -1,10 +1,10 @@
 //! Binaries and debug info are parsed in a child process that has no privilege, and limits on its time and memory.
-//! A [`Module`] stands for the child's [`rprofd_code::Module`], and passes each question on.
+//! The daemon uses a [`Module`] as a proxy for a [`rprofd_code::Module`] in the child: each method sends a query.
 
 mod channel;
 pub mod child;
 mod module;
-mod questions;
+mod queries;
 
 use std::{
     cell::RefCell,
@@ -18,57 +18,86 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rprofd_code::{Opener, Source, data::Reader};
+use rprofd_code::{Source, data::WordReader};
 
-use self::channel::{Channel, Reply, Request};
 pub use self::module::Module;
+use self::{
+    channel::{Channel, QueryOutput, Reply, Request},
+    queries::Query,
+};
 
+/// The limits on a parser process.
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// For one question.
+    /// How long one query may take.
     pub time: Duration,
+    /// The size of the parser's address space.
     pub memory_bytes: u64,
 }
 
+/// A running parser process. Dropping the worker kills the process.
 struct Worker {
     child: Child,
     channel: Channel,
-    /// The modules that it has opened.
-    known: HashSet<u32>,
+    /// The ids of the modules that this process has opened.
+    open_modules: HashSet<u32>,
 }
 
 impl Worker {
     fn start(limits: Limits) -> io::Result<Self> {
-        let (ours, theirs) = UnixStream::pair()?;
+        let (daemon_end, child_end) = UnixStream::pair()?;
         let mut command = Command::new("/proc/self/exe");
         command.args([child::ARGUMENT, &limits.memory_bytes.to_string()]).env_clear().current_dir("/");
-        let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        Ok(Self { child, channel: Channel::new(ours), known: HashSet::new() })
+        let child = command.stdin(OwnedFd::from(child_end)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        Ok(Self { child, channel: Channel::new(daemon_end), open_modules: HashSet::new() })
     }
 
-    /// Serves what the child needs until it answers.
-    fn converse(&mut self, opener: &dyn Opener, read: Reader, deadline: Instant) -> io::Result<(Vec<u8>, Vec<String>)> {
+    /// Runs `query` in the child, and first has the child open `module` if it has not yet done so. While the query
+    /// runs, the worker serves the child's requests for debug files and for words of the target's memory.
+    fn run_query(
+        &mut self,
+        module: &Module,
+        query: Query,
+        read: WordReader,
+        deadline: Instant,
+    ) -> io::Result<QueryOutput> {
+        if self.open_modules.insert(module.id) {
+            self.open(module)?;
+        }
+        self.channel.send(&Request::Query { module: module.id, query: Box::new(query) }, &[])?;
         loop {
             match self.channel.receive(Some(deadline))?.0 {
-                Reply::Answer(answer, problems) => return Ok((answer, problems)),
+                Reply::Done(output) => return Ok(output),
                 Reply::NeedsWord(address) => self.channel.send(&read(address), &[])?,
                 Reply::NeedsFile(path) => {
-                    let files = opener.open(&path);
+                    let files = module.opener.open(&path);
                     self.channel.send(&(), &files.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
                 }
             }
         }
+    }
+
+    fn open(&self, module: &Module) -> io::Result<()> {
+        let (image, files) = match module.source() {
+            Source::File(file) => (None, vec![file.as_fd()]),
+            Source::Memory(image) => (Some(image.clone()), Vec::new()),
+        };
+        let path = module.path().to_owned();
+        let debug_dirs = module.opener.debug_dirs().to_vec();
+        self.channel.send(&Request::Open { module: module.id, path, debug_dirs, image }, &files)
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
         self.channel.close();
-        let _ = (self.child.kill(), self.child.wait());
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }
 
-/// The child of one request. If a module is too much for it, another takes over the rest.
+/// The parser for one client request. If a module makes the child crash or exceed its limits, a new child takes over
+/// the other modules.
 pub struct Parser {
     limits: Limits,
     worker: RefCell<Option<Worker>>,
@@ -79,26 +108,16 @@ impl Parser {
         Self { limits, worker: RefCell::new(None) }
     }
 
-    /// Returns the answer and the problems met on the way, or else why the module has to be given up.
-    fn ask(&self, module: &Module, question: &Request, read: Reader) -> Result<(Vec<u8>, Vec<String>), String> {
-        let (mut slot, deadline) = (self.worker.borrow_mut(), Instant::now() + self.limits.time);
-        let mut worker = slot
-            .take()
-            .map_or_else(|| Worker::start(self.limits), Ok)
-            .map_err(|error| format!("no parser can be started ({error})"))?;
-        let mut attempt = || {
-            if worker.known.insert(module.id) {
-                let (image, file) = match module.source() {
-                    Source::File(file) => (None, vec![file.as_fd()]),
-                    Source::Memory(image) => (Some(image.clone()), Vec::new()),
-                };
-                let (path, debug_dirs) = (module.path().to_owned(), module.opener.debug_dirs().to_vec());
-                worker.channel.send(&Request::Open { module: module.id, path, debug_dirs, image }, &file)?;
-            }
-            worker.channel.send(question, &[])?;
-            worker.converse(&*module.opener, read, deadline)
+    /// Runs `query` on `module`, and starts a child first if none is running. If the query fails, the child is killed,
+    /// and the error is a message for the user on why the module cannot be read.
+    fn run_query(&self, module: &Module, query: Query, read: WordReader) -> Result<QueryOutput, String> {
+        let mut slot = self.worker.borrow_mut();
+        let deadline = Instant::now() + self.limits.time;
+        let mut worker = match slot.take() {
+            Some(worker) => worker,
+            None => Worker::start(self.limits).map_err(|error| format!("no parser can be started ({error})"))?,
         };
-        let answer = attempt().map_err(|error| match error.kind() {
+        let output = worker.run_query(module, query, read, deadline).map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
                 format!("reading it takes longer than the limit of {} s", self.limits.time.as_secs_f64())
             }
@@ -108,6 +127,6 @@ impl Parser {
             ),
         })?;
         *slot = Some(worker);
-        Ok(answer)
+        Ok(output)
     }
 }

@@ -1,4 +1,4 @@
-//! The daemon's handle on one executable or library. It keeps the answers that are wanted at every sample.
+//! The daemon's handle on one executable or shared library. The handle caches the results needed at every sample.
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
@@ -7,32 +7,34 @@ use std::{
     rc::Rc,
 };
 
-use rprofd_code::{Opener, Source, Symbol, data::Reader, standard::Origins};
+use rprofd_code::{FileOpener, Source, Symbol, data::WordReader, system_code::Origins};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Parser, channel::Request};
+use super::{Parser, queries::Query};
 
-const MAX_CACHED: usize = 1 << 16;
+/// The cache of [`Module::function_at`] is emptied when it holds this many addresses.
+const MAX_CACHED_ADDRESSES: usize = 1 << 16;
 
-/// What is asked of every module.
+/// The facts that are read from every module when it is opened.
 #[derive(Default, Deserialize, Serialize)]
-pub struct Basics {
+pub struct Summary {
     pub is_go: bool,
-    /// The end of all that it has in memory.
+    /// The address just past everything that the module has in memory.
     pub end: u64,
 }
 
+/// A proxy for a [`rprofd_code::Module`] in the parser, which documents the methods. Most are generated in `queries`.
 pub struct Module {
     pub(super) id: u32,
-    pub(super) opener: Box<dyn Opener>,
+    pub(super) opener: Box<dyn FileOpener>,
     parser: Rc<Parser>,
     name: String,
     path: PathBuf,
     source: Source,
-    basics: Basics,
-    /// It was too much for a parser, and now seems empty.
-    is_given_up: Cell<bool>,
+    summary: Summary,
+    /// Whether the parser crashed or exceeded a limit on this module. The module then appears to be empty.
+    has_failed: Cell<bool>,
     problems: RefCell<Vec<String>>,
     origins: OnceCell<Origins>,
     has_debug_info: OnceCell<bool>,
@@ -43,17 +45,16 @@ pub struct Module {
 }
 
 impl Module {
-    /// `path` is where the target sees the file. No other module of `parser` may have `id`.
+    /// Opens a module in `parser`, under an `id` that no other module of that parser has. `path` is where the target
+    /// sees the file. The error is a message for the user.
     pub fn open(
         parser: Rc<Parser>,
         id: u32,
         path: PathBuf,
         source: Source,
-        opener: Box<dyn Opener>,
+        opener: Box<dyn FileOpener>,
     ) -> Result<Self, String> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let (basics, is_given_up, problems, origins, has_debug_info, is_allocator, functions, mappings, last_global) =
-            Default::default();
         let mut module = Self {
             id,
             opener,
@@ -61,39 +62,39 @@ impl Module {
             name,
             path,
             source,
-            basics,
-            is_given_up,
-            problems,
-            origins,
-            has_debug_info,
-            is_allocator,
-            functions,
-            mappings,
-            last_global,
+            summary: Summary::default(),
+            has_failed: Cell::new(false),
+            problems: RefCell::default(),
+            origins: OnceCell::new(),
+            has_debug_info: OnceCell::new(),
+            is_allocator: OnceCell::new(),
+            functions: RefCell::default(),
+            mappings: RefCell::default(),
+            last_global: RefCell::default(),
         };
-        module.basics = module.try_to_ask::<Result<_, String>>("basics", &(), &|_| None)??;
+        module.summary = module.try_query::<Result<Summary, String>>(Query::Summary, &|_| None)??;
         Ok(module)
     }
 
-    fn try_to_ask<T: DeserializeOwned>(
-        &self,
-        name: &str,
-        arguments: &impl Serialize,
-        read: Reader,
-    ) -> Result<T, String> {
-        let arguments = postcard::to_stdvec(arguments).map_err(|error| error.to_string())?;
-        let (answer, problems) =
-            self.parser.ask(self, &Request::Question { module: self.id, name: name.to_owned(), arguments }, read)?;
-        self.problems.borrow_mut().extend(problems);
-        postcard::from_bytes(&answer).map_err(|error| error.to_string())
+    fn try_query<T: DeserializeOwned>(&self, query: Query, read: WordReader) -> Result<T, String> {
+        let output = self.parser.run_query(self, query, read)?;
+        self.problems.borrow_mut().extend(output.problems);
+        postcard::from_bytes(&output.result).map_err(|error| error.to_string())
     }
 
-    pub(super) fn ask<T: DeserializeOwned>(&self, name: &str, arguments: &impl Serialize, read: Reader) -> Option<T> {
-        let give_up = |why: String| {
-            self.is_given_up.set(true);
-            self.problems.borrow_mut().push(format!("{}: {why}", self.path.display()));
-        };
-        (!self.is_given_up.get()).then(|| self.try_to_ask(name, arguments, read).map_err(give_up).ok())?
+    /// Runs `query` in the parser. A failure is recorded as a problem, and gives `None` for this and all later queries.
+    pub(super) fn query<T: DeserializeOwned>(&self, query: Query, read: WordReader) -> Option<T> {
+        if self.has_failed.get() {
+            return None;
+        }
+        match self.try_query(query, read) {
+            Ok(result) => Some(result),
+            Err(reason) => {
+                self.has_failed.set(true);
+                self.problems.borrow_mut().push(format!("{}: {reason}", self.path.display()));
+                None
+            }
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -108,47 +109,50 @@ impl Module {
         &self.source
     }
 
-    /// What could not be read since the last call. Each message names its file.
+    /// Returns a message for each file that could not be read since the last call. Each message names its file.
     pub fn take_problems(&self) -> Vec<String> {
         self.problems.take()
     }
 
     pub fn is_go(&self) -> bool {
-        self.basics.is_go
+        self.summary.is_go
     }
 
     pub fn origins(&self) -> &Origins {
-        self.origins.get_or_init(|| self.ask_origins())
+        self.origins.get_or_init(|| self.query_origins())
     }
 
     pub fn has_debug_info(&self) -> bool {
-        *self.has_debug_info.get_or_init(|| self.ask_has_debug_info())
+        *self.has_debug_info.get_or_init(|| self.query_has_debug_info())
     }
 
     pub fn is_allocator(&self) -> bool {
-        *self.is_allocator.get_or_init(|| self.ask_is_allocator())
+        *self.is_allocator.get_or_init(|| self.query_is_allocator())
     }
 
     pub fn functions(&self) -> impl Iterator<Item = Symbol<'static>> + use<> {
-        self.ask_functions().into_iter()
+        self.query_functions().into_iter()
     }
 
     pub fn address_of_mapping(&self, offsets: Range<u64>) -> Option<u64> {
-        *self.mappings.borrow_mut().entry(offsets.clone()).or_insert_with(|| self.ask_address_of_mapping(offsets))
+        *self.mappings.borrow_mut().entry(offsets.clone()).or_insert_with(|| self.query_address_of_mapping(offsets))
     }
 
     pub fn function_at(&self, address: u64) -> Option<Symbol<'static>> {
-        let mut known = self.functions.borrow_mut();
-        if known.len() == MAX_CACHED {
-            known.clear();
+        let mut cache = self.functions.borrow_mut();
+        if cache.len() == MAX_CACHED_ADDRESSES {
+            cache.clear();
         }
-        known.entry(address).or_insert_with(|| self.ask_function_at(address)).clone()
+        cache.entry(address).or_insert_with(|| self.query_function_at(address)).clone()
     }
 
     pub fn global_at(&self, address: u64) -> Option<Symbol<'static>> {
         let mut last = self.last_global.borrow_mut();
         if last.as_ref().is_none_or(|global| !global.addresses.contains(&address)) {
-            *last = Some((address < self.basics.end).then(|| self.ask_global_at(address))??);
+            if address >= self.summary.end {
+                return None;
+            }
+            *last = Some(self.query_global_at(address)?);
         }
         last.clone()
     }

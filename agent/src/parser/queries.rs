@@ -1,98 +1,119 @@
-//! Each question of [`rprofd_code::Module`] twice: for the daemon to ask, and for the parser to answer.
+//! The queries that the daemon can send to the parser: one for each method of [`rprofd_code::Module`] that it uses.
+//! Each query is documented at that method.
 
-use std::{collections::BTreeSet, error::Error, ops::Range};
+use std::{borrow::Cow, collections::BTreeSet, ops::Range};
 
 use rprofd_code::{
-    Frame, Signature, SourceLine, Span, Symbol,
-    access::{Access, Obstacle},
-    data::{FrameRegisters, Pointer, Reader, Shape},
+    Frame, Signature, SourceLine, SourceRange, Symbol,
+    access::{Access, UnresolvedReason},
+    data::{FrameRegisters, PointerVariable, Shape, WordReader},
     marks::{Mark, Usdt},
     names::Pattern,
-    route::{Loop, Route, Waypoint},
-    standard::Origins,
+    system_code::Origins,
+    trace_probes::{FunctionProbes, Loop, TraceProbe},
 };
+use serde::{Deserialize, Serialize};
 
-use super::{Module, module::Basics};
+use super::{Module, module::Summary};
 
-/// The arguments that are lent come before the semicolon. After `else` is the answer of a module that was given up.
-/// A question with a `|read|` may read the target's memory.
-macro_rules! questions {
+/// Generates three things from one list: the enum [`Query`], a method of the daemon's [`Module`] that sends each query,
+/// and [`execute`], with which the parser runs one. An entry has this form:
+///
+/// ```text
+/// Variant: fn daemon_method(borrowed arguments; arguments by value) |read| -> Result = parser_method, else fallback;
+/// ```
+///
+/// `|read|` is optional, and lets the query read the target's memory. `else` is optional too, and gives the result for
+/// a module on which the parser has failed, in place of the default value.
+macro_rules! queries {
     (@first $value:expr $(, $other:expr)?) => { $value };
     ($(
-        fn $name:ident($($lent:ident: &$kind:ty),*; $($given:ident: $type:ty),*) $(|$read:ident|)? -> $answer:ty
-            = $call:ident $(, else $fallback:expr)?;
+        $variant:ident: fn $method:ident($($borrowed:ident: &$referent:ty),*; $($owned:ident: $type:ty),*)
+            $(|$read:ident|)? -> $result:ty = $parser_method:ident $(, else $fallback:expr)?;
     )*) => {
-        impl Module {$(
-            pub fn $name(&self, $($lent: &$kind,)* $($given: $type,)* $($read: Reader)?) -> $answer {
-                let answer = self.ask(stringify!($name), &($($lent,)* $($given,)*), questions!(@first $($read,)? &|_| None));
-                answer.unwrap_or_else(questions!(@first $(|| $fallback,)? Default::default))
+        #[derive(Deserialize, Serialize)]
+        pub enum Query<'a> {
+            /// The first query on every module. Its result is a [`Summary`], or why the module could not be opened.
+            Summary,
+            $($variant { $($borrowed: Cow<'a, $referent>,)* $($owned: $type,)* },)*
+        }
+
+        impl<'a> Module {$(
+            pub fn $method(&self, $($borrowed: &'a $referent,)* $($owned: $type,)* $($read: WordReader)?) -> $result {
+                let query = Query::$variant { $($borrowed: Cow::Borrowed($borrowed),)* $($owned,)* };
+                let result = self.query(query, queries!(@first $($read,)? &|_| None));
+                result.unwrap_or_else(queries!(@first $(|| $fallback,)? Default::default))
             }
         )*}
 
-        fn answer_of(module: &rprofd_code::Module, name: &str, arguments: &[u8], reader: Reader) -> postcard::Result<Vec<u8>> {
-            match name {
-                $(stringify!($name) => {
-                    let ($($lent,)* $($given,)*): ($(<$kind as ToOwned>::Owned,)* $($type,)*) = postcard::from_bytes(arguments)?;
-                    $(let $read = reader;)?
-                    postcard::to_stdvec(&module.$call($(&$lent,)* $($given,)* $($read)?))
+        /// Runs `query` in the parser, and returns its serialised result.
+        pub fn execute(module: &rprofd_code::Module, query: Query, read_word: WordReader) -> postcard::Result<Vec<u8>> {
+            match query {
+                Query::Summary => {
+                    postcard::to_stdvec(&Ok::<_, String>(Summary { is_go: module.is_go(), end: module.end() }))
+                }
+                $(Query::$variant { $($borrowed,)* $($owned,)* } => {
+                    $(let $read = read_word;)?
+                    postcard::to_stdvec(&module.$parser_method($(&$borrowed,)* $($owned,)* $($read)?))
                 })*
-                _ => Err(postcard::Error::DeserializeBadEnum),
             }
         }
     };
 }
 
-questions! {
-    fn ask_origins(;) -> Origins = origins;
-    fn ask_has_debug_info(;) -> bool = has_debug_info;
-    fn ask_is_allocator(;) -> bool = is_allocator;
-    fn ask_functions(;) -> Vec<Symbol<'static>> = all_functions;
-    fn ask_address_of_mapping(; offsets: Range<u64>) -> Option<u64> = address_of_mapping;
-    fn ask_function_at(; address: u64) -> Option<Symbol<'static>> = function_at;
-    fn ask_global_at(; address: u64) -> Option<Symbol<'static>> = global_at;
-    fn file_offsets(addresses: &[u64];) -> Vec<Option<u64>> = file_offsets;
-    fn spare_code(;) -> Option<Range<u64>> = spare_code;
-    fn is_rust(;) -> bool = is_rust;
-    fn unwind_rows(;) -> Vec<u64> = unwind_rows;
-    fn mentions(text: &str;) -> bool = mentions;
-    fn has_constant(text: &str;) -> bool = has_constant;
-    fn signature(function: &Symbol;) -> Option<Signature> = signature;
-    fn frames(function: &Symbol; address: u64) -> Vec<Frame> = frames, else vec![Frame::default()];
-    fn spans(function: &Symbol;) -> Vec<Span> = spans;
-    fn callees(function: &Symbol;) -> Vec<Span> = callees;
-    fn is_in_loop(; address: u64) -> bool = is_in_loop;
-    fn probe_site(; address: u64) -> Option<u64> = probe_site;
-    fn is_cheap_site(; site: u64) -> bool = is_cheap_site;
-    fn functions_named(pattern: &Pattern;) -> Vec<Symbol<'static>> = functions_named;
-    fn entries_of(pattern: &Pattern; inlined: bool) -> BTreeSet<u64> = entries_of;
-    fn entries_of_line(line: &SourceLine;) -> Result<BTreeSet<u64>, BTreeSet<u32>> = entries_of_line, else Err(BTreeSet::new());
-    fn spin_loops(function: &Symbol;) -> Vec<Range<u64>> = spin_loops;
-    fn usdt_probes(;) -> Vec<Usdt> = usdt_probes;
-    fn marks(;) -> Vec<Mark> = marks;
-    fn reporter_sites(;) -> Vec<u64> = reporter_sites;
-    fn route(function: &Symbol; with_loops: bool, may_probe_returns: bool) -> Option<Route> = route;
-    fn argument_site(function: &Symbol;) -> Option<u64> = argument_site;
-    fn call_site(function: &Symbol, positions: &[u8];) -> Option<u64> = call_site;
-    fn lines_of(function: &Symbol, spans: &[Span], of: &Loop;) -> Option<(String, Range<u32>)> = lines_of;
-    fn landings(;) -> Vec<Waypoint> = landings;
-    fn may_leave_handlers(;) -> bool = may_leave_handlers;
-    fn access_before(; address: u64) -> Result<Access, Obstacle> = access_before, else Err(Obstacle::Undecodable);
-    fn access_at(; address: u64) -> Option<Access> = access_at;
-    fn shape_of(global: &Symbol;) -> Option<Shape> = shape_of;
-    fn global_pointers(; bias: u64) |read| -> Vec<Pointer> = global_pointers;
-    fn examine_frame(registers: &FrameRegisters; address: u64, bias: u64, wanted: bool) |read|
-        -> Option<(Vec<Pointer>, Option<FrameRegisters>)> = examine_frame;
-}
+queries! {
+    // `Module` wraps these in methods without the prefix, most of which cache the result.
+    Origins: fn query_origins(;) -> Origins = origins;
+    HasDebugInfo: fn query_has_debug_info(;) -> bool = has_debug_info;
+    IsAllocator: fn query_is_allocator(;) -> bool = is_allocator;
+    Functions: fn query_functions(;) -> Vec<Symbol<'static>> = all_functions;
+    AddressOfMapping: fn query_address_of_mapping(; offsets: Range<u64>) -> Option<u64> = address_of_mapping;
+    FunctionAt: fn query_function_at(; address: u64) -> Option<Symbol<'static>> = function_at;
+    GlobalAt: fn query_global_at(; address: u64) -> Option<Symbol<'static>> = global_at;
 
-/// Of a module that could not be opened, only the basics are asked.
-pub fn answer(
-    module: &Result<rprofd_code::Module, String>,
-    name: &str,
-    arguments: &[u8],
-    read: Reader,
-) -> Result<Vec<u8>, Box<dyn Error>> {
-    Ok(match module {
-        Ok(module) if name != "basics" => answer_of(module, name, arguments, read)?,
-        _ => postcard::to_stdvec(&module.as_ref().map(|module| Basics { is_go: module.is_go(), end: module.end() }))?,
-    })
+    // The file and its symbols.
+    FileOffsets: fn file_offsets(addresses: &[u64];) -> Vec<Option<u64>> = file_offsets;
+    CodePadding: fn code_padding(;) -> Option<Range<u64>> = code_padding;
+    IsRust: fn is_rust(;) -> bool = is_rust;
+    UnwindRows: fn unwind_rows(;) -> Vec<u64> = unwind_rows;
+    SymbolNamesContain: fn symbol_names_contain(text: &str;) -> bool = symbol_names_contain;
+    RodataContains: fn rodata_contains(text: &str;) -> bool = rodata_contains;
+    FunctionsNamed: fn functions_named(pattern: &Pattern;) -> Vec<Symbol<'static>> = functions_named;
+
+    // Source positions.
+    Signature: fn signature(function: &Symbol<'a>;) -> Option<Signature> = signature;
+    Frames: fn frames(function: &Symbol<'a>; address: u64) -> Vec<Frame> = frames, else vec![Frame::default()];
+    SourceRanges: fn source_ranges(function: &Symbol<'a>;) -> Vec<SourceRange> = source_ranges;
+    CalleeFrames: fn callee_frames(function: &Symbol<'a>;) -> Vec<SourceRange> = callee_frames;
+    LoopLines: fn loop_lines(function: &Symbol<'a>, ranges: &[SourceRange], of: &Loop;)
+        -> Option<(String, Range<u32>)> = loop_lines;
+
+    // Probe sites and marks.
+    IsInLoop: fn is_in_loop(; address: u64) -> bool = is_in_loop;
+    SpinLoops: fn spin_loops(function: &Symbol<'a>;) -> Vec<Range<u64>> = spin_loops;
+    ProbeSite: fn probe_site(; address: u64) -> Option<u64> = probe_site;
+    IsEmulatedSite: fn is_emulated_site(; site: u64) -> bool = is_emulated_site;
+    ArgumentSite: fn argument_site(function: &Symbol<'a>;) -> Option<u64> = argument_site;
+    ReturnProbeSite: fn return_probe_site(function: &Symbol<'a>, positions: &[u8];) -> Option<u64> = return_probe_site;
+    EntriesOf: fn entries_of(pattern: &Pattern; inlined: bool) -> BTreeSet<u64> = entries_of;
+    EntriesOfLine: fn entries_of_line(line: &SourceLine;)
+        -> Result<BTreeSet<u64>, BTreeSet<u32>> = entries_of_line, else Err(BTreeSet::new());
+    UsdtProbes: fn usdt_probes(;) -> Vec<Usdt> = usdt_probes;
+    Marks: fn marks(;) -> Vec<Mark> = marks;
+    ProgressApiSites: fn progress_api_sites(;) -> Vec<u64> = progress_api_sites;
+
+    // Tracing of calls and loops.
+    FunctionProbes: fn function_probes(function: &Symbol<'a>; with_loops: bool, may_probe_returns: bool)
+        -> Option<FunctionProbes> = function_probes;
+    NonlocalExitProbes: fn nonlocal_exit_probes(;) -> Vec<TraceProbe> = nonlocal_exit_probes;
+    MayUnwindFromSignalHandler: fn may_unwind_from_signal_handler(;) -> bool = may_unwind_from_signal_handler;
+
+    // Memory accesses and variables.
+    AccessBefore: fn access_before(; address: u64)
+        -> Result<Access, UnresolvedReason> = access_before, else Err(UnresolvedReason::Undecodable);
+    AccessAt: fn access_at(; address: u64) -> Option<Access> = access_at;
+    ShapeOf: fn shape_of(global: &Symbol<'a>;) -> Option<Shape> = shape_of;
+    GlobalPointers: fn global_pointers(; bias: u64) |read| -> Vec<PointerVariable> = global_pointers;
+    UnwindFrame: fn unwind_frame(registers: &FrameRegisters; address: u64, bias: u64, with_pointers: bool) |read|
+        -> Option<(Vec<PointerVariable>, Option<FrameRegisters>)> = unwind_frame;
 }
