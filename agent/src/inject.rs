@@ -85,7 +85,7 @@ fn room_for_stub(context: &Context, held: &Held) -> Option<u64> {
             .iter()
             .position(|name| module.name().starts_with(name));
         let rank = stays.or((number == host).then_some(usize::MAX))?;
-        let spare = module.spare_code().filter(|spare| spare.end - spare.start >= stub::code().len() as u64)?;
+        let spare = module.code_padding().filter(|spare| spare.end - spare.start >= stub::code().len() as u64)?;
         Some((rank, (spare.end - stub::code().len() as u64).wrapping_add(bias)))
     });
     places.min().map(|(_, address)| address)

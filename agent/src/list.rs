@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use globset::GlobBuilder;
-use rprofd_code::{names, standard};
+use rprofd_code::{names, system_code};
 use rprofd_proto::v1::{ListRequest, ListResponse, list_response::Entry};
 
 use crate::{
@@ -50,7 +50,7 @@ pub fn list(caller: Arc<Caller>, request: &ListRequest) -> Result<ListResponse> 
 }
 
 fn contents(module: &Module, with_standard: bool) -> impl Iterator<Item = (&'static str, String)> {
-    let own = !standard::is_library(module.name());
+    let own = !system_code::is_system_library(module.name());
     let by_name = RUNTIMES.iter().filter(|(prefix, _)| module.name().starts_with(prefix)).map(|&(_, runtime)| runtime);
     let runtimes = by_name.chain(module.is_go().then_some("Go")).chain(module.is_rust().then_some("Rust"));
     let marks = own.then(|| module.marks()).into_iter().flatten().map(|mark| ("mark", mark.name));
@@ -58,7 +58,8 @@ fn contents(module: &Module, with_standard: bool) -> impl Iterator<Item = (&'sta
         module.usdt_probes().into_iter().map(|probe| ("usdt", format!("usdt:{}:{}", probe.provider, probe.name)));
     let functions = (own || with_standard).then(|| module.functions()).into_iter().flatten();
     let functions = functions.filter(move |symbol| {
-        names::is_entry(&symbol.name) && (with_standard || !module.origins().is_foreign(&symbol.name, None))
+        names::is_entry(&symbol.name)
+            && (with_standard || !module.origins().is_system_or_third_party(&symbol.name, None))
     });
     let runtimes = runtimes.map(|runtime| ("runtime", runtime.to_owned()));
     runtimes.chain(marks).chain(probes).chain(functions.map(|symbol| ("function", names::readable(&symbol.name))))

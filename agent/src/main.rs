@@ -1,5 +1,6 @@
 //! The profiling daemon. Data flows one way: from the kernel, through a recording's collectors, into a stream of records.
 
+mod arch;
 mod collectors;
 mod config;
 mod doctor;

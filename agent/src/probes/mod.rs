@@ -12,8 +12,8 @@ use std::{
 
 use procfs::KernelVersion;
 use rprofd_code::{
-    marks::{Counter, Mark, Role},
-    standard,
+    marks::{CozCounter, Mark, Role},
+    system_code,
 };
 use rprofd_proto::v1::Warning;
 use rprofd_shared::{
@@ -43,7 +43,7 @@ pub struct Site {
     pub address: u64,
     pub semaphore: Option<u64>,
     /// A way to count its visits without the probe.
-    pub counter: Option<Counter>,
+    pub counter: Option<CozCounter>,
     pub action: Action,
     /// Comes back with each hit that is reported.
     pub number: u32,
@@ -130,7 +130,7 @@ impl Probes {
         mark: &Mark,
         action: Action,
     ) -> Result<()> {
-        match mark.object {
+        match mark.counter_object {
             None => self.add(
                 group,
                 module,
@@ -146,7 +146,7 @@ impl Probes {
 
     /// Watches the functions through which `module` lets a program name its marks at run time, if it has any.
     pub fn add_reporters(&mut self, number: u32, module: &Module) -> bool {
-        let sites = module.reporter_sites();
+        let sites = module.progress_api_sites();
         sites.iter().for_each(|&site| self.add(SHARED, number, Site::plain(site, Action::new(Action::BY_NAME, 0))));
         !sites.is_empty()
     }
@@ -192,7 +192,7 @@ impl Probes {
             }
             return Ok(());
         }
-        let may_be_mark = matches!(spec.kind, Kind::Name(_)) && !standard::is_library(module.name());
+        let may_be_mark = matches!(spec.kind, Kind::Name(_)) && !system_code::is_system_library(module.name());
         let role = if action.role() == Action::BEGIN { Role::Begin } else { Role::End };
         let mut marks = if may_be_mark { module.marks() } else { Vec::new() };
         marks.retain(|mark| mark.name == spec.text && (mark.role == Role::Progress || mark.role == role));

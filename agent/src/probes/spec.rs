@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rprofd_code::{SourceLine, names, names::Pattern, standard};
+use rprofd_code::{SourceLine, names, names::Pattern, system_code};
 use syscalls::Sysno;
 
 use crate::{
@@ -85,7 +85,7 @@ impl Spec {
     /// Where the function or line begins in `module`. Inlined copies of a function that has a symbol are looked for
     /// only if `every_copy` is set, because that means reading all the debug info.
     pub fn entries(&mut self, module: &Module, every_copy: bool) -> BTreeSet<u64> {
-        let own = !standard::is_library(module.name());
+        let own = !system_code::is_system_library(module.name());
         let entries = match &self.kind {
             // The program's function hides a library's of the same name.
             Kind::Name(pattern) if own || !self.found => {
@@ -103,8 +103,9 @@ impl Spec {
 
     /// Why it was not found, and what may have been meant.
     pub fn absence(&self, library: &Library) -> String {
-        let modules =
-            || library.modules().map(|(_, module)| module).filter(|module| !standard::is_library(module.name()));
+        let modules = || {
+            library.modules().map(|(_, module)| module).filter(|module| !system_code::is_system_library(module.name()))
+        };
         let text = &self.text;
         match &self.kind {
             Kind::Name(_) => {

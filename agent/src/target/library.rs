@@ -11,7 +11,7 @@ use std::{
 };
 
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
-use rprofd_code::{Source, standard};
+use rprofd_code::{Source, system_code};
 use rprofd_proto::v1::Warning;
 use rustix::fs::{OFlags, fstat};
 
@@ -73,7 +73,7 @@ impl Library {
         let mut code: Vec<_> = code.filter_map(|map| Some((path_within(&root, &map)?, map))).collect();
         // A name is looked for in the program's own modules first.
         code.sort_by_key(|(path, _)| {
-            path.file_name().is_some_and(|name| standard::is_library(&name.to_string_lossy()))
+            path.file_name().is_some_and(|name| system_code::is_system_library(&name.to_string_lossy()))
         });
 
         let locate = |(path, map): (PathBuf, MemoryMap)| {

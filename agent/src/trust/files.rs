@@ -9,7 +9,7 @@ use std::{
     thread,
 };
 
-use rprofd_code::Opener;
+use rprofd_code::FileOpener;
 use rustix::{
     fs::{FileType, Mode, OFlags, ResolveFlags, fstat, openat2},
     process::{Gid, Uid},
@@ -48,7 +48,7 @@ pub fn open_regular(handle: &OwnedFd) -> io::Result<File> {
     File::open(format!("/proc/self/fd/{}", handle.as_raw_fd()))
 }
 
-impl Opener for CallerFiles {
+impl FileOpener for CallerFiles {
     fn open(&self, path: &Path) -> Vec<File> {
         let open = || self.roots.iter().filter_map(|root| open_regular(&locate(root, path)?).ok()).collect();
         if self.caller.uid == 0 {

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rprofd_code::{Frame, Span, Symbol, standard};
+use rprofd_code::{Frame, SourceRange, Symbol, system_code};
 use rprofd_proto::v1::{CausalOptions, causal_options::Mode};
 use rprofd_shared::{
     kokkos::MAX_LABELS,
@@ -156,11 +156,13 @@ impl Atlas {
     }
 
     fn chart(&mut self, number: u32, module: &Module, function: &Symbol) {
-        for Span { addresses, frames } in module.spans(function) {
+        for SourceRange { addresses, frames } in module.source_ranges(function) {
             let candidates = self.candidates(module, &frames);
             self.code.insert(number, &addresses, candidates);
         }
-        for Span { addresses, frames } in if self.inclusive { module.callees(function) } else { Vec::new() } {
+        for SourceRange { addresses, frames } in
+            if self.inclusive { module.callee_frames(function) } else { Vec::new() }
+        {
             let candidates = self.candidates(module, &frames);
             self.calls.insert(number, &addresses, candidates);
         }
@@ -178,7 +180,7 @@ impl Atlas {
         if self.mode == Mode::Line
             && self.selections.is_empty()
             && !module.has_debug_info()
-            && !standard::is_library(module.name())
+            && !system_code::is_system_library(module.name())
         {
             let message = format!(
                 "{} has no debug info, so its functions stand in for lines; build it with -g, or use --debug-dir",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rprofd_code::{marks::Role, standard};
+use rprofd_code::{marks::Role, system_code};
 use rprofd_proto::v1::CausalOptions;
 use rprofd_shared::{
     event::Edge,
@@ -95,7 +95,7 @@ impl Points {
     }
 
     pub fn add_marks(&mut self, context: &mut Context, number: u32, module: &Module) -> Result<()> {
-        if !self.automatic || standard::is_library(module.name()) {
+        if !self.automatic || system_code::is_system_library(module.name()) {
             return Ok(());
         }
         self.expects_marks |= context.probes.add_reporters(number, module);

@@ -86,7 +86,7 @@ impl Roster {
             Identity::Function { module, name, arguments, file } => {
                 let short = names::readable(name) + arguments.as_deref().unwrap_or_default();
                 let placed = format!("{short} ({})", file.as_ref().unwrap_or(module));
-                vec![short, names::in_full(name), placed]
+                vec![short, names::readable_in_full(name), placed]
             }
         };
         choices.push(format!("{} #{id}", choices[0]));

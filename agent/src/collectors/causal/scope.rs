@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use globset::{Glob, GlobSet};
-use rprofd_code::{Frame, names, standard};
+use rprofd_code::{Frame, names, system_code};
 use rprofd_proto::v1::{self, CausalOptions};
 
 use super::MAX_LISTED;
@@ -66,7 +66,7 @@ impl Scope {
     }
 
     pub fn has_module(&self, module: &Module) -> bool {
-        self.binaries.decide_path(module.path()).unwrap_or(!standard::is_library(module.name()))
+        self.binaries.decide_path(module.path()).unwrap_or(!system_code::is_system_library(module.name()))
     }
 
     /// For a frame in a module that is in scope.
@@ -80,7 +80,10 @@ impl Scope {
         };
         match (by_source, (!self.functions.is_empty()).then(by_name).flatten()) {
             // A standard library is in scope only if it was asked for, and then all of it is.
-            (None, None) => standard::is_library(module.name()) || !module.origins().is_foreign(&frame.function, file),
+            (None, None) => {
+                system_code::is_system_library(module.name())
+                    || !module.origins().is_system_or_third_party(&frame.function, file)
+            }
             (by_source, by_name) => by_source != Some(false) && by_name != Some(false),
         }
     }

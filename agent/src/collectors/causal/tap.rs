@@ -3,7 +3,7 @@
 
 use std::{fs::File, os::unix::fs::FileExt, sync::Arc, time::Duration};
 
-use rprofd_code::marks::Counter;
+use rprofd_code::marks::CozCounter;
 
 use super::lab::Lab;
 use crate::{probes::Group, recording::Context, target::Process, trust::Caller};
@@ -17,7 +17,7 @@ struct Cell {
     process: Arc<Process>,
     /// Bound to the program that runs now: after an exec it reaches nothing.
     memory: File,
-    counter: Counter,
+    counter: CozCounter,
 }
 
 impl Cell {
@@ -32,7 +32,7 @@ impl Cell {
     }
 
     fn is_aimed(&self) -> bool {
-        self.word(self.counter.pointer) == Some(self.counter.spare)
+        self.word(self.counter.counter_pointer) == Some(self.counter.count_word)
     }
 
     /// The kernel may copy the pointer byte by byte, so no thread may run meanwhile.
@@ -43,10 +43,10 @@ impl Cell {
         };
         if !self.is_aimed() {
             (0..LOOKS.0).find_map(|_| is_still().or_else(|| (std::thread::sleep(LOOKS.1), None).1))?;
-            self.word(self.counter.pointer).filter(|&pointer| pointer == 0)?;
-            self.write(self.counter.pointer, &self.counter.spare.to_le_bytes())?;
+            self.word(self.counter.counter_pointer).filter(|&pointer| pointer == 0)?;
+            self.write(self.counter.counter_pointer, &self.counter.count_word.to_le_bytes())?;
         }
-        self.write(self.counter.flag, &[1])
+        self.write(self.counter.initialized_flag, &[1])
     }
 }
 
@@ -54,7 +54,7 @@ impl Drop for Cell {
     /// With its flag clear, the macro itself resets the pointer. If the daemon dies first, it goes on counting.
     fn drop(&mut self) {
         if self.is_aimed() {
-            self.write(self.counter.flag, &[0]);
+            self.write(self.counter.initialized_flag, &[0]);
         }
     }
 }
@@ -65,10 +65,12 @@ pub struct Tap {
 }
 
 /// Every counter behind the probes of `group`, or `None` if one of those has no counter that is safe to use.
-fn counters(context: &Context, group: Group) -> Option<Vec<(&Arc<Process>, Counter)>> {
+fn counters(context: &Context, group: Group) -> Option<Vec<(&Arc<Process>, CozCounter)>> {
     let mut found = Vec::new();
     for (module, site) in context.probes.sites_of(group) {
-        found.extend(context.members.using(module).map(|(process, bias)| Some((process, site.counter?.moved(bias)))));
+        found.extend(
+            context.members.using(module).map(|(process, bias)| Some((process, site.counter?.relocated(bias)))),
+        );
     }
     let mut found: Vec<_> = found.into_iter().collect::<Option<_>>()?;
     found.sort_by_key(|&(process, counter)| (process.pid, counter));
@@ -77,7 +79,7 @@ fn counters(context: &Context, group: Group) -> Option<Vec<(&Arc<Process>, Count
 }
 
 fn cells(context: &Context, group: Group) -> Option<Vec<Cell>> {
-    let cell = |(process, counter): (&Arc<Process>, Counter)| {
+    let cell = |(process, counter): (&Arc<Process>, CozCounter)| {
         let (caller, memory) = (Arc::clone(&context.caller), process.memory().ok()?);
         Some(Cell { caller, process: Arc::clone(process), memory, counter })
     };
@@ -109,7 +111,7 @@ impl Tap {
             drop(cells(context, group));
             return None;
         }
-        let count = |cell: &Cell| cell.word(cell.counter.spare).filter(|_| cell.is_aimed());
+        let count = |cell: &Cell| cell.word(cell.counter.count_word).filter(|_| cell.is_aimed());
         let total = self.cells.iter().try_fold(0u64, |sum, cell| sum.checked_add(count(cell)?))?;
         total.checked_sub(std::mem::replace(&mut self.total, total)).filter(|&visits| visits <= u32::MAX.into())
     }

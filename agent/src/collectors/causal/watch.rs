@@ -136,7 +136,7 @@ impl Watch {
                         site,
                         own,
                         too_hot: false,
-                        may_be_hot: self.allow_hot && own && module.is_cheap_site(site),
+                        may_be_hot: self.allow_hot && own && module.is_emulated_site(site),
                         contender: Contender::default(),
                     })
                 });

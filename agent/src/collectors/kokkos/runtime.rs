@@ -22,7 +22,7 @@ pub struct Runtime {
 impl Runtime {
     pub fn find(module: &Module) -> Option<Self> {
         let symbols: Vec<Symbol> = module
-            .mentions(PREFIX)
+            .symbol_names_contain(PREFIX)
             .then(|| module.functions())?
             .filter(|symbol| symbol.name.starts_with(PREFIX))
             .collect();

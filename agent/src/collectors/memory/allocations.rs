@@ -49,7 +49,10 @@ impl Allocations {
                 .functions_named(&Pattern::new(name))
                 .into_iter()
                 .find(|symbol| symbol.name.split('@').next() == Some(name))?;
-            Some(Site::plain(module.call_site(&symbol, arguments)?, Action::new(Action::ENTER_ALLOCATOR, function)))
+            Some(Site::plain(
+                module.return_probe_site(&symbol, arguments)?,
+                Action::new(Action::ENTER_ALLOCATOR, function),
+            ))
         };
         if module.is_go() {
             return;

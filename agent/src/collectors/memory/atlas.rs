@@ -5,7 +5,7 @@ use std::{
     rc::Rc,
 };
 
-use rprofd_code::standard;
+use rprofd_code::system_code;
 use rprofd_proto::v1::memory::Sample;
 use rprofd_shared::{
     control::ANY_THREAD,
@@ -91,7 +91,7 @@ impl Atlas {
             context
                 .library
                 .get(site.module())
-                .is_some_and(|module| !standard::is_library(module.name()) && !module.is_allocator())
+                .is_some_and(|module| !system_code::is_system_library(module.name()) && !module.is_allocator())
         };
         match what {
             FREED => space.free(address),

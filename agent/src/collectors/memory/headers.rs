@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use rprofd_code::data::Reader;
+use rprofd_code::data::WordReader;
 use rprofd_shared::event::PAGE;
 
 use crate::collectors::text;
@@ -14,7 +14,7 @@ const FLAGS: u64 = 7;
 const VIEW_HEADER: u64 = 128;
 
 /// The end of the block that malloc returned as `address`, and whether that block is a mapping of its own.
-pub fn chunk(address: u64, mapping: Range<u64>, read: Reader) -> Option<(u64, bool)> {
+pub fn chunk(address: u64, mapping: Range<u64>, read: WordReader) -> Option<(u64, bool)> {
     let start = address.checked_sub(16).filter(|start| start.is_multiple_of(16) && mapping.contains(start))?;
     let end_of = |start: u64| {
         let header = read(start.checked_add(8)?)?;
@@ -35,7 +35,7 @@ pub fn chunk(address: u64, mapping: Range<u64>, read: Reader) -> Option<(u64, bo
 }
 
 /// The label and the end of the Kokkos View whose data is at `address`. Its header points to a record, and that back.
-pub fn view(address: u64, read: Reader) -> Option<(String, u64)> {
+pub fn view(address: u64, read: WordReader) -> Option<(String, u64)> {
     let header = address.checked_sub(VIEW_HEADER).filter(|header| header.is_multiple_of(32))?;
     let record = read(header)?;
     let size = read(record.checked_add(16)?).filter(|&size| size > VIEW_HEADER && read(record + 8) == Some(header))?;

@@ -38,7 +38,9 @@ impl Object {
 fn frame_at(library: &Library, place: Place) -> Option<Frame> {
     let (module, address) = (library.get(place.module())?, place.address().into());
     let mut frames = module.frames(&module.function_at(address)?, address);
-    let own = frames.iter().position(|frame| !module.origins().is_foreign(&frame.function, frame.file.as_deref()));
+    let own = frames
+        .iter()
+        .position(|frame| !module.origins().is_system_or_third_party(&frame.function, frame.file.as_deref()));
     Some(frames.swap_remove(own.unwrap_or(0)))
 }
 

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, fs::File, os::unix::fs::FileExt, rc::Rc};
 
 use rprofd_code::{
-    data::{FrameRegisters, Pointer, Reader, Shape},
-    standard,
+    data::{FrameRegisters, PointerVariable, Shape, WordReader},
+    system_code,
 };
 use rprofd_shared::event::{MAX_FRAMES, PAGE, STACK_POINTER, Snapshot};
 
@@ -52,12 +52,13 @@ impl Search<'_> {
             |address: u64| stack.get(address.checked_sub(sp & !(PAGE as u64 - 1))? as usize..)?.first_chunk().copied();
         let read = |address: u64| on_stack(address).map(u64::from_le_bytes).or_else(|| word(&memory, address));
         let modules = || member.modules().filter_map(|(number, bias)| Some((self.context.library.get(number)?, bias)));
-        let own: Vec<_> = modules().filter(|(module, _)| !standard::is_library(module.name())).collect();
+        let own: Vec<_> = modules().filter(|(module, _)| !system_code::is_system_library(module.name())).collect();
         let has_glibc = modules().all(|(module, _)| module.name().starts_with("libc.so") || !module.is_allocator());
 
         let globals = own.iter().flat_map(|(module, bias)| module.global_pointers(*bias, &read));
-        let pointers: Vec<Pointer> = globals.chain(self.locals(snapshot, &read).into_iter().rev().flatten()).collect();
-        if own.iter().any(|(module, _)| module.mentions("_ZN6Kokkos")) {
+        let pointers: Vec<PointerVariable> =
+            globals.chain(self.locals(snapshot, &read).into_iter().rev().flatten()).collect();
+        if own.iter().any(|(module, _)| module.symbol_names_contain("_ZN6Kokkos")) {
             let inside = sampled.iter().flat_map(|block| {
                 (block.range.start.next_multiple_of(32)..block.range.start + VIEW_HEADROOM).step_by(32)
             });
@@ -70,7 +71,7 @@ impl Search<'_> {
         let mut rows_left = MAX_ROWS;
         for pointer in &pointers {
             let block = self.name(pointer.address, &pointer.name, &pointer.shape, has_glibc, &read);
-            if let Some((block, shape)) = block.zip(pointer.rows.as_ref()) {
+            if let Some((block, shape)) = block.zip(pointer.row_shape.as_ref()) {
                 let (name, rows) = (format!("{}[]", pointer.name), block.range.clone().step_by(8).take(rows_left));
                 rows_left -= rows.clone().count();
                 rows.filter_map(read).for_each(|row| drop(self.name(row, &name, shape, has_glibc, &read)));
@@ -80,15 +81,15 @@ impl Search<'_> {
     }
 
     /// For each frame, from the innermost.
-    fn locals(&self, snapshot: &Snapshot, read: Reader) -> Vec<Vec<Pointer>> {
+    fn locals(&self, snapshot: &Snapshot, read: WordReader) -> Vec<Vec<PointerVariable>> {
         let mut next = Some(FrameRegisters::new(snapshot.touch.ip, &snapshot.touch.registers));
         let frames = std::iter::from_fn(|| {
             let registers = next.take()?;
             let (ip, place) = registers.ip().map(|ip| (ip, self.context.members.place_of(self.pid, ip)))?;
             let (module, address) = (self.context.library.get(place.module())?, u64::from(place.address()));
-            let is_own = !standard::is_library(module.name());
+            let is_own = !system_code::is_system_library(module.name());
             let mut pointers;
-            (pointers, next) = module.examine_frame(&registers, address, ip.wrapping_sub(address), is_own, read)?;
+            (pointers, next) = module.unwind_frame(&registers, address, ip.wrapping_sub(address), is_own, read)?;
             pointers.reverse();
             Some(pointers)
         });
@@ -100,7 +101,7 @@ impl Search<'_> {
         block.label.get_or_init(|| Label { object: self.names.object(Object { site, ..object }), base });
     }
 
-    fn try_view(&mut self, address: u64, pointers: &[Pointer], read: Reader) -> Option<()> {
+    fn try_view(&mut self, address: u64, pointers: &[PointerVariable], read: WordReader) -> Option<()> {
         let known = self.space.heap.at(address).cloned();
         known.as_ref().is_none_or(|block| block.label.get().is_none()).then_some(())?;
         let (label, end) = headers::view(address, read)?;
@@ -115,7 +116,14 @@ impl Search<'_> {
     }
 
     /// Returns the block at `address` if it has got its name only now.
-    fn name(&mut self, address: u64, name: &str, shape: &Shape, has_glibc: bool, read: Reader) -> Option<Rc<Block>> {
+    fn name(
+        &mut self,
+        address: u64,
+        name: &str,
+        shape: &Shape,
+        has_glibc: bool,
+        read: WordReader,
+    ) -> Option<Rc<Block>> {
         let block = match self.space.heap.at(address) {
             Some(block) => Rc::clone(block),
             None if has_glibc => {

@@ -92,7 +92,7 @@ pub fn entry_points(module: &Module) -> Vec<Symbol<'_>> {
         let is_word = |rest: &str| rest.chars().all(|letter| letter.is_ascii_alphanumeric());
         name.strip_prefix("cl").is_some_and(|rest| rest.starts_with(char::is_uppercase) && is_word(rest))
     };
-    if !module.mentions("clEnqueueNDRangeKernel") {
+    if !module.symbol_names_contain("clEnqueueNDRangeKernel") {
         return Vec::new();
     }
     let mut all: Vec<Symbol> = module.functions().filter(|symbol| is_entry(&symbol.name)).collect();
@@ -103,7 +103,7 @@ pub fn entry_points(module: &Module) -> Vec<Symbol<'_>> {
 
 /// Only behind an ICD loader does every object begin with the address of a dispatch table.
 pub fn is_icd_loader(module: &Module) -> bool {
-    module.has_constant(ASKED_OF_DRIVERS)
+    module.rodata_contains(ASKED_OF_DRIVERS)
 }
 
 /// As OpenCL names it, less `CL_COMMAND_`.

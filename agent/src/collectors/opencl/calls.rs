@@ -55,7 +55,7 @@ impl HostCalls {
         let (mut entries, mut returns) = (Vec::new(), Vec::new());
         for symbol in symbols {
             let (function, index) = (Function::new(&symbol.name), self.functions.len() as u32);
-            let Some(address) = module.call_site(&symbol, &[function.argument_read()]) else { continue };
+            let Some(address) = module.return_probe_site(&symbol, &[function.argument_read()]) else { continue };
             if self.returns.is_some() || function.enqueues_command {
                 entries.push(Site::plain(address, function.on_entry(wants_helper)));
                 returns.push(Site { number: index, on_return: true, ..Site::plain(address, function.on_return()) });

@@ -3,7 +3,7 @@
 //! A call is over once the stack pointer has reached the top of its frame, however that came about. So an exit that
 //! was never seen costs accuracy, and never leaves a call open for good.
 
-use rprofd_code::route::{Step, Waypoint};
+use rprofd_code::trace_probes::{TraceEvent, TraceProbe};
 
 use super::plan::{Function, UnitId};
 
@@ -102,17 +102,17 @@ impl Frames {
         &mut self,
         functions: &[Function],
         owner: Option<usize>,
-        waypoint: &Waypoint,
+        waypoint: &TraceProbe,
         sp: u64,
         changes: &mut Vec<Change>,
     ) {
         self.leave(functions, sp, changes);
         let is_innermost = |frames: &Self| frames.0.last().is_some_and(|frame| Some(frame.function) == owner);
-        match (waypoint.step, owner) {
-            (Step::Enter(distance), Some(function)) => {
+        match (waypoint.event, owner) {
+            (TraceEvent::Enter(distance), Some(function)) => {
                 self.enter(functions, function, sp.saturating_add(distance), changes)
             }
-            (Step::Within(to) | Step::Into(to), Some(function)) => {
+            (TraceEvent::InLoop(to) | TraceEvent::NextInLoop(to), Some(function)) => {
                 // The call began before the probes were in place.
                 if !is_innermost(self) && !functions[function].has_return_probe {
                     self.push(functions, function, sp.saturating_add(8), false, changes);
@@ -121,12 +121,12 @@ impl Frames {
                     self.go_within(functions, to, &waypoint.loops, changes);
                 }
             }
-            (Step::Repeat, _) if is_innermost(self) => {
+            (TraceEvent::Restart, _) if is_innermost(self) => {
                 self.go_within(functions, None, &[], changes);
                 self.0.last_mut().into_iter().for_each(|frame| frame.repeats = true);
             }
-            (Step::Leave(distance), _) => self.leave(functions, sp.saturating_add(distance), changes),
-            (Step::Escape, _) => {
+            (TraceEvent::Exit(distance), _) => self.leave(functions, sp.saturating_add(distance), changes),
+            (TraceEvent::UnknownTailCall, _) => {
                 let ending = self.0.last().filter(|frame| frame.top <= sp.saturating_add(8));
                 changes.extend(ending.map(|frame| Change::Escape(functions[frame.function].unit)));
                 self.leave(functions, sp.saturating_add(8), changes);

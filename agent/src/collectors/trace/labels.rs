@@ -24,7 +24,7 @@ pub fn of_function(module: &Module, Function { symbol, .. }: &Function, wanted: 
     let mut label = match &signature {
         // A C++ name has its parameters in it, so they need no debug info.
         _ if wanted.arguments && names::is_mangled(&symbol.name) && !names::is_rust(&symbol.name) => {
-            names::in_full(&symbol.name)
+            names::readable_in_full(&symbol.name)
         }
         Some(signature) if wanted.arguments => format!("{name}({})", signature.parameters.join(", ")),
         _ => name.clone(),
@@ -43,10 +43,10 @@ pub fn of_function(module: &Module, Function { symbol, .. }: &Function, wanted: 
 
 /// The copies that a compiler makes of one loop get one name, and so count as one.
 pub fn of_loops(module: &Module, Function { symbol, loops, .. }: &Function) -> Vec<Span> {
-    let (function, positions) = (names::readable(&symbol.name), module.spans(symbol));
+    let (function, positions) = (names::readable(&symbol.name), module.source_ranges(symbol));
     let mut spans: Vec<Span> = Vec::new();
     for one in loops {
-        let (file, lines) = module.lines_of(symbol, &positions, one).unwrap_or_default();
+        let (file, lines) = module.loop_lines(symbol, &positions, one).unwrap_or_default();
         let offset = format!("+{:#x}", one.header - symbol.addresses.start);
         let mut outer = std::iter::successors(one.parent, |&index| loops[index as usize].parent)
             .map(|index| &spans[index as usize]);

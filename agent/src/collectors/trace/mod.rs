@@ -10,7 +10,7 @@ mod shards;
 
 use std::collections::HashSet;
 
-use rprofd_code::{names, standard};
+use rprofd_code::{names, system_code};
 use rprofd_proto::v1::{RecordRequest, TraceOptions, trace::Span};
 use rprofd_shared::event::{Hit, THREAD_EXIT};
 use rustc_hash::FxHashMap;
@@ -81,7 +81,8 @@ struct Tracing {
 impl Tracing {
     fn add_module(&mut self, context: &mut Context, number: u32, module: &Module) {
         let (first, functions) = (self.plan.stations.len(), self.selection.functions(module));
-        let is_wary = |module: &Module| !standard::is_library(module.name()) && module.may_leave_handlers();
+        let is_wary =
+            |module: &Module| !system_code::is_system_library(module.name()) && module.may_unwind_from_signal_handler();
         if !functions.is_empty() && self.may_probe_returns {
             self.may_probe_returns = !context.library.modules().any(|(_, module)| is_wary(module));
         }
@@ -94,7 +95,7 @@ impl Tracing {
                 );
                 break;
             }
-            let Some(route) = module.route(&symbol, self.options.loops, self.may_probe_returns) else {
+            let Some(route) = module.function_probes(&symbol, self.options.loops, self.may_probe_returns) else {
                 context
                     .warn("probe_refused", format!("the code of {} cannot be decoded", names::readable(&symbol.name)));
                 continue;
@@ -162,7 +163,7 @@ impl Tracing {
         };
         self.budget.iter_mut().for_each(|budget| budget.charge(hit.tid, hit.site as usize, station.cheap));
         let frames = self.stacks.entry(lane).or_default();
-        for (owner, waypoint) in station.waypoints.iter().filter(|(_, waypoint)| waypoint.guard.holds(hit.flags)) {
+        for (owner, waypoint) in station.waypoints.iter().filter(|(_, waypoint)| waypoint.condition.holds(hit.flags)) {
             frames.pass(&self.plan.functions, *owner, waypoint, hit.sp, &mut self.changes);
         }
         self.apply_changes(context, lane, hit.time, hit.gate_closed == 0);

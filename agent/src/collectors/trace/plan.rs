@@ -2,7 +2,7 @@
 
 use rprofd_code::{
     Symbol,
-    route::{Loop, Route, Step, Waypoint},
+    trace_probes::{FunctionProbes, Loop, TraceEvent, TraceProbe},
 };
 use rustc_hash::FxHashMap;
 
@@ -44,7 +44,7 @@ pub struct Station {
     pub on_return: bool,
     pub cheap: bool,
     /// In the order in which they apply, each with its function.
-    pub waypoints: Vec<(Option<usize>, Waypoint)>,
+    pub waypoints: Vec<(Option<usize>, TraceProbe)>,
     /// It is needed as long as one of these is.
     pub units: Vec<UnitId>,
 }
@@ -58,8 +58,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    fn add_waypoint(&mut self, module: u32, function: Option<usize>, waypoint: Waypoint, units: Vec<UnitId>) {
-        let Waypoint { address, on_return, cheap, step, .. } = waypoint;
+    fn add_waypoint(&mut self, module: u32, function: Option<usize>, waypoint: TraceProbe, units: Vec<UnitId>) {
+        let TraceProbe { address, on_return, is_emulated: cheap, event: step, .. } = waypoint;
         let index = *self.by_place.entry((module, address, on_return)).or_insert_with(|| {
             self.stations.push(Station { module, address, on_return, cheap, waypoints: Vec::new(), units: Vec::new() });
             self.stations.len() - 1
@@ -67,14 +67,20 @@ impl Plan {
         let station = &mut self.stations[index];
         station.units.extend(units);
         // An exit ends calls by their frames, so one serves all the functions that share it.
-        let is_same = |(_, known): &(_, Waypoint)| (known.step, known.guard) == (step, waypoint.guard);
-        if !(matches!(step, Step::Leave(_) | Step::Escape) && station.waypoints.iter().any(is_same)) {
-            let place = station.waypoints.partition_point(|(_, known)| known.step <= step);
+        let is_same = |(_, known): &(_, TraceProbe)| (known.event, known.condition) == (step, waypoint.condition);
+        if !(matches!(step, TraceEvent::Exit(_) | TraceEvent::UnknownTailCall) && station.waypoints.iter().any(is_same))
+        {
+            let place = station.waypoints.partition_point(|(_, known)| known.event <= step);
             station.waypoints.insert(place, (function, waypoint));
         }
     }
 
-    pub fn add_function(&mut self, module: u32, symbol: Symbol, Route { waypoints, loops, tail_callees }: Route) {
+    pub fn add_function(
+        &mut self,
+        module: u32,
+        symbol: Symbol,
+        FunctionProbes { probes: waypoints, loops, tail_callees }: FunctionProbes,
+    ) {
         let (index, unit) = (self.functions.len(), self.units.len());
         self.units.resize_with(unit + 1 + loops.len(), || Unit { function: Some(index), ..Unit::default() });
         let function = Function {
@@ -96,7 +102,10 @@ impl Plan {
     pub fn add_landings(&mut self, number: u32, module: &Module) {
         let unit = self.units.len();
         self.units.push(Unit::default());
-        module.landings().into_iter().for_each(|waypoint| self.add_waypoint(number, None, waypoint, vec![unit]));
+        module
+            .nonlocal_exit_probes()
+            .into_iter()
+            .for_each(|waypoint| self.add_waypoint(number, None, waypoint, vec![unit]));
     }
 
     pub fn is_needed(&self, station: &Station) -> bool {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use globset::{Glob, GlobMatcher, GlobSet};
-use rprofd_code::{Source, Symbol, names, names::Pattern, standard};
+use rprofd_code::{Source, Symbol, names, names::Pattern, system_code};
 use rprofd_proto::v1::TraceOptions;
 
 use crate::{
@@ -37,7 +37,7 @@ impl Wish {
 
     fn matches<'a>(&self, module: &'a Module) -> Vec<Symbol<'a>> {
         let only_own = self.text.starts_with('*');
-        if only_own && standard::is_library(module.name()) {
+        if only_own && system_code::is_system_library(module.name()) {
             return Vec::new();
         }
         let mut found = if only_own { Vec::new() } else { module.functions_named(&self.name) };
@@ -57,10 +57,10 @@ impl Wish {
             found.extend(module.functions().filter(|symbol| {
                 words.iter().all(|word| symbol.name.contains(word))
                     && is_named(&symbol.name)
-                    && !(only_own && module.origins().is_foreign(&symbol.name, None))
+                    && !(only_own && module.origins().is_system_or_third_party(&symbol.name, None))
             }));
         }
-        found.retain(|symbol| !names::is_piece(&symbol.name));
+        found.retain(|symbol| !names::is_split_part(&symbol.name));
         found
     }
 }
@@ -112,7 +112,7 @@ impl Selection {
     pub fn absences(&self, library: &Library) -> Vec<Option<String>> {
         let modules = || library.modules().map(|(_, module)| module);
         let absence = |wish: &Wish| {
-            let own = || modules().filter(|module| !standard::is_library(module.name()));
+            let own = || modules().filter(|module| !system_code::is_system_library(module.name()));
             let why = if let Some(module) =
                 modules().find(|module| self.excludes(module) && !wish.matches(module).is_empty())
             {

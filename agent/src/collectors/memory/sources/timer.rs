@@ -1,6 +1,6 @@
 //! The source that needs no hardware: the address comes from the registers of a timer sample and the decoded code.
 
-use rprofd_code::access::{Access, Obstacle};
+use rprofd_code::access::{Access, UnresolvedReason};
 use rprofd_shared::{event::Touch, place::Place};
 use rustc_hash::FxHashMap;
 
@@ -9,7 +9,7 @@ use crate::{collectors::memory::names::Instruction, recording::Context};
 
 #[derive(Default)]
 pub struct Timer {
-    decoded: FxHashMap<Place, Result<Access, Obstacle>>,
+    decoded: FxHashMap<Place, Result<Access, UnresolvedReason>>,
 }
 
 impl Timer {
@@ -32,10 +32,10 @@ impl Timer {
                 let reading = Reading { ip, address, writes: Some(access.writes), ..reading };
                 (reading, Instruction { place: at(access.instruction), obstacle: "" })
             }
-            Err(Obstacle::Undecodable) => unresolved(place, "in unknown code"),
-            Err(Obstacle::BranchTarget) => unresolved(place, "at a branch target"),
-            Err(Obstacle::NoAccess) => unresolved(place, "not right after an access"),
-            Err(Obstacle::AddressLost(address)) => unresolved(at(*address), "its address register is gone"),
+            Err(UnresolvedReason::Undecodable) => unresolved(place, "in unknown code"),
+            Err(UnresolvedReason::BranchTarget) => unresolved(place, "at a branch target"),
+            Err(UnresolvedReason::NoAccess) => unresolved(place, "not right after an access"),
+            Err(UnresolvedReason::AddressLost(address)) => unresolved(at(*address), "its address register is gone"),
         }
     }
 }
