@@ -1,5 +1,6 @@
-//! Starts a command so that it can be recorded from its first instruction. A copy of rprofctl waits at a gate until
-//! the daemon has attached, and only then becomes the command. The command inherits nothing of this.
+//! Starts a command so that it can be recorded from its first instruction. The launcher is a second rprofctl process.
+//! It waits on a control socket until the daemon has attached, and only then runs the command. The command does not
+//! inherit the socket.
 
 use std::{
     env,
@@ -23,57 +24,62 @@ use tokio::{
 
 use crate::{arguments::Launch, terminal};
 
+/// The hidden command that makes rprofctl act as the launcher.
 pub const COMMAND: &str = "__launch";
 
-/// At the gate: go on freely, or launch once and answer with the same byte.
-const GO: u8 = 1;
-const STEP: u8 = 2;
+/// The control message that lets the launcher do all its runs without further messages.
+const RUN_FREELY: u8 = 1;
+/// The control message that asks for one run. The launcher sends the same byte back when the run has succeeded.
+const RUN_ONCE: u8 = 2;
 
+/// The client's handle on a launcher process.
 pub struct Launcher {
     pub child: Child,
     pub pid: u32,
-    /// Once it is closed, no further run starts.
-    gate: UnixStream,
-    /// Lets [`Steps`] begin, and tells it to end by being dropped.
-    permit: Option<mpsc::Sender<()>>,
-    pub opened: bool,
+    /// The connection to the launcher. Once the socket is shut down, the launcher starts no further run.
+    control_socket: UnixStream,
+    /// Present if a [`LaunchDriver`] paces the runs. A message lets the driver begin, and dropping the sender tells the
+    /// driver to end.
+    start_signal: Option<mpsc::Sender<()>>,
+    /// Whether the launcher has been allowed to run the command.
+    pub is_released: bool,
 }
 
-/// Launches the command one time after another, from a thread of its own and with its output on standard error.
-/// Dropping it ends the launcher.
-pub struct Steps {
-    gate: UnixStream,
-    permit: mpsc::Receiver<()>,
+/// Lets another thread of the client ask for the runs one at a time. The command's output then goes to standard error.
+/// Dropping the driver ends the launcher.
+pub struct LaunchDriver {
+    control_socket: UnixStream,
+    start_signal: mpsc::Receiver<()>,
     has_begun: bool,
 }
 
-impl Steps {
-    /// Waits until the recording has begun, and tells whether it is still on.
+impl LaunchDriver {
+    /// Waits until the recording has begun, and returns whether the recording is still running.
     pub fn may_start(&mut self) -> bool {
         match std::mem::replace(&mut self.has_begun, true) {
-            false => self.permit.recv().is_ok(),
-            true => self.permit.try_recv() != Err(mpsc::TryRecvError::Disconnected),
+            false => self.start_signal.recv().is_ok(),
+            true => self.start_signal.try_recv() != Err(mpsc::TryRecvError::Disconnected),
         }
     }
 
-    /// Waits for the command, and tells whether it has succeeded.
+    /// Runs the command once, waits for it, and returns whether it succeeded.
     pub fn launch(&mut self) -> bool {
-        self.gate.write_all(&[STEP]).and_then(|()| self.gate.read_exact(&mut [0])).is_ok()
+        self.control_socket.write_all(&[RUN_ONCE]).and_then(|()| self.control_socket.read_exact(&mut [0])).is_ok()
     }
 }
 
-impl Drop for Steps {
+impl Drop for LaunchDriver {
     fn drop(&mut self) {
-        let _ = self.gate.shutdown(Shutdown::Write);
+        let _ = self.control_socket.shutdown(Shutdown::Write);
     }
 }
 
 impl Launcher {
-    /// With no `runs`, the launcher becomes the command; otherwise it runs the command that often. [`Self::steps`]
-    /// overrides both.
+    /// Spawns a launcher, which waits for [`Self::release`]. If `runs` is zero, the launcher then execs the command;
+    /// otherwise it runs the command `runs` times as a child. A [`Self::driver`] overrides `runs`.
     pub async fn start(command: &[OsString], runs: u32, variables: Vec<(&str, PathBuf)>) -> Result<Self> {
         let folder = tempfile::tempdir().context("cannot make a folder for the launcher")?;
-        let path = folder.path().join("gate");
+        let path = folder.path().join("control");
         let listener = UnixListener::bind(&path)?;
         let mut child = Command::new(env::current_exe()?)
             .arg(COMMAND)
@@ -84,73 +90,79 @@ impl Launcher {
             .envs(variables)
             .spawn()?;
         let pid = child.id().unwrap_or_default();
-        let (gate, _) = tokio::select! {
+        let (control_socket, _) = tokio::select! {
             accepted = listener.accept() => accepted?,
             _ = child.wait() => bail!("the launcher ended early"),
         };
-        let gate = gate.into_std()?;
-        gate.set_nonblocking(false)?;
-        Ok(Self { child, pid, gate, permit: None, opened: false })
+        let control_socket = control_socket.into_std()?;
+        control_socket.set_nonblocking(false)?;
+        Ok(Self { child, pid, control_socket, start_signal: None, is_released: false })
     }
 
-    pub fn steps(&mut self) -> io::Result<Steps> {
-        let (sender, permit) = mpsc::channel();
-        self.permit = Some(sender);
-        Ok(Steps { gate: self.gate.try_clone()?, permit, has_begun: false })
+    /// Hands the pacing of the runs to the returned driver.
+    pub fn driver(&mut self) -> io::Result<LaunchDriver> {
+        let (sender, start_signal) = mpsc::channel();
+        self.start_signal = Some(sender);
+        Ok(LaunchDriver { control_socket: self.control_socket.try_clone()?, start_signal, has_begun: false })
     }
 
-    pub fn open(&mut self) -> io::Result<()> {
-        self.opened = true;
-        self.permit
-            .as_ref()
-            .map_or_else(|| (&self.gate).write_all(&[GO]), |permit| permit.send(()).map_err(io::Error::other))
+    /// Lets the command start. Call this once the daemon has attached.
+    pub fn release(&mut self) -> io::Result<()> {
+        self.is_released = true;
+        match &self.start_signal {
+            Some(start_signal) => start_signal.send(()).map_err(io::Error::other),
+            None => self.control_socket.write_all(&[RUN_FREELY]),
+        }
     }
 
+    /// Prevents any further run. A run that has started goes on.
     pub fn close(&mut self) {
-        self.permit = None;
-        let _ = self.gate.shutdown(Shutdown::Write);
+        self.start_signal = None;
+        let _ = self.control_socket.shutdown(Shutdown::Write);
     }
 }
 
-pub fn command(words: &[OsString]) -> process::Command {
-    let mut command = process::Command::new(&words[0]);
-    command.args(&words[1..]);
+pub fn command(argv: &[OsString]) -> process::Command {
+    let mut command = process::Command::new(&argv[0]);
+    command.args(&argv[1..]);
     command
 }
 
-/// An exit status as a shell would give it.
-pub fn code(status: ExitStatus) -> u8 {
+/// Converts an exit status as a shell does: death by signal N gives 128 + N.
+pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }
 
-/// The launcher's own side.
-pub fn launch(Launch { gate, runs, command: words }: Launch) -> Result<ExitCode> {
-    let (mut gate, mut order) = (UnixStream::connect(gate)?, [0]);
-    if gate.read(&mut order)? == 0 {
+/// The main function of the launcher process.
+pub fn launch(Launch { control_socket, runs, command: argv }: Launch) -> Result<ExitCode> {
+    let (mut control_socket, mut message) = (UnixStream::connect(control_socket)?, [0]);
+    if control_socket.read(&mut message)? == 0 {
         return Ok(ExitCode::FAILURE);
     }
-    let (mut command, is_stepwise) = (command(&words), order == [STEP]);
+    let (mut command, is_driven) = (command(&argv), message == [RUN_ONCE]);
     let cannot_run = |error: io::Error| {
-        terminal::say(format_args!("cannot run {}: {error}", words[0].display()));
+        terminal::print_diagnostic(format_args!("cannot run {}: {error}", argv[0].display()));
         Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }.into())
     };
-    if is_stepwise {
+    if is_driven {
         command.stdout(io::stderr());
     } else if runs == 0 {
         return cannot_run(command.exec());
     }
-    gate.set_nonblocking(!is_stepwise)?;
-    for done in 1.. {
+    control_socket.set_nonblocking(!is_driven)?;
+    for finished_runs in 1.. {
         match command.status() {
             Ok(status) if status.success() => {}
-            Ok(status) => return Ok(code(status).into()),
+            Ok(status) => return Ok(exit_code(status).into()),
             Err(error) => return cannot_run(error),
         }
-        let goes_on = match is_stepwise {
-            true => gate.write_all(&order).and_then(|()| gate.read_exact(&mut order)).is_ok(),
-            false => done < runs && gate.read(&mut order).is_err(),
+        // Without a driver the socket is non-blocking: a read fails while the client keeps the socket open, and
+        // succeeds with no bytes once the client has shut it down.
+        let runs_again = match is_driven {
+            true => control_socket.write_all(&message).and_then(|()| control_socket.read_exact(&mut message)).is_ok(),
+            false => finished_runs < runs && control_socket.read(&mut message).is_err(),
         };
-        if !goes_on {
+        if !runs_again {
             break;
         }
     }

@@ -1,4 +1,5 @@
-//! What the user sees. Names come from targets and files, so none may carry a control character to the terminal.
+//! Writes output, diagnostics and errors. Names come from targets and from files, so their control characters must be
+//! escaped before they reach the terminal.
 
 use std::{
     fmt,
@@ -8,26 +9,27 @@ use std::{
 
 use tonic::{Code, Status};
 
-const WRONG_USAGE: u8 = 2;
+const WRONG_USAGE_EXIT_CODE: u8 = 2;
 
-/// `text`, with control characters written as escapes.
-pub fn plain(text: &str) -> String {
-    text.chars().fold(String::new(), |mut plain, letter| {
-        if letter.is_control() {
-            plain.extend(letter.escape_default())
+/// Returns `text` with its control characters written as escapes.
+pub fn escape_controls(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if character.is_control() {
+            escaped.extend(character.escape_default());
         } else {
-            plain.push(letter)
+            escaped.push(character);
         }
-        plain
-    })
+    }
+    escaped
 }
 
-/// One line on standard error.
-pub fn say(message: impl fmt::Display) {
-    let _ = writeln!(io::stderr(), "rprofctl: {}", plain(&message.to_string()));
+/// Prints one line on standard error, after the program's name.
+pub fn print_diagnostic(message: impl fmt::Display) {
+    let _ = writeln!(io::stderr(), "rprofctl: {}", escape_controls(&message.to_string()));
 }
 
-/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+/// Writes to standard output. A broken pipe is not an error, since a reader such as `head` may stop early.
 pub fn print(bytes: impl AsRef<[u8]>) -> io::Result<()> {
     match io::stdout().write_all(bytes.as_ref()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -35,12 +37,13 @@ pub fn print(bytes: impl AsRef<[u8]>) -> io::Result<()> {
     }
 }
 
-/// An error that ends the program with the status for wrong usage.
+/// Returns an error that [`report_error`] maps to the exit status for wrong usage.
 pub fn wrong_usage(message: &str) -> anyhow::Error {
     Status::invalid_argument(message).into()
 }
 
-pub fn explain(status: &Status) -> String {
+/// Returns the daemon's message for a gRPC error, or a readable explanation if the transport failed.
+pub fn describe_status(status: &Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
     match causes.last().map(ToString::to_string) {
         None => status.message().to_owned(),
@@ -51,12 +54,12 @@ pub fn explain(status: &Status) -> String {
     }
 }
 
-/// Says what went wrong, and returns the status to exit with.
-pub fn fail(error: &anyhow::Error) -> ExitCode {
+/// Prints an error, and returns the status to exit with.
+pub fn report_error(error: &anyhow::Error) -> ExitCode {
     let status = error.downcast_ref::<Status>();
-    say(status.map_or_else(|| format!("{error:#}"), explain));
+    print_diagnostic(status.map_or_else(|| format!("{error:#}"), describe_status));
     if status.is_some_and(|status| status.code() == Code::InvalidArgument) {
-        WRONG_USAGE.into()
+        WRONG_USAGE_EXIT_CODE.into()
     } else {
         ExitCode::FAILURE
     }

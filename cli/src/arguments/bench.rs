@@ -5,13 +5,14 @@ use std::ffi::OsString;
 use clap::{ArgGroup, Args};
 use rprofd_proto::v1::{BenchOptions, PointPair, RecordRequest, bench_options::Bounds};
 
-use super::{Output, Timing, values::pair};
+use super::{CommonOptions, Output, values::pair};
 
 const MAX_RUNS: u32 = 1_000_000;
 
-fn runs(text: &str, least: u32) -> Result<u32, String> {
-    let runs = text.trim().parse().ok().filter(|runs| (least..=MAX_RUNS).contains(runs));
-    runs.ok_or(format!("give a whole number from {least} to {MAX_RUNS}"))
+/// Parses a number of runs between `min` and [`MAX_RUNS`].
+fn runs(text: &str, min: u32) -> Result<u32, String> {
+    let runs = text.trim().parse().ok().filter(|runs| (min..=MAX_RUNS).contains(runs));
+    runs.ok_or(format!("give a whole number from {min} to {MAX_RUNS}"))
 }
 
 fn pid(text: &str) -> Result<u32, &'static str> {
@@ -51,11 +52,12 @@ pub struct Bench {
     #[command(flatten)]
     pub output: Output,
     #[command(flatten)]
-    timing: Timing,
+    common: CommonOptions,
 }
 
 impl Bench {
-    pub fn by_launch(&self) -> bool {
+    /// Whether a run is one launch of the command, rather than a call or an interval inside a process.
+    pub fn times_each_launch(&self) -> bool {
         self.function.is_none() && self.between.is_none()
     }
 
@@ -64,7 +66,7 @@ impl Bench {
         RecordRequest {
             pids: [&self.pids[..], &self.pid].concat(),
             bench: Some(BenchOptions { dry_runs: self.dry_runs, runs: self.runs, bounds }),
-            ..self.timing.request()
+            ..self.common.request()
         }
     }
 }

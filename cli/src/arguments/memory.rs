@@ -17,7 +17,7 @@ enum Source {
     Faults,
 }
 
-/// A name may have `=` and `:` in it.
+/// Parses the value of `--array`. The array's name may itself contain `=` and `:`.
 fn array(text: &str) -> Result<Array, &'static str> {
     let parse = || {
         let (name, layout) = text.rsplit_once('=')?;
@@ -59,6 +59,7 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// Returns the memory collector's options, or `None` without `--memory`.
     pub fn options(&self, overhead_budget: Option<f64>) -> Option<MemoryOptions> {
         let source = match self.memory_source {
             Source::Auto => MemorySource::Auto,

@@ -1,10 +1,11 @@
-//! The command line, and the requests that it stands for.
+//! The command line, and its translation into gRPC requests. The doc comments on options and commands are the text of
+//! `--help`.
 
 mod bench;
 mod causal;
+mod connection;
 mod memory;
 mod opencl;
-mod place;
 mod tracing;
 mod values;
 
@@ -13,7 +14,7 @@ use std::{ffi::OsString, path::PathBuf};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, value_parser};
 use rprofd_proto::v1::{PointPair, RecordRequest, Selector};
 
-pub use self::{bench::Bench, place::Place};
+pub use self::{bench::Bench, connection::ConnectionOptions};
 use self::{
     causal::Causal,
     memory::Memory,
@@ -48,7 +49,7 @@ pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
     #[command(flatten)]
-    pub place: Place,
+    pub connection: ConnectionOptions,
 }
 
 #[derive(Subcommand)]
@@ -73,7 +74,7 @@ pub enum Command {
     /// Show your recordings that run, and those that the daemon keeps
     Recordings {
         #[arg(long, default_value = "text", ignore_case = true)]
-        format: Summary,
+        format: TextOrJson,
     },
     /// End a recording, and wait until its targets are let go
     Stop { id: u64 },
@@ -130,8 +131,9 @@ pub struct Fetch {
     pub output: Output,
 }
 
+/// The output formats of the commands that print something other than a profile.
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Summary {
+pub enum TextOrJson {
     Text,
     Json,
 }
@@ -171,7 +173,7 @@ pub struct Compare {
     pub before: PathBuf,
     pub after: PathBuf,
     #[arg(long, default_value = "text", ignore_case = true)]
-    pub format: Summary,
+    pub format: TextOrJson,
     /// Exit with status 1 if the program has got slower by more than this
     #[arg(long, value_name = "PERCENT", value_parser = tolerance)]
     pub fail_if_slower: Option<f64>,
@@ -186,10 +188,11 @@ pub struct List {
     pub debug: DebugDirs,
 }
 
+/// The arguments of the hidden command that runs a [launcher](crate::launcher).
 #[derive(Args)]
 pub struct Launch {
-    pub gate: PathBuf,
-    /// Zero: become the command
+    pub control_socket: PathBuf,
+    /// How many times to run the command; with zero, the launcher execs the command
     pub runs: u32,
     #[arg(last = true, required = true)]
     pub command: Vec<OsString>,
@@ -202,6 +205,7 @@ pub struct DebugDirs {
     pub debug_dirs: Vec<String>,
 }
 
+/// Where a recording's profile is written, and how its summary is printed.
 #[derive(Args)]
 pub struct Output {
     /// The profile to write; an earlier one is renamed
@@ -215,10 +219,10 @@ pub struct Output {
     pub no_source: bool,
 }
 
-/// What recordings and benchmarks share.
+/// The options that `attach`, `run` and `bench` all take.
 #[derive(Args)]
 #[command(group = ArgGroup::new("probing").multiple(true))]
-struct Timing {
+struct CommonOptions {
     /// Stop after this long, such as 20s [default: at Ctrl-C, when the targets exit, or when the answer is in]
     #[arg(short, long, value_name = "TIME", value_parser = positive_time)]
     duration: Option<u64>,
@@ -235,7 +239,7 @@ struct Timing {
     opencl: OpenCl,
 }
 
-impl Timing {
+impl CommonOptions {
     fn request(&self) -> RecordRequest {
         RecordRequest {
             children: self.children,
@@ -249,6 +253,7 @@ impl Timing {
     }
 }
 
+/// The options that `attach` and `run` share.
 #[derive(Args)]
 pub struct Recording {
     #[command(flatten)]
@@ -257,7 +262,7 @@ pub struct Recording {
     #[arg(long, value_name = "START..STOP", value_parser = pair)]
     between: Option<PointPair>,
     #[command(flatten)]
-    timing: Timing,
+    common: CommonOptions,
     #[command(flatten)]
     causal: Causal,
     #[command(flatten)]
@@ -267,16 +272,17 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// The request, still without its processes.
+    /// Builds the request for these options. The caller fills in the processes to record.
     pub fn request(&self) -> RecordRequest {
         let mut request = RecordRequest {
             between: self.between.clone(),
             causal: self.causal.causal.then(|| self.causal.options()),
-            memory: self.memory.options(self.timing.trace.overhead_budget),
-            ..self.timing.request()
+            memory: self.memory.options(self.common.trace.overhead_budget),
+            ..self.common.request()
         };
-        // A variable of PRL adds to the default collector, and does not replace it.
-        let is_default = request.collectors().iter().all(|name| name == "opencl" && !self.timing.opencl.is_named());
+        // Sampling is the default collector. A `PRL_*` environment variable adds the OpenCL collector beside the
+        // default, whereas a flag replaces the default.
+        let is_default = request.collectors().iter().all(|name| name == "opencl" && !self.common.opencl.has_flag());
         request.sample = self.sample.options(is_default);
         request
     }

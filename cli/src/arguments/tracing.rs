@@ -17,22 +17,22 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn options(&self, by_default: bool) -> Option<SampleOptions> {
+    pub fn options(&self, is_default_collector: bool) -> Option<SampleOptions> {
         let frequency = self.frequency.unwrap_or(0);
-        (self.sample || by_default || frequency != 0).then_some(SampleOptions { frequency })
+        (self.sample || is_default_collector || frequency != 0).then_some(SampleOptions { frequency })
     }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Part {
+enum LabelPart {
     File,
     Line,
     Args,
     Return,
 }
 
-fn part(text: &str) -> Result<Part, &'static str> {
-    Part::from_str(text.trim(), true).map_err(|_| "a label can have file, line, args and return")
+fn label_part(text: &str) -> Result<LabelPart, &'static str> {
+    LabelPart::from_str(text.trim(), true).map_err(|_| "a label can have file, line, args and return")
 }
 
 #[derive(Args)]
@@ -48,8 +48,8 @@ pub struct Trace {
     #[arg(long, requires = "trace", value_name = "GLOB")]
     exclude_module: Vec<String>,
     /// What to show beside a function's name: any of file, line, args and return
-    #[arg(long, requires = "trace", value_name = "LIST", value_delimiter = ',', value_parser = part)]
-    label: Vec<Part>,
+    #[arg(long, requires = "trace", value_name = "LIST", value_delimiter = ',', value_parser = label_part)]
+    label: Vec<LabelPart>,
     /// Drop the hottest probes of --trace or --memory rather than slow the target by more than this; 0 for no limit [default: 10]
     #[arg(long, requires = "probing", value_name = "PERCENT", value_parser = budget)]
     pub overhead_budget: Option<f64>,
@@ -57,8 +57,8 @@ pub struct Trace {
 
 impl Trace {
     pub fn options(&self) -> Option<TraceOptions> {
-        let [file, line, arguments, result] =
-            [Part::File, Part::Line, Part::Args, Part::Return].map(|part| self.label.contains(&part));
+        let [file, line, arguments, result] = [LabelPart::File, LabelPart::Line, LabelPart::Args, LabelPart::Return]
+            .map(|part| self.label.contains(&part));
         (!self.trace.is_empty()).then(|| TraceOptions {
             functions: self.trace.clone(),
             exclude_modules: self.exclude_module.clone(),

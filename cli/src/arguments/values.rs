@@ -1,10 +1,10 @@
-//! Reads the values of options, as loosely as people type them.
+//! Parsers for the values of options. The parsers tolerate stray spaces, upper case and unit suffixes.
 
 use std::time::Duration;
 
 use rprofd_proto::v1::PointPair;
 
-/// Nanoseconds. A bare number is seconds.
+/// Parses a duration such as `500ms` into nanoseconds. A bare number means seconds.
 pub fn time(text: &str) -> Result<u64, String> {
     let text = text.trim().to_lowercase();
     let duration = match text.parse::<f64>() {
@@ -23,7 +23,7 @@ fn percent<T: std::str::FromStr>(text: &str) -> Option<T> {
     text.trim().trim_end_matches('%').trim_end().parse().ok()
 }
 
-/// Zero is taken, and changes nothing, because baselines are always run.
+/// Parses a virtual speedup in percent. Zero is accepted and changes nothing, because baselines are always run.
 pub fn speedup(text: &str) -> Result<u32, &'static str> {
     percent(text).filter(|&speedup| speedup <= 100).ok_or("a speedup is a whole percentage up to 100")
 }
@@ -49,7 +49,8 @@ pub fn frequency(text: &str) -> Result<u32, &'static str> {
     number.filter(|hertz| (1..=10_000).contains(hertz)).ok_or("the frequency is a whole number of Hz from 1 to 10000")
 }
 
-/// The two dots of a relative path, and the three of a variadic function, do not separate.
+/// Parses `BEGIN..END` into two points. The two dots of a relative path and the three dots of a variadic function are
+/// not separators.
 pub fn pair(text: &str) -> Result<PointPair, &'static str> {
     let is_separator = |&(at, _): &(usize, &str)| {
         at > 0 && !text[at + 2..].starts_with(['/', ')']) && !text[at..].starts_with("...)") && at + 2 < text.len()
@@ -58,12 +59,14 @@ pub fn pair(text: &str) -> Result<PointPair, &'static str> {
     Ok(PointPair { begin: text[..at].trim().to_owned(), end: text[at + 2..].trim().to_owned() })
 }
 
+/// Parses `NAME=VALUE`, and trims both sides.
 pub fn variable(text: &str) -> Result<String, &'static str> {
     text.split_once('=')
         .map(|(name, value)| format!("{}={}", name.trim(), value.trim()))
         .ok_or("write it as in SLURM_JOB_ID=7")
 }
 
+/// Returns the absolute path of a folder, after checking that the folder can be read.
 pub fn folder(text: &str) -> Result<String, String> {
     let path = std::fs::canonicalize(text)
         .and_then(|path| path.read_dir().map(|_| path))

@@ -1,4 +1,4 @@
-//! `rprofctl bench`.
+//! `rprofctl bench`: times repeated runs, with or without collectors.
 
 use std::{
     ffi::OsString,
@@ -17,57 +17,67 @@ use tokio::{
 
 use super::record::{record_launched, record_running, start_launcher};
 use crate::{
-    arguments::{Bench, Place},
+    arguments::{Bench, ConnectionOptions},
     daemon::Daemon,
-    destination::Destination,
     launcher,
+    record_sink::RecordSink,
 };
 
-/// The shell commands around each launch.
-struct Frame([Option<OsString>; 2]);
+/// The shell commands of `--prepare` and `--cleanup`.
+struct LaunchHooks {
+    prepare: Option<OsString>,
+    cleanup: Option<OsString>,
+}
 
-impl Frame {
+impl LaunchHooks {
+    /// Runs `launch` between the two shell commands. The clean-up runs even if the launch fails.
     fn around<T>(&self, launch: impl FnOnce() -> Result<T>) -> Result<T> {
-        let shell = |script: &Option<OsString>, option: &str| {
+        let run_script = |script: &Option<OsString>, option: &str| {
             let Some(script) = script else { return Ok(()) };
             let status = Command::new("sh").arg("-c").arg(script).stdout(io::stderr()).status()?;
             ensure!(status.success(), "the command of {option} failed ({status})");
             Ok(())
         };
-        shell(&self.0[0], "--prepare")?;
-        let (launched, cleaned) = (launch(), shell(&self.0[1], "--cleanup"));
-        launched.and_then(|launched| cleaned.map(|()| launched))
+        run_script(&self.prepare, "--prepare")?;
+        let launched = launch();
+        let cleaned = run_script(&self.cleanup, "--cleanup");
+        let value = launched?;
+        cleaned?;
+        Ok(value)
     }
 }
 
-pub async fn bench(place: &Place, options: Bench) -> Result<ExitCode> {
-    let (request, frame) = (options.request(), Frame([options.prepare.clone(), options.cleanup.clone()]));
-    if options.by_launch() && request.collectors().len() == 1 {
-        return time_launches(&options, &frame, request.duration_ns).await.map(|()| ExitCode::SUCCESS);
+pub async fn bench(connection: &ConnectionOptions, options: Bench) -> Result<ExitCode> {
+    let request = options.request();
+    let hooks = LaunchHooks { prepare: options.prepare.clone(), cleanup: options.cleanup.clone() };
+    // The benchmark itself counts as one collector.
+    if options.times_each_launch() && request.collectors().len() == 1 {
+        return time_launches(&options, &hooks, request.duration_ns).await.map(|()| ExitCode::SUCCESS);
     }
     if options.command.is_empty() {
-        return record_running(vec![Daemon::reach(place).await?], request, &options.output).await;
+        return record_running(vec![Daemon::connect_or_start(connection).await?], request, &options.output).await;
     }
-    let daemon = Daemon::reach_local(place).await?;
-    let launches = if options.by_launch() { options.dry_runs + options.runs } else { 1 };
+    let daemon = Daemon::connect_local(connection).await?;
+    let launches = if options.times_each_launch() { options.dry_runs + options.runs } else { 1 };
     let (request, mut launcher) = start_launcher(request, &options.command, 0).await?;
-    let mut steps = launcher.steps()?;
-    let driver = thread::spawn(move || -> Result<()> {
+    let mut driver = launcher.driver()?;
+    let driver_thread = thread::spawn(move || -> Result<()> {
         for _ in 0..launches {
-            if !steps.may_start() || !frame.around(|| Ok(steps.launch()))? {
+            if !driver.may_start() || !hooks.around(|| Ok(driver.launch()))? {
                 break;
             }
         }
         Ok(())
     });
     let status = record_launched(daemon, request, &options.output, launcher).await?;
-    driver.join().map_err(|_| anyhow!("the thread that paces the launches has failed"))?.map(|()| status)
+    driver_thread.join().map_err(|_| anyhow!("the thread that paces the launches has failed"))?.map(|()| status)
 }
 
-/// With no collector there is nothing for a daemon to do.
-async fn time_launches(options: &Bench, frame: &Frame, limit_ns: u64) -> Result<()> {
+/// Times each launch in the client, since without a collector a daemon has nothing to do. A `limit_ns` of zero means no
+/// time limit.
+async fn time_launches(options: &Bench, hooks: &LaunchHooks, limit_ns: u64) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let (mut destination, began) = (Destination::new(&options.output, true), Instant::now());
+    let (mut sink, began) = (RecordSink::new(&options.output, true), Instant::now());
     let (program, unix_time_ns) = (&options.command[0], SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64);
     let command = options.command.join(" ".as_ref()).to_string_lossy().into_owned();
     let mut launch = |number: u32| {
@@ -77,37 +87,34 @@ async fn time_launches(options: &Bench, frame: &Frame, limit_ns: u64) -> Result<
         let status = status.with_context(|| format!("cannot run {}", program.display()))?;
         ensure!(status.success(), "{} failed ({status})", program.display());
         if number == 1 {
-            destination.add(Kind::Started(Started {
-                unix_time_ns,
-                collectors: vec!["bench".into()],
-                ..Started::default()
-            }))?;
-            destination.add(Kind::Process(Process { command: command.clone(), ..Process::default() }))?;
+            sink.add(Kind::Started(Started { unix_time_ns, collectors: vec!["bench".into()], ..Started::default() }))?;
+            sink.add(Kind::Process(Process { command: command.clone(), ..Process::default() }))?;
         }
         let (dry, start_ns) = (number <= options.dry_runs, start.as_nanos() as u64);
-        destination.add(Kind::Run(Run { number, dry, start_ns, duration_ns }))
+        sink.add(Kind::Run(Run { number, dry, start_ns, duration_ns }))
     };
     let (mut outcome, mut reason) = (Ok(()), Reason::Settled);
     for number in 1..=options.dry_runs + options.runs {
-        if (1..=began.elapsed().as_nanos() as u64).contains(&limit_ns) && number > 1 {
+        if number > 1 && limit_ns != 0 && began.elapsed().as_nanos() as u64 >= limit_ns {
             reason = Reason::Duration;
             break;
         }
-        outcome = frame.around(|| launch(number));
-        // Ctrl-C has reached the command too, so its failure needs no mention.
+        outcome = hooks.around(|| launch(number));
+        // Ctrl-C reaches the command too, so a failure of the interrupted command is not reported.
         if timeout(Duration::from_millis(1), interrupt.recv()).await.is_ok() {
-            (outcome, reason) = (Ok(()), Reason::Stopped);
+            outcome = Ok(());
+            reason = Reason::Stopped;
         }
         if outcome.is_err() || reason == Reason::Stopped {
             break;
         }
     }
-    let done = destination.profile.runs.durations.len();
-    if done < options.runs as usize {
-        let message = format!("the benchmark ended after {done} of {} runs", options.runs);
-        destination.add(Kind::Warning(Warning::new("too_few_runs", message)))?;
+    let measured_runs = sink.profile.runs.durations.len();
+    if measured_runs < options.runs as usize {
+        let message = format!("the benchmark ended after {measured_runs} of {} runs", options.runs);
+        sink.add(Kind::Warning(Warning::new("too_few_runs", message)))?;
     }
     let finished = Finished { reason: reason.into(), elapsed_ns: began.elapsed().as_nanos() as u64 };
-    let outcome = outcome.and_then(|()| destination.add(Kind::Finished(finished)));
-    destination.report(outcome)
+    let outcome = outcome.and_then(|()| sink.add(Kind::Finished(finished)));
+    sink.report(outcome)
 }

@@ -1,4 +1,4 @@
-//! `rprofctl list`.
+//! `rprofctl list`: prints the functions, marks and runtimes of a process.
 
 use std::process::ExitCode;
 
@@ -6,23 +6,28 @@ use anyhow::Result;
 use rprofd_proto::v1::{ListRequest, list_response::Entry};
 
 use crate::{
-    arguments::{List, Place},
+    arguments::{ConnectionOptions, List},
     daemon::Daemon,
-    terminal::{self, plain},
+    terminal::{self, escape_controls},
 };
 
-pub async fn list(place: &Place, List { pid, glob, debug }: List) -> Result<ExitCode> {
-    let mut daemon = Daemon::reach(place).await?;
+pub async fn list(connection: &ConnectionOptions, List { pid, glob, debug }: List) -> Result<ExitCode> {
+    let mut daemon = Daemon::connect_or_start(connection).await?;
     let request = ListRequest { pid, pattern: glob.unwrap_or_default(), debug_dirs: debug.debug_dirs };
     let response = daemon.client.list(request).await?.into_inner();
-    daemon.leave().await;
+    daemon.disconnect().await;
 
-    response.warnings.iter().for_each(|warning| terminal::say(format_args!("warning: {}", warning.message)));
+    response
+        .warnings
+        .iter()
+        .for_each(|warning| terminal::print_diagnostic(format_args!("warning: {}", warning.message)));
     if response.entries.is_empty() {
-        terminal::say("nothing matches; a glob must match the whole name, so try '*part*'");
+        terminal::print_diagnostic("nothing matches; a glob must match the whole name, so try '*part*'");
     }
     let width = response.entries.iter().map(|entry| entry.module.len()).max().unwrap_or(0);
-    let line = |entry: &Entry| format!("{:<9} {:<width$}  {}\n", entry.kind, plain(&entry.module), plain(&entry.name));
+    let line = |entry: &Entry| {
+        format!("{:<9} {:<width$}  {}\n", entry.kind, escape_controls(&entry.module), escape_controls(&entry.name))
+    };
     terminal::print(response.entries.iter().map(line).collect::<String>())?;
     Ok(ExitCode::SUCCESS)
 }

@@ -14,7 +14,7 @@ pub fn completions(shell: Shell) -> Result<ExitCode> {
     Ok(terminal::print(script).map(|()| ExitCode::SUCCESS)?)
 }
 
-/// A page for the program, and one for each command.
+/// Writes the man pages into `folder`: one for the program, and one for each command.
 pub fn manual(folder: &Path) -> Result<ExitCode> {
     Ok(clap_mangen::generate_to(Arguments::command(), folder).map(|()| ExitCode::SUCCESS)?)
 }

@@ -1,4 +1,4 @@
-//! One module for each command, or for a few that belong together.
+//! The commands of `rprofctl`, with one module for each command or group of related commands.
 
 pub mod bench;
 pub mod compare;

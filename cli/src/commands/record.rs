@@ -1,4 +1,4 @@
-//! `rprofctl attach` and `rprofctl run`: store the records as they come, then report on them.
+//! `rprofctl attach` and `rprofctl run`: store the records of a recording as they arrive, then print a summary.
 
 use std::{ffi::OsString, process::ExitCode, time::Duration};
 
@@ -14,50 +14,57 @@ use tokio::{
 };
 
 use crate::{
-    arguments::{Attach, Output, Place, Run},
-    chorus::Chorus,
+    arguments::{Attach, ConnectionOptions, Output, Run},
     daemon::Daemon,
-    destination::Destination,
     kokkos_tool,
     launcher::{self, Launcher},
-    progress::Progress,
+    multi_host::MultiHostStream,
+    record_sink::RecordSink,
+    status_line::StatusLine,
     terminal,
 };
 
-pub async fn attach(place: &Place, attach: Attach) -> Result<ExitCode> {
+pub async fn attach(connection: &ConnectionOptions, attach: Attach) -> Result<ExitCode> {
     if attach.detach {
-        return super::spool::detach(place, attach.request(), attach.recording.output.format).await;
+        return super::spool::detach(connection, attach.request(), attach.recording.output.format).await;
     }
-    record_running(Daemon::reach_all(place).await?, attach.request(), &attach.recording.output).await
+    record_running(Daemon::connect_all(connection).await?, attach.request(), &attach.recording.output).await
 }
 
+/// Records processes that are already running, and disconnects from the daemons.
 pub async fn record_running(daemons: Vec<Daemon>, request: RecordRequest, output: &Output) -> Result<ExitCode> {
     let outcome = record(&daemons, request, output, None).await;
     for daemon in daemons {
-        daemon.leave().await;
+        daemon.disconnect().await;
     }
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
-pub async fn run(place: &Place, Run { recording, end_to_end, runs, command }: Run) -> Result<ExitCode> {
-    let (runs, daemon) = (if end_to_end { runs } else { 0 }, Daemon::reach_local(place).await?);
+pub async fn run(
+    connection: &ConnectionOptions,
+    Run { recording, end_to_end, runs, command }: Run,
+) -> Result<ExitCode> {
+    let (runs, daemon) = (if end_to_end { runs } else { 0 }, Daemon::connect_local(connection).await?);
     let (mut request, launcher) = start_launcher(recording.request(), &command, runs).await?;
-    request.causal.iter_mut().for_each(|causal| causal.end_to_end_runs = runs);
+    if let Some(causal) = &mut request.causal {
+        causal.end_to_end_runs = runs;
+    }
     record_launched(daemon, request, &recording.output, launcher).await
 }
 
-/// Returns the request that records the launcher.
+/// Starts a launcher for `command`. Returns the launcher, and `request` aimed at the launcher and its descendants.
 pub async fn start_launcher(
     mut request: RecordRequest,
     command: &[OsString],
     runs: u32,
 ) -> Result<(RecordRequest, Launcher)> {
-    let variables = request.kokkos.as_mut().map(kokkos_tool::arrange).transpose()?.unwrap_or_default();
+    let variables = request.kokkos.as_mut().map(kokkos_tool::configure).transpose()?.unwrap_or_default();
     let launcher = Launcher::start(command, runs, variables).await?;
     Ok((RecordRequest { pids: vec![launcher.pid], children: true, launching: true, ..request }, launcher))
 }
 
-/// Waits for the command too, and passes on its status.
+/// Records a launched command, and waits for the command to exit. Returns the command's exit status if it failed, and
+/// otherwise the recording's.
 pub async fn record_launched(
     daemon: Daemon,
     request: RecordRequest,
@@ -66,12 +73,12 @@ pub async fn record_launched(
 ) -> Result<ExitCode> {
     let outcome = record(std::slice::from_ref(&daemon), request, output, Some(&mut launcher)).await;
     launcher.close();
-    daemon.leave().await;
-    let own_status = outcome.map_or_else(|error| terminal::fail(&error), |()| ExitCode::SUCCESS);
+    daemon.disconnect().await;
+    let recording_status = outcome.map_or_else(|error| terminal::report_error(&error), |()| ExitCode::SUCCESS);
 
-    // One that is on its way out needs no mention.
-    if launcher.opened && timeout(Duration::from_millis(200), launcher.child.wait()).await.is_err() {
-        terminal::say("the recording has ended; waiting for the command");
+    // The message is skipped for a command that is about to exit anyway.
+    if launcher.is_released && timeout(Duration::from_millis(200), launcher.child.wait()).await.is_err() {
+        terminal::print_diagnostic("the recording has ended; waiting for the command");
     }
     let mut terminate = signal(SignalKind::terminate())?;
     let status = loop {
@@ -80,10 +87,10 @@ pub async fn record_launched(
             _ = terminate.recv() => forward_termination(&launcher),
         }
     };
-    Ok(if status.success() || !launcher.opened { own_status } else { launcher::code(status).into() })
+    Ok(if status.success() || !launcher.is_released { recording_status } else { launcher::exit_code(status).into() })
 }
 
-/// Ctrl-C reaches the command by itself, through the terminal. SIGTERM does not.
+/// Sends SIGTERM to the launched command. Ctrl-C needs no forwarding, because the terminal sends it to the command too.
 fn forward_termination(launcher: &Launcher) {
     if let Some(pid) = launcher.child.id() {
         let _ = kill(Pid::from_raw(pid as i32), Signal::SIGTERM);
@@ -96,50 +103,56 @@ async fn record(
     output: &Output,
     launcher: Option<&mut Launcher>,
 ) -> Result<()> {
-    let mut destination = Destination::new(output, daemons.iter().all(|daemon| daemon.host.is_none()));
-    let outcome = receive(daemons, request, &mut destination, launcher).await;
-    destination.report(outcome)
+    let mut sink = RecordSink::new(output, daemons.iter().all(|daemon| daemon.host.is_none()));
+    let outcome = receive(daemons, request, &mut sink, launcher).await;
+    sink.report(outcome)
 }
 
+/// Starts the recording, releases the launcher, and passes records to `sink` until `Finished`. SIGTERM, the first
+/// Ctrl-C and the command's exit each ask the daemons to stop; Ctrl-C while stopping gives up at once.
 async fn receive(
     daemons: &[Daemon],
     request: RecordRequest,
-    destination: &mut Destination<'_>,
+    sink: &mut RecordSink<'_>,
     mut launcher: Option<&mut Launcher>,
 ) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let (mut progress, mut stopping) = (Progress::new(), false);
-    let mut chorus = tokio::select! {
-        chorus = Chorus::open(daemons, &request) => chorus?,
+    let (mut status_line, mut stopping) = (StatusLine::new(), false);
+    let mut stream = tokio::select! {
+        stream = MultiHostStream::open(daemons, &request) => stream?,
         _ = interrupt.recv() => bail!("interrupted before the recording began"),
         _ = terminate.recv() => bail!("terminated before the recording began"),
     };
-    let started = chorus.next().await?;
-    progress.suspend(|| destination.add(started))?;
-    launcher.iter_mut().try_for_each(|launcher| launcher.open())?;
+    let started = stream.next().await?;
+    status_line.suspend(|| sink.add(started))?;
+    if let Some(launcher) = &mut launcher {
+        launcher.release()?;
+    }
     loop {
         let command_ends = async { launcher.as_mut()?.child.wait().await.ok() };
         let record = tokio::select! {
-            record = chorus.next() => Some(record?),
-            // What the command leaves running is not waited for.
+            record = stream.next() => Some(record?),
+            // The recording ends with the command, even if descendants of the command are still running.
             Some(_) = command_ends, if !stopping => None,
             _ = interrupt.recv() => if stopping { bail!("interrupted") } else { None },
             _ = terminate.recv() => {
-                launcher.iter().for_each(|launcher| forward_termination(launcher));
+                if let Some(launcher) = &launcher {
+                    forward_termination(launcher);
+                }
                 None
             }
         };
         let Some(record) = record else {
             stopping = true;
-            chorus.stop();
+            stream.stop();
             continue;
         };
         let is_last = matches!(record, Kind::Finished(_));
-        progress.note(&record);
-        destination.add(record)?;
+        status_line.print_if_urgent(&record);
+        sink.add(record)?;
         if is_last {
             return Ok(());
         }
-        progress.update(&destination.profile);
+        status_line.update(&sink.profile);
     }
 }

@@ -1,15 +1,10 @@
-//! `rprofctl report`.
+//! `rprofctl report`: turns saved profiles into a report, without a daemon.
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::{
-    arguments::Report,
-    formats::{Format, mitos},
-    profile::files::is_profile,
-    store,
-};
+use crate::arguments::Report;
 
 pub fn report(Report { files, format, output, trace_queue }: Report) -> Result<ExitCode> {
     let mut profile = format.empty_profile();
@@ -17,17 +12,7 @@ pub fn report(Report { files, format, output, trace_queue }: Report) -> Result<E
     profile.read(&files)?;
     match output {
         None => format.print(&profile)?,
-        Some(folder) if matches!(format, Format::Mitos) => {
-            format.require_data(&profile)?;
-            mitos::write(&profile, &folder).with_context(|| format!("cannot write {}", folder.display()))?;
-        }
-        Some(path) => {
-            let report = format.render(&profile)?;
-            // A report can be made again, so it may replace an earlier one, but never a profile.
-            let file = if is_profile(&path) { store::create(&path) } else { std::fs::File::create(&path) };
-            file.and_then(|mut file| file.write_all(&report))
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
+        Some(path) => format.save(&profile, &path)?,
     }
     Ok(ExitCode::SUCCESS)
 }

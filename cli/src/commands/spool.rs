@@ -1,4 +1,5 @@
-//! `rprofctl attach --detach`, `recordings`, `stop` and `fetch`: recordings that live on the daemon.
+//! `rprofctl attach --detach`, `recordings`, `stop` and `fetch`: the commands for recordings that the daemon stores in
+//! its spool.
 
 use std::{
     process::ExitCode,
@@ -13,11 +14,11 @@ use rprofd_proto::v1::{
 use serde_json::{Value, json};
 
 use crate::{
-    arguments::{Fetch, Place, Summary},
+    arguments::{ConnectionOptions, Fetch, TextOrJson},
     daemon::Daemon,
-    destination::Destination,
-    formats::{Format, words::size},
-    terminal::{self, plain},
+    formats::{self, Format, humanise::size},
+    record_sink::RecordSink,
+    terminal::{self, escape_controls},
 };
 
 async fn entries(daemon: &mut Daemon) -> Result<Vec<Entry>> {
@@ -28,13 +29,13 @@ async fn is_running(daemon: &mut Daemon, id: u64) -> Result<bool> {
     Ok(entries(daemon).await?.iter().any(|entry| entry.recording == id && entry.state() == State::Running))
 }
 
-/// Prints the id alone, for scripts.
-pub async fn detach(place: &Place, request: RecordRequest, format: Format) -> Result<ExitCode> {
-    let id = Daemon::reach_service(place).await?.client.detach(request).await?.into_inner().recording;
-    terminal::say(format_args!(
+/// Starts a detached recording. Standard output gets only the recording's id, for scripts.
+pub async fn detach(connection: &ConnectionOptions, request: RecordRequest, format: Format) -> Result<ExitCode> {
+    let id = Daemon::connect_to_service(connection).await?.client.detach(request).await?.into_inner().recording;
+    terminal::print_diagnostic(format_args!(
         "recording {id} has begun; `rprofctl stop {id}` ends it, and `rprofctl fetch {id}` gets its profile"
     ));
-    terminal::print(if matches!(format, Format::Json) {
+    terminal::print(if format.name == formats::json::FORMAT.name {
         format!("{}\n", json!({"id": id}))
     } else {
         format!("{id}\n")
@@ -42,8 +43,8 @@ pub async fn detach(place: &Place, request: RecordRequest, format: Format) -> Re
     Ok(ExitCode::SUCCESS)
 }
 
-pub async fn recordings(place: &Place, format: Summary) -> Result<ExitCode> {
-    let entries = entries(&mut Daemon::reach_service(place).await?).await?;
+pub async fn recordings(connection: &ConnectionOptions, format: TextOrJson) -> Result<ExitCode> {
+    let entries = entries(&mut Daemon::connect_to_service(connection).await?).await?;
     let state = |entry: &Entry| entry.state().as_str_name().trim_start_matches("STATE_").to_lowercase();
     let object = |entry: &Entry| {
         json!({
@@ -56,18 +57,18 @@ pub async fn recordings(place: &Place, format: Summary) -> Result<ExitCode> {
         let [start, bytes] = [humantime::format_rfc3339_seconds(start).to_string(), size(entry.bytes)]
             .map(|text| if entry.detached { text } else { "-".to_owned() });
         let (pid, collectors) =
-            (entry.pids.first().map_or("-".to_owned(), u32::to_string), plain(&entry.collectors.join("+")));
+            (entry.pids.first().map_or("-".to_owned(), u32::to_string), escape_controls(&entry.collectors.join("+")));
         format!(
             "{:>4} {:>6}  {:<9} {start:<20} {bytes:>9}  {collectors} of {pid} {}\n",
             entry.recording,
             entry.uid,
             state(entry),
-            plain(&entry.command)
+            escape_controls(&entry.command)
         )
     };
     terminal::print(match format {
-        Summary::Json => format!("{:#}\n", entries.iter().map(object).collect::<Value>()),
-        Summary::Text => {
+        TextOrJson::Json => format!("{:#}\n", entries.iter().map(object).collect::<Value>()),
+        TextOrJson::Text => {
             "  id    uid  state     started                   size\n".to_owned()
                 + &entries.iter().map(line).collect::<String>()
         }
@@ -75,9 +76,9 @@ pub async fn recordings(place: &Place, format: Summary) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Returns once the targets have been let go.
-pub async fn stop(place: &Place, id: u64) -> Result<ExitCode> {
-    let mut daemon = Daemon::reach_service(place).await?;
+/// Stops a recording, and returns once the daemon has detached from its targets.
+pub async fn stop(connection: &ConnectionOptions, id: u64) -> Result<ExitCode> {
+    let mut daemon = Daemon::connect_to_service(connection).await?;
     daemon.client.stop(StopRequest { recording: id }).await?;
     while is_running(&mut daemon, id).await? {
         tokio::time::sleep(Duration::from_millis(50)).await;
@@ -85,22 +86,25 @@ pub async fn stop(place: &Place, id: u64) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub async fn fetch(place: &Place, Fetch { id, remove, output }: Fetch) -> Result<ExitCode> {
-    let mut daemon = Daemon::reach_service(place).await?;
+/// Downloads a detached recording into a profile file, and prints its summary.
+pub async fn fetch(connection: &ConnectionOptions, Fetch { id, remove, output }: Fetch) -> Result<ExitCode> {
+    let mut daemon = Daemon::connect_to_service(connection).await?;
     if is_running(&mut daemon, id).await? {
         ensure!(!remove, "recording {id} is still running; stop it before it is removed");
-        terminal::say(format_args!("recording {id} is still running; this is what it has so far"));
+        terminal::print_diagnostic(format_args!("recording {id} is still running; this is what it has so far"));
     }
-    let mut destination = Destination::new(&output, daemon.host.is_none());
+    let mut sink = RecordSink::new(&output, daemon.host.is_none());
     let receive = async {
         let mut records = daemon.client.fetch(FetchRequest { recording: id }).await?.into_inner();
         while let Some(record) = records.message().await? {
-            record.kind.into_iter().try_for_each(|record| destination.add(record))?;
+            if let Some(record) = record.kind {
+                sink.add(record)?;
+            }
         }
         Ok(())
     };
     let outcome = receive.await;
-    destination.report(outcome)?;
+    sink.report(outcome)?;
     if remove {
         daemon.client.remove(RemoveRequest { recording: id }).await?;
     }

@@ -1,25 +1,50 @@
-//! The tab-separated form that every release of Coz's viewer reads.
+//! The tab-separated format that every release of Coz's viewer reads.
 //!
-//! The viewer compares code only with its own 0% experiments, so each experiment is written with the baseline before
-//! it. Our points each have their own bounds, so each gets an experiment of its own.
+//! The viewer compares a candidate only with 0% experiments on the same candidate, so each experiment is written
+//! together with the baseline that preceded it. rprofd measures each progress point between its own boundary visits, so
+//! each point is written as a separate experiment.
 
 use std::collections::HashMap;
 
+use anyhow::{Result, ensure};
 use rprofd_proto::v1::{Point, experiment::Measurement, point::Kind};
 
-use crate::{profile::Profile, terminal::plain};
+use super::{Format, Renderer, require_data};
+use crate::{
+    profile::{Profile, Retention},
+    terminal::escape_controls,
+};
 
-fn experiment(code: &str, speedup: u32, hits: u64, point: &Point, measurement: &Measurement) -> String {
-    let (name, visits, duration) = (plain(&point.name), measurement.visits, measurement.virtual_ns);
+pub const FORMAT: Format = Format {
+    name: "coz",
+    help: "For the viewer of Coz",
+    retention: Retention::TOTALS,
+    check,
+    renderer: Renderer::Text(render),
+};
+
+fn check(profile: &Profile) -> Result<()> {
+    // Experiments that were imported from Coz are only in the analysis.
+    let is_imported = profile.analysis.experiments() > profile.experiments.len();
+    ensure!(!is_imported, "a profile of Coz is in this format already");
+    require_data(profile.has_collector("causal"), "--causal")
+}
+
+/// Returns the `experiment` line and the point line for one measurement.
+fn format_experiment(code: &str, speedup: u32, hits: u64, point: &Point, measurement: &Measurement) -> String {
+    let (name, visits, duration) = (escape_controls(&point.name), measurement.visits, measurement.virtual_ns);
     let (duration, progress) = match point.kind() {
         Kind::Throughput => (duration, format!("throughput-point\tname={name}\tdelta={visits}")),
         Kind::Latency => {
             let in_flight = measurement.in_flight_ns as f64 / duration as f64 + measurement.in_flight_before as f64;
-            // The viewer drops the fraction of the number in flight. Latency depends only on its product with the time.
-            let whole = in_flight.round().max(1.0);
+            // The viewer truncates the number of requests in flight to an integer. Latency depends only on the product
+            // of that number and the duration, so the duration is scaled to make up for the rounding.
+            let rounded_in_flight = in_flight.round().max(1.0);
             (
-                (duration as f64 * in_flight / whole) as i64,
-                format!("latency-point\tname={name}\tarrivals={visits}\tdepartures={visits}\tdifference={whole}"),
+                (duration as f64 * in_flight / rounded_in_flight) as i64,
+                format!(
+                    "latency-point\tname={name}\tarrivals={visits}\tdepartures={visits}\tdifference={rounded_in_flight}"
+                ),
             )
         }
     };
@@ -29,23 +54,23 @@ fn experiment(code: &str, speedup: u32, hits: u64, point: &Point, measurement: &
     )
 }
 
-pub fn render(profile: &Profile) -> String {
+fn render(profile: &Profile) -> String {
     let analysis = &profile.analysis;
     let names: HashMap<u32, String> =
-        analysis.candidates().map(|candidate| (candidate.id, plain(&candidate.name))).collect();
+        analysis.candidates().map(|candidate| (candidate.id, escape_controls(&candidate.name))).collect();
     let points: HashMap<u32, &Point> = analysis.points().map(|(point, _)| (point.id, point)).collect();
     let mut baselines: HashMap<u32, &Measurement> = HashMap::new();
 
     let mut out = format!("startup\ttime={}\n", profile.started_unix_ns);
-    for one in &profile.experiments {
-        for measurement in one.measurements.iter().filter(|measurement| measurement.virtual_ns > 0) {
-            if one.speedup == 0 {
+    for experiment in &profile.experiments {
+        for measurement in experiment.measurements.iter().filter(|measurement| measurement.virtual_ns > 0) {
+            if experiment.speedup == 0 {
                 baselines.insert(measurement.point, measurement);
             } else if let (Some(code), Some(point), Some(baseline)) =
-                (names.get(&one.candidate), points.get(&measurement.point), baselines.get(&measurement.point))
+                (names.get(&experiment.candidate), points.get(&measurement.point), baselines.get(&measurement.point))
             {
-                out += &experiment(code, 0, 0, point, baseline);
-                out += &experiment(code, one.speedup, one.hits, point, measurement);
+                out += &format_experiment(code, 0, 0, point, baseline);
+                out += &format_experiment(code, experiment.speedup, experiment.hits, point, measurement);
             }
         }
     }

@@ -1,19 +1,35 @@
-//! Folded stacks: the samples of each stack or, with no sampling, the nanoseconds of self time at each place.
+//! Folded stacks, for flame graphs. A stack's value is its number of samples or, in a profile without sampling, the
+//! self time of the call tree node in nanoseconds.
 
 use std::collections::BTreeMap;
 
-use crate::{profile::Profile, terminal::plain};
+use super::{Format, Renderer, require_data};
+use crate::{
+    profile::{Profile, Retention},
+    terminal::escape_controls,
+};
 
-pub fn render(profile: &Profile) -> String {
+pub const FORMAT: Format = Format {
+    name: "folded",
+    help: "Folded stacks, for flame graphs",
+    retention: Retention::TOTALS,
+    check: |profile| {
+        require_data(profile.has_spans() || profile.has_collector("sample"), "--sample, --trace or --kokkos")
+    },
+    renderer: Renderer::Text(render),
+};
+
+fn render(profile: &Profile) -> String {
     let (samples, trace, ranks) = (&profile.samples, &profile.trace, profile.ranks());
     let mut lines: BTreeMap<String, u64> = BTreeMap::new();
-    let mut add = |pid: u32, outwards: Vec<&str>, amount: u64| {
-        let frames = outwards.into_iter().rev().map(|name| plain(name).replace(';', ":"));
-        let frames: Vec<String> = ranks.of(pid).map(|rank| format!("rank {rank}")).into_iter().chain(frames).collect();
+    let mut add = |pid: u32, innermost_first: Vec<&str>, amount: u64| {
+        let frames = innermost_first.into_iter().rev().map(|name| escape_controls(name).replace(';', ":"));
+        let frames: Vec<String> =
+            ranks.rank_of(pid).map(|rank| format!("rank {rank}")).into_iter().chain(frames).collect();
         let sum = lines.entry(frames.join(";")).or_default();
         *sum = sum.saturating_add(amount);
     };
-    if profile.has("sample") {
+    if profile.has_collector("sample") {
         for (&(pid, stack), weight) in &samples.weights {
             add(
                 pid,

@@ -1,7 +1,7 @@
-//! The folder that Mitos writes and MemAxes loads.
+//! The folder of memory samples that Mitos writes and MemAxes loads.
 //!
-//! The loader splits rows at commas, with no quoting; finds a source file by its last name, right under `src`; and
-//! shows the level as an axis only if there are 19 columns or more.
+//! The MemAxes loader splits rows at commas, with no quoting. It looks for a source file by base name, directly under
+//! `src`. It shows the cache level as an axis only if there are at least 19 columns.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,19 +12,29 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
+use super::{Format, Renderer, require_data};
 use crate::{
     profile::{
-        Profile,
-        memory::{index, level_name},
+        Profile, Retention,
+        memory::{element_index, level_name},
     },
-    terminal::plain,
+    terminal::escape_controls,
+};
+
+pub const FORMAT: Format = Format {
+    name: "mitos",
+    help: "A folder of memory samples, for MemAxes",
+    retention: Retention { memory_samples: true, ..Retention::TOTALS },
+    check: |profile| require_data(profile.has_collector("memory"), "--memory"),
+    renderer: Renderer::Folder(write),
 };
 
 const COLUMNS: &str = "source,line,instruction,bytes,ip,variable,buffer_size,dims,xidx,yidx,zidx,pid,tid,time,addr,cpu,latency,level,store";
 
-/// A spreadsheet would take a field that begins with a sign for a formula.
-fn field(text: &str) -> String {
-    let text = plain(text).replace(',', ";").replace('"', "'");
+/// Makes `text` safe as an unquoted CSV field. A leading sign gets a prefix, because a spreadsheet would take the field
+/// for a formula.
+fn csv_field(text: &str) -> String {
+    let text = escape_controls(text).replace(',', ";").replace('"', "'");
     match text.trim_start().chars().next() {
         None => "??".to_owned(),
         Some('=' | '+' | '-' | '@') => format!("_{text}"),
@@ -32,20 +42,20 @@ fn field(text: &str) -> String {
     }
 }
 
-/// For each source file, a name that no other has.
+/// Maps the path of each source file to a unique base name.
 fn file_names(profile: &Profile) -> BTreeMap<&str, String> {
     let paths: BTreeSet<&str> = profile.memory.codes.iter().map(|code| code.file.as_str()).collect();
     let mut taken = BTreeSet::new();
-    let name = |path: &str| {
-        let own = field(Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or_default());
-        let own = if taken.contains(&own) { format!("{}-{own}", taken.len()) } else { own };
-        taken.insert(own.clone());
-        own
+    let unique_name = |path: &str| {
+        let name = csv_field(Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or_default());
+        let name = if taken.contains(&name) { format!("{}-{name}", taken.len()) } else { name };
+        taken.insert(name.clone());
+        name
     };
-    paths.iter().copied().zip(paths.iter().copied().map(name)).collect()
+    paths.iter().copied().zip(paths.iter().copied().map(unique_name)).collect()
 }
 
-pub fn write(profile: &Profile, folder: &Path) -> Result<()> {
+fn write(profile: &Profile, folder: &Path) -> Result<()> {
     let topology = profile.attachments.get("").context(
         "the profile lacks the host's topology; install hwloc (on Debian, hwloc-nox) and record again, with rprofctl on that host",
     )?;
@@ -55,18 +65,23 @@ pub fn write(profile: &Profile, folder: &Path) -> Result<()> {
     ["data", "src"].iter().try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
     fs::write(folder.join("hardware.xml"), topology)?;
     for (path, name) in names.iter().filter(|(path, _)| !path.is_empty()) {
-        profile.attachments.get(*path).map(|content| fs::write(folder.join("src").join(name), content)).transpose()?;
+        if let Some(content) = profile.attachments.get(*path) {
+            fs::write(folder.join("src").join(name), content)?;
+        }
     }
 
     let mut out = BufWriter::new(File::create(table)?);
     writeln!(out, "{COLUMNS}")?;
     for sample in &memory.samples {
         let (code, object) = (&memory.codes[sample.code as usize], &memory.objects[sample.object as usize]);
-        let mut index = index(object, sample.offset);
-        // With no elements, a byte is one. x varies fastest.
-        index.extend(index.is_empty().then_some(sample.offset));
+        let mut index = element_index(object, sample.offset);
+        // If the element size is unknown, each byte counts as an element. `x` is the fastest-varying index.
+        if index.is_empty() {
+            index.push(sample.offset);
+        }
         let [x, y, z] = [1, 2, 3].map(|back| index.len().checked_sub(back).map_or(0, |at| index[at]));
-        let (source, instruction, variable) = (&names[code.file.as_str()], field(&code.mnemonic), field(&object.name));
+        let (source, instruction, variable) =
+            (&names[code.file.as_str()], csv_field(&code.mnemonic), csv_field(&object.name));
         write!(out, "{source},{},{instruction},{},{},{variable},", code.line, code.bytes, sample.ip)?;
         write!(out, "{},{},{x},{y},{z},{},{},", object.element_bytes.max(1), index.len(), sample.pid, sample.tid)?;
         write!(out, "{},{},{},{},", sample.time_ns, sample.address, sample.cpu, sample.latency_cycles)?;

@@ -1,101 +1,131 @@
-//! One module for each form of report.
+//! The output formats. A format is a module that defines a [`Format`], and an entry in [`FORMATS`].
 
 mod coz;
 mod folded;
 mod html;
+pub mod humanise;
 pub mod json;
-pub mod mitos;
-mod opencl_status;
+mod mitos;
 mod perfetto;
 mod pprof;
 pub mod text;
 mod timemory;
-pub mod words;
 
-use std::io::IsTerminal;
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Write},
+    path::Path,
+};
 
-use anyhow::{Result, bail, ensure};
-use clap::ValueEnum;
+use anstream::{AutoStream, ColorChoice};
+use anyhow::{Context, Result, bail, ensure};
+use clap::{ValueEnum, builder::PossibleValue};
 
-use crate::{profile::Profile, terminal};
+use crate::{
+    output_file,
+    profile::{Profile, Retention, files::is_profile},
+    terminal,
+};
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Format {
-    /// For reading
-    Text,
-    /// For scripts
-    Json,
-    /// One page for a browser
-    Html,
-    /// For the viewer of Coz
-    Coz,
-    /// A timeline for the viewer of Perfetto
-    Perfetto,
-    /// A call tree, as timemory prints it
-    Timemory,
-    /// For `go tool pprof`
-    Pprof,
-    /// Folded stacks, for flame graphs
-    Folded,
-    /// A folder of memory samples, for MemAxes
-    Mitos,
+/// Every value of `--format`, in the order in which `--help` lists them.
+const FORMATS: &[Format] = &[
+    text::FORMAT,
+    json::FORMAT,
+    html::FORMAT,
+    coz::FORMAT,
+    perfetto::FORMAT,
+    timemory::FORMAT,
+    pprof::FORMAT,
+    folded::FORMAT,
+    mitos::FORMAT,
+];
+
+/// Everything that the rest of the client needs to know about one output format.
+#[derive(Clone, Copy)]
+pub struct Format {
+    /// The value of `--format`.
+    pub name: &'static str,
+    /// The format's description in `--help`.
+    help: &'static str,
+    /// The individual events that the format shows.
+    retention: Retention,
+    /// Fails, with a message for the user, if the format cannot be made from a profile.
+    check: fn(&Profile) -> Result<()>,
+    renderer: Renderer,
+}
+
+/// What a format produces, with the function that produces it.
+#[derive(Clone, Copy)]
+enum Renderer {
+    /// Text that can go to a terminal or to a file.
+    Text(fn(&Profile) -> String),
+    /// Text that passes through `colour` if standard output takes colours.
+    ColouredText { render: fn(&Profile) -> String, colour: fn(&str) -> String },
+    /// The content of a file, which is never written to a terminal.
+    File(fn(&Profile) -> io::Result<Vec<u8>>),
+    /// Several files, which the function writes into the given folder.
+    Folder(fn(&Profile, &Path) -> Result<()>),
+}
+
+impl ValueEnum for Format {
+    fn value_variants<'a>() -> &'a [Self] {
+        FORMATS
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name).help(self.help))
+    }
 }
 
 impl Format {
-    /// It keeps no more than this format needs.
+    /// Returns an empty profile that will keep only the individual events that this format shows.
     pub fn empty_profile(self) -> Profile {
-        let mut profile = Profile::default();
-        profile.opencl.is_lean = !matches!(self, Self::Perfetto | Self::Html);
-        profile.memory.is_lean = !matches!(self, Self::Mitos | Self::Html);
-        profile
+        Profile::new(self.retention)
     }
 
-    pub fn require_data(self, profile: &Profile) -> Result<()> {
-        let (has_data, options) = match self {
-            Self::Text | Self::Json | Self::Html => (true, ""),
-            Self::Coz => (profile.has("causal"), "--causal"),
-            Self::Mitos => (profile.has("memory"), "--memory"),
-            Self::Timemory => (profile.has_spans(), "--trace or --kokkos"),
-            Self::Perfetto => (
-                profile.has_spans() || profile.has("sample") || profile.has("opencl"),
-                "--sample, --trace, --kokkos or --opencl",
-            ),
-            Self::Pprof | Self::Folded => {
-                (profile.has_spans() || profile.has("sample"), "--sample, --trace or --kokkos")
-            }
-        };
-        let is_imported = profile.analysis.experiments() > profile.experiments.len();
-        ensure!(!(is_imported && matches!(self, Self::Coz)), "a profile of Coz is in this format already");
-        ensure!(has_data, "this format needs a profile that was recorded with {options}");
-        Ok(())
-    }
-
-    pub fn render(self, profile: &Profile) -> Result<Vec<u8>> {
-        self.require_data(profile)?;
-        Ok(match self {
-            Self::Text => text::render(profile).into(),
-            Self::Json => json::render(profile).into(),
-            Self::Html => html::render(profile).into(),
-            Self::Coz => coz::render(profile).into(),
-            Self::Perfetto => perfetto::render(profile),
-            Self::Timemory => timemory::render(profile).into(),
-            Self::Pprof => pprof::render(profile)?,
-            Self::Folded => folded::render(profile).into(),
-            Self::Mitos => bail!("this format is a folder; name it with `rprofctl report --format mitos -o DIR`"),
-        })
-    }
-
+    /// Writes the report to standard output.
     pub fn print(self, profile: &Profile) -> Result<()> {
-        let is_for_files = matches!(self, Self::Perfetto | Self::Pprof | Self::Html);
-        ensure!(
-            !is_for_files || !std::io::stdout().is_terminal(),
-            "this format is not for a terminal; save it with `rprofctl report -o PATH`"
-        );
-        if matches!(self, Self::Text)
-            && anstream::AutoStream::choice(&std::io::stdout()) != anstream::ColorChoice::Never
-        {
-            return Ok(terminal::print(text::coloured(&text::render(profile)))?);
-        }
-        Ok(terminal::print(self.render(profile)?)?)
+        let report = match self.renderer {
+            Renderer::File(_) if io::stdout().is_terminal() => {
+                bail!("this format is not for a terminal; save it with `rprofctl report -o PATH`")
+            }
+            Renderer::ColouredText { render, colour } if AutoStream::choice(&io::stdout()) != ColorChoice::Never => {
+                (self.check)(profile)?;
+                colour(&render(profile)).into_bytes()
+            }
+            _ => self.render(profile)?,
+        };
+        Ok(terminal::print(report)?)
     }
+
+    /// Writes the report to the file or folder `path`.
+    pub fn save(self, profile: &Profile, path: &Path) -> Result<()> {
+        let failure = || format!("cannot write {}", path.display());
+        if let Renderer::Folder(write) = self.renderer {
+            (self.check)(profile)?;
+            return write(profile, path).with_context(failure);
+        }
+        let report = self.render(profile)?;
+        // An earlier report is overwritten, since it can be made again. A profile at `path` is renamed instead.
+        let file = if is_profile(path) { output_file::create(path) } else { File::create(path) };
+        file.and_then(|mut file| file.write_all(&report)).with_context(failure)
+    }
+
+    /// Returns the report without colours. Fails for a format that is a folder.
+    fn render(self, profile: &Profile) -> Result<Vec<u8>> {
+        (self.check)(profile)?;
+        match self.renderer {
+            Renderer::Text(render) | Renderer::ColouredText { render, .. } => Ok(render(profile).into_bytes()),
+            Renderer::File(render) => Ok(render(profile)?),
+            Renderer::Folder(_) => {
+                bail!("this format is a folder; name it with `rprofctl report --format {} -o DIR`", self.name)
+            }
+        }
+    }
+}
+
+/// Fails unless `has_data`, with a message that names the `options` which would have recorded the data.
+fn require_data(has_data: bool, options: &str) -> Result<()> {
+    ensure!(has_data, "this format needs a profile that was recorded with {options}");
+    Ok(())
 }

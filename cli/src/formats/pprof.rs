@@ -1,12 +1,26 @@
-//! The format of pprof: the samples or, with no sampling, the calls and self time at each place in the call tree.
+//! The gzipped protobuf format of pprof. The file holds the CPU samples or, in a profile without sampling, the calls
+//! and self time of each call tree node.
 
-use std::{collections::HashMap, io::Write};
+use std::io::Write;
 
 use flate2::{Compression, write::GzEncoder};
+use indexmap::IndexSet;
 use prost::Message;
 
-use crate::profile::Profile;
+use super::{Format, Renderer, require_data};
+use crate::profile::{Profile, Retention};
 
+pub const FORMAT: Format = Format {
+    name: "pprof",
+    help: "For `go tool pprof`",
+    retention: Retention::TOTALS,
+    check: |profile| {
+        require_data(profile.has_spans() || profile.has_collector("sample"), "--sample, --trace or --kokkos")
+    },
+    renderer: Renderer::File(render),
+};
+
+/// The message `Profile` of pprof. In all the messages that it contains, a string is an index into `strings`.
 #[derive(Message)]
 struct File {
     #[prost(message, repeated, tag = "1")]
@@ -25,7 +39,7 @@ struct File {
     duration_ns: u64,
 }
 
-/// Texts are indices into the strings. That holds for the messages below too.
+/// The name and unit of one of a sample's values.
 #[derive(Message)]
 struct ValueType {
     #[prost(uint64, tag = "1")]
@@ -36,7 +50,7 @@ struct ValueType {
 
 #[derive(Message)]
 struct Sample {
-    /// Innermost first.
+    /// The location ids of the stack, innermost first.
     #[prost(uint64, repeated, tag = "1")]
     locations: Vec<u64>,
     #[prost(uint64, repeated, tag = "2")]
@@ -82,67 +96,70 @@ struct Function {
 #[derive(Default)]
 struct Builder {
     file: File,
-    strings: HashMap<String, u64>,
-    locations: HashMap<(u32, u32), u64>,
+    strings: IndexSet<String>,
+    /// The function index and line of each location. A location's id is its index plus one.
+    locations: IndexSet<(u32, u32)>,
 }
 
 impl Builder {
-    fn text(&mut self, text: &str) -> u64 {
-        *self.strings.entry(text.to_owned()).or_insert_with(|| {
-            self.file.strings.push(text.to_owned());
-            self.file.strings.len() as u64 - 1
-        })
+    /// Returns the index of `text` in the string table.
+    fn intern(&mut self, text: &str) -> u64 {
+        self.strings.insert_full(text.to_owned()).0 as u64
     }
 
-    /// Functions are numbered in the order in which they are added.
+    /// Returns the file, with the tables of strings and locations filled in.
+    fn finish(self) -> File {
+        let location = |(id, (function, line)): (u64, (u32, u32))| Location {
+            id,
+            lines: vec![Line { function: u64::from(function) + 1, line }],
+        };
+        let locations = (1..).zip(self.locations).map(location).collect();
+        File { strings: self.strings.into_iter().collect(), locations, ..self.file }
+    }
+
+    /// Adds a function. Function ids count from one, in the order of the calls.
     fn add_function(&mut self, name: &str, file: &str) {
         let function =
-            Function { id: self.file.functions.len() as u64 + 1, name: self.text(name), file: self.text(file) };
+            Function { id: self.file.functions.len() as u64 + 1, name: self.intern(name), file: self.intern(file) };
         self.file.functions.push(function);
     }
 
-    /// Each frame is a function and a line.
+    /// Adds a sample whose `frames` are (function index, line), innermost first.
     fn add_sample(&mut self, frames: impl Iterator<Item = (u32, u32)>, values: [u64; 2], pid: u32, rank: Option<u32>) {
-        let location = |(function, line): (u32, u32)| {
-            *self.locations.entry((function, line)).or_insert_with(|| {
-                let id = self.file.locations.len() as u64 + 1;
-                self.file
-                    .locations
-                    .push(Location { id, lines: vec![Line { function: u64::from(function) + 1, line }] });
-                id
-            })
-        };
-        let locations = frames.map(location).collect();
+        let locations = frames.map(|frame| self.locations.insert_full(frame).0 as u64 + 1).collect();
         let labels = [("pid", pid)].into_iter().chain(rank.map(|rank| ("rank", rank)));
-        let labels =
-            labels.map(|(key, number)| Label { key: self.text(key), text: self.text(&number.to_string()) }).collect();
+        let labels = labels
+            .map(|(key, number)| Label { key: self.intern(key), text: self.intern(&number.to_string()) })
+            .collect();
         self.file.samples.push(Sample { locations, values: values.into(), labels });
     }
 }
 
-pub fn render(profile: &Profile) -> std::io::Result<Vec<u8>> {
+fn render(profile: &Profile) -> std::io::Result<Vec<u8>> {
     let (samples, trace, ranks) = (&profile.samples, &profile.trace, profile.ranks());
     let mut builder = Builder::default();
-    builder.text("");
-    let names = if profile.has("sample") {
+    // pprof requires the first string to be empty.
+    builder.intern("");
+    let names = if profile.has_collector("sample") {
         samples.functions.iter().for_each(|function| builder.add_function(&function.name, &function.file));
         for (&(pid, stack), weight) in &samples.weights {
             let frames = samples.stacks.path(Some(stack)).map(|frame| samples.stacks.key(frame));
-            builder.add_sample(frames, [weight.count, weight.cpu_ns], pid, ranks.of(pid));
+            builder.add_sample(frames, [weight.count, weight.cpu_ns], pid, ranks.rank_of(pid));
         }
         ["samples", "cpu"]
     } else {
         trace.spans.iter().for_each(|span| builder.add_function(&span.label, &span.file));
         for (&(node, pid), tally) in &trace.tallies {
             let frames = trace.tree.path(Some(node)).map(|node| (trace.tree.key(node), trace.span_at(node).line));
-            builder.add_sample(frames, [tally.count, tally.self_ns], pid, ranks.of(pid));
+            builder.add_sample(frames, [tally.count, tally.self_ns], pid, ranks.rank_of(pid));
         }
         ["calls", "wall"]
     };
     let types = names.into_iter().zip(["count", "nanoseconds"]);
     let sample_types =
-        types.map(|(name, unit)| ValueType { name: builder.text(name), unit: builder.text(unit) }).collect();
-    let file = File { sample_types, time_ns: profile.started_unix_ns, duration_ns: profile.elapsed_ns, ..builder.file };
+        types.map(|(name, unit)| ValueType { name: builder.intern(name), unit: builder.intern(unit) }).collect();
+    let file =
+        File { sample_types, time_ns: profile.started_unix_ns, duration_ns: profile.elapsed_ns, ..builder.finish() };
     let mut packed = GzEncoder::new(Vec::new(), Compression::default());
     packed.write_all(&file.encode_to_vec())?;
     packed.finish()

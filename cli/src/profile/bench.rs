@@ -2,75 +2,101 @@
 
 use std::collections::BTreeMap;
 
-use rprofd_proto::v1::{Run, record::Kind};
+use rprofd_proto::v1::Run;
 use statrs::statistics::{Data, Median, Statistics};
 
-use super::{Profile, trace::kind_name};
+use super::category::Category;
 
-/// By item and run, its count and its time.
+/// The count and total time of each timed item, such as a span, in each run.
 #[derive(Default)]
-pub struct Shares(BTreeMap<u32, BTreeMap<u32, (u64, u64)>>);
+pub struct RunTotals {
+    /// The count and the nanoseconds, by item id and then by run number.
+    by_item: BTreeMap<u32, BTreeMap<u32, (u64, u64)>>,
+}
 
-impl Shares {
-    /// Run zero is none.
+impl RunTotals {
+    /// Adds to an item's totals in one run. Run number zero means "outside any run", and is ignored.
     pub fn add(&mut self, item: u32, run: u32, count: u64, ns: u64) {
         if run != 0 {
-            let share = self.0.entry(item).or_default().entry(run).or_default();
-            *share = (share.0.saturating_add(count), share.1.saturating_add(ns));
+            let (total_count, total_ns) = self.by_item.entry(item).or_default().entry(run).or_default();
+            *total_count = total_count.saturating_add(count);
+            *total_ns = total_ns.saturating_add(ns);
         }
+    }
+
+    /// Returns a row for each item that occurred in a measured run: by category, and then the longest first.
+    /// `describe` gives the category and name for an item id.
+    pub fn items<'a>(&self, runs: &Runs, describe: impl Fn(u32) -> (Category, &'a str)) -> Vec<BenchItem<'a>> {
+        let item = |(&id, by_run): (&u32, &BTreeMap<u32, (u64, u64)>)| {
+            let in_run = |run: u32| by_run.get(&run).copied().unwrap_or_default();
+            let count = runs.statistics(|run| in_run(run).0).filter(|count| count.max > 0.0)?;
+            let (category, name) = describe(id);
+            Some(BenchItem { category, name, count: Some(count.median), ns: runs.statistics(|run| in_run(run).1)? })
+        };
+        let mut items: Vec<BenchItem> = self.by_item.iter().filter_map(item).collect();
+        items.sort_by(|a, b| a.category.cmp(&b.category).then(b.ns.median.total_cmp(&a.ns.median)));
+        items
     }
 }
 
+/// The runs of all the benchmarks in a profile.
 #[derive(Default)]
 pub struct Runs {
-    /// By number, the duration of each that was measured.
+    /// The duration of each measured run in nanoseconds, by run number.
     pub durations: BTreeMap<u32, u64>,
+    /// The number of dry runs.
     pub dry: u64,
-    /// The highest number in earlier recordings, and in all.
-    earlier: u32,
-    highest: u32,
+    /// The highest run number in earlier recordings.
+    number_offset: u32,
+    /// The highest run number so far.
+    highest_number: u32,
 }
 
 impl Runs {
-    /// Moves the numbers of runs past those of earlier recordings.
-    pub fn renumber(&mut self, record: &mut Kind) {
-        let numbers: Vec<&mut u32> = match record {
-            Kind::Started(_) => return self.earlier = self.highest,
-            Kind::Run(run) => vec![&mut run.number],
-            Kind::Trace(trace) => trace.tallies.iter_mut().map(|tally| &mut tally.run).collect(),
-            Kind::Opencl(opencl) => {
-                let commands = opencl.commands.iter_mut().flat_map(|commands| &mut commands.runs);
-                opencl.calls.iter_mut().map(|calls| &mut calls.run).chain(commands).collect()
-            }
-            _ => return,
-        };
-        for number in numbers.into_iter().filter(|number| **number != 0) {
-            *number = number.saturating_add(self.earlier);
-            self.highest = self.highest.max(*number);
+    /// Notes that a further recording begins, whose runs are numbered from one again.
+    pub fn start_recording(&mut self) {
+        self.number_offset = self.highest_number;
+    }
+
+    /// Translates a recorded run number into one past the runs of earlier recordings. Zero, for no run, stays zero.
+    pub fn renumber(&mut self, number: &mut u32) {
+        if *number != 0 {
+            *number = number.saturating_add(self.number_offset);
+            self.highest_number = self.highest_number.max(*number);
         }
     }
 
-    pub fn add(&mut self, run: Run) {
-        self.dry += u64::from(run.dry);
-        self.durations.extend((!run.dry).then_some((run.number, run.duration_ns)));
+    pub fn add(&mut self, mut run: Run) {
+        self.renumber(&mut run.number);
+        if run.dry {
+            self.dry += 1;
+        } else {
+            self.durations.insert(run.number, run.duration_ns);
+        }
     }
 
-    pub fn duration(&self) -> Option<Figure> {
-        Figure::of(self.durations.values().copied())
+    /// Returns the statistics of a value over the measured runs, or `None` if there is no such run.
+    pub fn statistics(&self, value_in_run: impl Fn(u32) -> u64) -> Option<RunStatistics> {
+        RunStatistics::of(self.durations.keys().copied().map(value_in_run))
+    }
+
+    /// Returns the statistics of the runs' durations, or `None` if no run was measured.
+    pub fn duration(&self) -> Option<RunStatistics> {
+        RunStatistics::of(self.durations.values().copied())
     }
 }
 
-/// A value over the runs.
+/// The median and spread of one value over the runs.
 #[derive(Clone, Copy)]
-pub struct Figure {
+pub struct RunStatistics {
     pub median: f64,
-    /// The sample's standard deviation, in percent of its mean. It takes two runs.
+    /// The sample standard deviation, in percent of the mean. `None` with fewer than two runs.
     pub deviation: Option<f64>,
     pub min: f64,
     pub max: f64,
 }
 
-impl Figure {
+impl RunStatistics {
     fn of(values: impl Iterator<Item = u64>) -> Option<Self> {
         let values: Vec<f64> = values.map(|value| value as f64).collect();
         let (min, max) = (Statistics::min(&values), Statistics::max(&values));
@@ -80,42 +106,14 @@ impl Figure {
     }
 }
 
-/// Something that was timed. In a run that lacks it, it counts as zero.
-pub struct Item<'a> {
-    pub kind: &'static str,
+/// One row of a benchmark's report: something that was timed. It counts as zero in a run in which it did not occur.
+pub struct BenchItem<'a> {
+    pub category: Category,
     pub name: &'a str,
-    /// The median. A total of the device has none.
+    /// The median number of occurrences in a run. `None` for a time that has no count, such as a device's idle time.
     pub count: Option<f64>,
-    pub ns: Figure,
-}
-
-impl Profile {
-    /// By kind, and within a kind the longest first.
-    pub fn bench_items(&self) -> Vec<Item<'_>> {
-        let runs = || self.runs.durations.keys();
-        let item = |(kind, name), by_run: &BTreeMap<u32, (u64, u64)>| {
-            let shares = || runs().map(|run| by_run.get(run).copied().unwrap_or_default());
-            let count = Figure::of(shares().map(|share| share.0)).filter(|count| count.max > 0.0)?;
-            Some(Item { kind, name, count: Some(count.median), ns: Figure::of(shares().map(|share| share.1))? })
-        };
-        let spans = self.trace.shares.0.iter().filter_map(|(&span, by_run)| {
-            let span = &self.trace.spans[span as usize];
-            item((kind_name(span), &span.name), by_run)
-        });
-        let opencl = self.opencl.shares.0.iter().filter_map(|(&name, by_run)| {
-            let name = &self.opencl.names[name as usize];
-            item((if name.command_type.is_empty() { "opencl_call" } else { "opencl_command" }, &name.name), by_run)
-        });
-        let mut items: Vec<Item> = spans.chain(opencl).collect();
-        items.sort_by(|a, b| a.kind.cmp(b.kind).then(b.ns.median.total_cmp(&a.ns.median)));
-
-        let totals = self.opencl.activity.figures().into_iter().enumerate().filter_map(|(index, (name, _))| {
-            let in_run = |run| self.opencl.activity_by_run.get(run).map_or(0, |activity| activity.figures()[index].1);
-            let ns = Figure::of(runs().map(in_run)).filter(|ns| ns.max > 0.0)?;
-            Some(Item { kind: "opencl_device", name, count: None, ns })
-        });
-        items.into_iter().chain(totals).collect()
-    }
+    /// The item's total time in one run.
+    pub ns: RunStatistics,
 }
 
 #[cfg(test)]
@@ -124,8 +122,8 @@ mod tests {
 
     #[test]
     fn the_median_of_an_even_count_is_the_mean_of_the_middle_two() {
-        let figure = Figure::of([40, 10, 1000, 20].into_iter()).unwrap();
-        assert!((figure.median - 30.0).abs() < 1e-9 && (figure.deviation.unwrap() - 182.6).abs() < 0.1);
-        assert!(Figure::of([7].into_iter()).is_some_and(|one| one.median == 7.0 && one.deviation.is_none()));
+        let statistics = RunStatistics::of([40, 10, 1000, 20].into_iter()).unwrap();
+        assert!((statistics.median - 30.0).abs() < 1e-9 && (statistics.deviation.unwrap() - 182.6).abs() < 0.1);
+        assert!(RunStatistics::of([7].into_iter()).is_some_and(|one| one.median == 7.0 && one.deviation.is_none()));
     }
 }

@@ -1,4 +1,5 @@
-//! Reads several profiles as one. Recordings follow each other, unless they were made on different hosts at once.
+//! Reads several profile files into one profile. The recordings are laid end to end in time, except that recordings
+//! made at the same time on different hosts overlap.
 
 use std::{
     fs::File,
@@ -12,16 +13,16 @@ use rprofd_proto::{
     v1::{Started, record::Kind},
 };
 
-use super::{Profile, coz, relocation::Relocation};
+use super::{Profile, coz, relocate, relocation::Relocation};
 
-/// A file with its first record read.
-struct Opened<'a> {
+/// A profile file whose first record has been read, so that files can be sorted by when they started.
+struct OpenedFile<'a> {
     path: &'a Path,
     reader: Reader<BufReader<File>>,
     first: Option<Kind>,
 }
 
-impl<'a> Opened<'a> {
+impl<'a> OpenedFile<'a> {
     fn new(path: &'a Path) -> Result<Self, file::Error> {
         let mut reader = Reader::new(BufReader::new(File::open(path)?))?;
         Ok(Self { path, first: reader.read()?.and_then(|record| record.kind), reader })
@@ -32,23 +33,27 @@ impl<'a> Opened<'a> {
     }
 }
 
-fn is_own(path: &Path) -> bool {
+fn is_rprofd_profile(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| Reader::new(file).is_ok())
 }
 
-/// Of rprofd or of Coz. A pipe is not looked into.
+/// Whether `path` is a profile of rprofd or of Coz. Only regular files are examined, because reading from a pipe would
+/// consume its data.
 pub fn is_profile(path: &Path) -> bool {
-    path.is_file() && (is_own(path) || coz::is_coz(path))
+    path.is_file() && (is_rprofd_profile(path) || coz::is_coz(path))
 }
 
 impl Profile {
+    /// Adds the files at `paths`: first the Coz profiles, then the rprofd profiles in the order in which they started.
     pub fn read(&mut self, paths: &[PathBuf]) -> Result<()> {
         let failure = |path: &Path| format!("cannot read {}", path.display());
-        let (of_coz, own): (Vec<_>, Vec<_>) =
-            paths.iter().partition(|path| path.is_file() && !is_own(path) && coz::is_coz(path));
-        of_coz.into_iter().try_for_each(|path| self.read_coz(path).with_context(|| failure(path)))?;
-        let mut files =
-            own.into_iter().map(|path| Opened::new(path).with_context(|| failure(path))).collect::<Result<Vec<_>>>()?;
+        let (coz_paths, rprofd_paths): (Vec<_>, Vec<_>) =
+            paths.iter().partition(|path| path.is_file() && !is_rprofd_profile(path) && coz::is_coz(path));
+        coz_paths.into_iter().try_for_each(|path| self.read_coz(path).with_context(|| failure(path)))?;
+        let mut files = rprofd_paths
+            .into_iter()
+            .map(|path| OpenedFile::new(path).with_context(|| failure(path)))
+            .collect::<Result<Vec<_>>>()?;
         files.sort_by_key(|file| file.started().unix_time_ns);
         let mut hosts: Vec<String> = files.iter().map(|file| file.started().host).collect();
         hosts.sort();
@@ -56,19 +61,24 @@ impl Profile {
         let mut previous: Option<Started> = None;
         for mut file in files {
             let started = file.started();
-            let beside = previous.replace(started.clone()).filter(|previous| previous.host != started.host);
-            let at_once =
-                beside.map(|previous| self.offset_ns.saturating_add(started.unix_time_ns - previous.unix_time_ns));
-            (self.offset_ns, self.ending) = (at_once.unwrap_or(u64::MAX).min(self.elapsed_ns), None);
+            let previous_on_other_host =
+                previous.replace(started.clone()).filter(|previous| previous.host != started.host);
+            let wall_clock_offset_ns = previous_on_other_host
+                .map(|previous| self.offset_ns.saturating_add(started.unix_time_ns - previous.unix_time_ns));
+            self.offset_ns = wall_clock_offset_ns.unwrap_or(u64::MAX).min(self.elapsed_ns);
+            self.ending = None;
             let index = hosts.binary_search(&started.host).unwrap_or(0) as u32;
             let host = if hosts.len() > 1 { started.host } else { String::new() };
-            let relocation = Relocation { host, index, ids: (1, 0), shift_ns: 0 };
-            file.first.take().into_iter().for_each(|first| self.add(first));
+            // Ids need no interleaving, because each file is read to its end before the next.
+            let relocation = Relocation { host, index, id_stride: 1, id_offset: 0, shift_ns: 0 };
+            if let Some(first) = file.first.take() {
+                self.add(first);
+            }
             while let Some(record) = file.reader.read().with_context(|| failure(file.path))? {
-                record.kind.into_iter().for_each(|mut record| {
-                    relocation.apply(&mut record);
+                if let Some(mut record) = record.kind {
+                    relocate(&mut record, &relocation);
                     self.add(record);
-                });
+                }
             }
             self.close(file.path);
         }

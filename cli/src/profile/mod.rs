@@ -1,12 +1,16 @@
-//! What the records of one or more recordings add up to. Every report is made from this alone.
+//! The in-memory profile: the sum of the records of one or more recordings. Every report is made from a [`Profile`]
+//! alone. Each collector's data has its own module.
 
 pub mod bench;
-mod busy;
+pub mod category;
+pub mod collector_data;
 mod coz;
 pub mod files;
+mod interner;
+mod interval_union;
 pub mod memory;
-mod numbering;
 pub mod opencl;
+pub mod opencl_status;
 pub mod ranks;
 pub mod relocation;
 pub mod samples;
@@ -22,76 +26,125 @@ use std::{
 use rprofd_estimate::Analysis;
 use rprofd_proto::v1::{Experiment, Process, Warning, finished::Reason, record::Kind};
 
-use self::{bench::Runs, memory::Memory, numbering::Numbering, opencl::OpenCl, samples::Samples, trace::Trace};
+use self::{
+    bench::{BenchItem, Runs},
+    collector_data::{CollectorData, Timing},
+    interner::IdInterner,
+    memory::Memory,
+    opencl::OpenCl,
+    relocation::Relocation,
+    samples::Samples,
+    trace::Trace,
+};
+
+/// Which individual events a profile keeps beside its totals. Such events take memory in proportion to the length of
+/// the recording, so they are kept only for a format that shows them.
+#[derive(Clone, Copy)]
+pub struct Retention {
+    /// Each command that ran on a device, and each call to the device's API.
+    pub device_timeline: bool,
+    pub memory_samples: bool,
+}
+
+impl Retention {
+    pub const TOTALS: Self = Self { device_timeline: false, memory_samples: false };
+    pub const ALL: Self = Self { device_timeline: true, memory_samples: true };
+}
 
 #[derive(Default)]
 pub struct Profile {
+    /// The names of the collectors that were recording.
     collectors: BTreeSet<String>,
     pub samples: Samples,
     pub trace: Trace,
     pub opencl: OpenCl,
     pub runs: Runs,
     pub memory: Memory,
-    /// Source files by their paths, and the topology by an empty one.
+    /// Source files by path. The empty path holds the host's topology.
     pub attachments: BTreeMap<String, Vec<u8>>,
+    /// The causal estimates.
     pub analysis: Analysis,
     pub experiments: Vec<Experiment>,
     pub processes: Vec<Process>,
     pub started_unix_ns: u64,
     pub elapsed_ns: u64,
+    /// Whether the last recording began at the program's first instruction.
     is_launched: bool,
-    /// When the present recording began.
+    /// When the recording that is being read began, on the profile's clock.
     offset_ns: u64,
-    /// Why the last recording ended, if it ended in order.
+    /// Why the last recording ended. `None` if the recording was cut short.
     pub ending: Option<Reason>,
+    /// Lost events by cause, over all closed recordings.
     pub lost: BTreeMap<String, u64>,
+    /// Lost events by cause, in the recording that is being read.
     lost_in_recording: BTreeMap<String, u64>,
     warnings: Vec<Warning>,
-    candidates: Numbering<(String, bool)>,
-    points: Numbering<(String, i32)>,
+    /// Candidates are identified by name and by whether they are inclusive.
+    candidate_ids: IdInterner<(String, bool)>,
+    /// Progress points are identified by name and kind.
+    point_ids: IdInterner<(String, i32)>,
 }
 
 impl Profile {
+    pub fn new(retention: Retention) -> Self {
+        let mut profile = Self::default();
+        profile.opencl.keeps_timeline = retention.device_timeline;
+        profile.memory.keeps_samples = retention.memory_samples;
+        profile
+    }
+
+    /// Returns the data of each collector, in the order in which reports give their warnings and rows.
+    fn collector_data(&self) -> impl Iterator<Item = &dyn CollectorData> {
+        [&self.samples as &dyn CollectorData, &self.trace, &self.opencl, &self.memory].into_iter()
+    }
+
+    /// Adds the next record of the recording that is being read.
     pub fn add(&mut self, mut record: Kind) {
-        self.runs.renumber(&mut record);
-        let is_news = match &mut record {
+        // The causal analysis sees only profile ids, and each candidate and progress point only once.
+        let is_for_analysis = match &mut record {
             Kind::Candidate(candidate) => {
-                self.candidates.define(&mut candidate.id, (candidate.name.clone(), candidate.inclusive))
+                self.candidate_ids.define(&mut candidate.id, (candidate.name.clone(), candidate.inclusive))
             }
-            Kind::Point(point) => self.points.define(&mut point.id, (point.name.clone(), point.kind)),
+            Kind::Point(point) => self.point_ids.define(&mut point.id, (point.name.clone(), point.kind)),
             Kind::Experiment(experiment) => {
-                experiment.candidate = self.candidates.of(experiment.candidate);
-                experiment
-                    .measurements
-                    .iter_mut()
-                    .for_each(|measurement| measurement.point = self.points.of(measurement.point));
+                experiment.candidate = self.candidate_ids.translate(experiment.candidate);
+                for measurement in &mut experiment.measurements {
+                    measurement.point = self.point_ids.translate(measurement.point);
+                }
                 true
             }
             Kind::Activity(activity) => {
-                activity.candidate_cpu_ns = self.candidates.of_keys(&activity.candidate_cpu_ns);
-                activity.point_visits = self.points.of_keys(&activity.point_visits);
+                activity.candidate_cpu_ns = self.candidate_ids.translate_keys(&activity.candidate_cpu_ns);
+                activity.point_visits = self.point_ids.translate_keys(&activity.point_visits);
                 true
             }
             _ => false,
         };
-        if is_news {
+        if is_for_analysis {
             self.analysis.add(&record);
         }
         match record {
             Kind::Started(started) => {
-                (self.started_unix_ns, self.is_launched) = (started.unix_time_ns, started.launched);
-                self.collectors.extend(started.collectors.is_empty().then(|| "causal".to_owned()));
+                self.started_unix_ns = started.unix_time_ns;
+                self.is_launched = started.launched;
+                self.runs.start_recording();
+                // In the profile format, an empty list stands for the causal collector.
+                if started.collectors.is_empty() {
+                    self.collectors.insert("causal".to_owned());
+                }
                 self.collectors.extend(started.collectors);
             }
             Kind::Samples(samples) => self.samples.add(samples, self.offset_ns),
-            Kind::Trace(trace) => self.trace.add(trace, self.offset_ns),
-            Kind::Opencl(opencl) => self.opencl.add(opencl, self.offset_ns),
+            Kind::Trace(trace) => self.trace.add(trace, self.offset_ns, &mut self.runs),
+            Kind::Opencl(opencl) => self.opencl.add(opencl, self.offset_ns, &mut self.runs),
             Kind::Memory(memory) => self.memory.add(memory, self.offset_ns),
-            Kind::Attachment(file) => drop(self.attachments.insert(file.path, file.content)),
+            Kind::Attachment(file) => {
+                self.attachments.insert(file.path, file.content);
+            }
             Kind::Run(run) => self.runs.add(run),
             Kind::Finished(finished) => {
-                (self.ending, self.elapsed_ns) =
-                    (Some(finished.reason()), self.elapsed_ns.max(self.offset_ns.saturating_add(finished.elapsed_ns)))
+                self.ending = Some(finished.reason());
+                self.elapsed_ns = self.elapsed_ns.max(self.offset_ns.saturating_add(finished.elapsed_ns));
             }
             Kind::Warning(warning) => self.warnings.push(warning),
             Kind::Process(process) => self.processes.push(process),
@@ -101,37 +154,41 @@ impl Profile {
         }
     }
 
-    pub fn has(&self, collector: &str) -> bool {
+    pub fn has_collector(&self, collector: &str) -> bool {
         self.collectors.contains(collector)
     }
 
-    /// Whether it covers a program from its start to its exit.
+    /// Whether the last recording covers a program from its start to its exit.
     pub fn is_whole_run(&self) -> bool {
         self.is_launched && self.ending == Some(Reason::TargetsExited)
     }
 
     pub fn has_spans(&self) -> bool {
-        self.has("trace") || self.has("kokkos")
+        self.has_collector("trace") || self.has_collector("kokkos")
     }
 
     pub fn has_measurements(&self) -> bool {
         !self.experiments.is_empty()
-            || self.samples.total() > 0
-            || !self.trace.spans.is_empty()
-            || !self.opencl.is_empty()
-            || self.memory.total() > 0
             || !self.runs.durations.is_empty()
+            || self.collector_data().any(|data| !data.is_empty())
     }
 
-    /// Call after the last record from `path`.
+    /// Returns the rows of a benchmark's report, with the rows of a category together.
+    pub fn bench_items(&self) -> Vec<BenchItem<'_>> {
+        self.collector_data().flat_map(|data| data.bench_items(&self.runs)).collect()
+    }
+
+    /// Returns everything that the collectors timed, for comparison with another profile.
+    pub fn timings(&self) -> Vec<Timing<'_>> {
+        self.collector_data().flat_map(|data| data.timings()).collect()
+    }
+
+    /// Completes a recording after its last record. `path` names the recording in the warning that it was cut short.
     pub fn close(&mut self, path: &Path) {
         self.analysis.finish();
-        self.elapsed_ns = self
-            .elapsed_ns
-            .max((self.analysis.seconds() * 1e9) as u64)
-            .max(self.samples.end_ns)
-            .max(self.trace.end_ns)
-            .max(self.opencl.end_ns());
+        let last_event_ns = self.collector_data().map(|data| data.end_ns()).max().unwrap_or(0);
+        self.elapsed_ns = self.elapsed_ns.max((self.analysis.seconds() * 1e9) as u64).max(last_event_ns);
+        // Reports always list this cause, even with a count of zero.
         self.lost.entry("ring_full".to_owned()).or_default();
         for (cause, count) in std::mem::take(&mut self.lost_in_recording) {
             let total = self.lost.entry(cause).or_default();
@@ -143,28 +200,35 @@ impl Profile {
         }
     }
 
+    /// Returns the warnings that were recorded, followed by the warnings that the data gives rise to.
     pub fn warnings(&self) -> Vec<Warning> {
         let losses = self.lost.iter().filter(|(_, count)| **count > 0);
         let losses =
             losses.map(|(cause, count)| Warning::new("events_lost", format!("{count} events were lost ({cause})")));
-        let causal = if self.has("causal") { self.analysis.warnings() } else { Vec::new() };
-        let idle = (self.has("sample") && !self.has("causal") && self.samples.total() == 0)
-            .then(|| Warning::new("no_samples", "there are no samples: the target did not run, or too briefly"));
-        let traced = self.trace.warnings(self.has("trace"));
-        self.warnings
-            .iter()
-            .cloned()
-            .chain(causal)
-            .chain(idle)
-            .chain(traced)
-            .chain(self.opencl.warnings())
-            .chain(self.memory.warnings())
-            .chain(losses)
-            .collect()
+        let causal = if self.has_collector("causal") { self.analysis.warnings() } else { Vec::new() };
+        let from_collectors = self.collector_data().flat_map(|data| data.warnings(&self.collectors));
+        self.warnings.iter().cloned().chain(causal).chain(from_collectors).chain(losses).collect()
     }
 }
 
-/// The warnings, each given by whether it applies, its kind and its message, that do apply.
-fn applying<const N: usize>(all: [(bool, &str, String); N]) -> Vec<Warning> {
-    all.into_iter().filter(|(applies, ..)| *applies).map(|(_, kind, message)| Warning::new(kind, message)).collect()
+/// Rewrites a record from one of several hosts, so that the record can join the other hosts' in one profile.
+pub fn relocate(record: &mut Kind, relocation: &Relocation) {
+    if relocation.host.is_empty() {
+        return;
+    }
+    match record {
+        Kind::Finished(finished) => relocation.times([&mut finished.elapsed_ns]),
+        Kind::Warning(warning) => warning.message = format!("{}: {}", relocation.host, warning.message),
+        Kind::Process(process) => {
+            relocation.pids([&mut process.pid]);
+            if process.host.is_empty() {
+                process.host = relocation.host.clone();
+            }
+        }
+        Kind::Samples(record) => samples::relocate(record, relocation),
+        Kind::Trace(record) => trace::relocate(record, relocation),
+        Kind::Opencl(record) => opencl::relocate(record, relocation),
+        Kind::Memory(record) => memory::relocate(record, relocation),
+        _ => {}
+    }
 }

@@ -1,12 +1,18 @@
 //! The CPU samples of a profile.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
-use rprofd_proto::v1::{self, samples::Function};
+use indexmap::IndexSet;
+use rprofd_proto::v1::{self, Warning, samples::Function};
 
-use super::{numbering::Numbering, tree::Tree};
+use super::{
+    collector_data::{CollectorData, applicable_warnings},
+    interner::IdInterner,
+    relocation::Relocation,
+    tree::Tree,
+};
 
-/// Samples, and the CPU time that they stand for.
+/// A number of samples, and the CPU time that they stand for.
 #[derive(Clone, Copy, Default)]
 pub struct Weight {
     pub count: u64,
@@ -15,7 +21,8 @@ pub struct Weight {
 
 impl Weight {
     fn add(&mut self, other: Self) {
-        (self.count, self.cpu_ns) = (self.count + other.count, self.cpu_ns.saturating_add(other.cpu_ns));
+        self.count += other.count;
+        self.cpu_ns = self.cpu_ns.saturating_add(other.cpu_ns);
     }
 }
 
@@ -24,36 +31,40 @@ impl Weight {
 pub struct Summary<'a> {
     pub name: &'a str,
     pub module: &'a str,
-    pub own: u64,
-    /// With all that it calls.
+    /// The samples in which the function is the innermost frame.
+    pub self_samples: u64,
+    /// The samples in which the function is anywhere on the stack.
     pub total: u64,
+    /// The CPU time of the function and its callees, in each process.
     pub cpu_ns_by_pid: BTreeMap<u32, u64>,
 }
 
 #[derive(Default)]
 pub struct Samples {
+    /// The sampled functions, indexed by profile id.
     pub functions: Vec<Function>,
-    numbers: Numbering<[String; 3]>,
-    /// The key of a frame is its function and line.
+    function_ids: IdInterner<[String; 3]>,
+    /// The tree of sampled stacks. A node's key is its function id and line, and a stack is named by its innermost
+    /// node.
     pub stacks: Tree<(u32, u32)>,
-    /// By process and stack.
+    /// The samples of each (process, stack).
     pub weights: BTreeMap<(u32, u32), Weight>,
-    /// By process and thread, the time and stack of each sample.
+    /// The time and stack of each sample, by process and thread.
     pub threads: BTreeMap<(u32, u32), Vec<(u64, u32)>>,
-    pub end_ns: u64,
+    end_ns: u64,
 }
 
 impl Samples {
-    /// The recording began at `offset_ns`.
+    /// Adds a record from a recording that began at `offset_ns` on the profile's clock.
     pub fn add(&mut self, record: v1::Samples, offset_ns: u64) {
         for mut function in record.functions {
             let name = [&function.name, &function.module, &function.file].map(String::clone);
-            if self.numbers.define(&mut function.id, name) {
+            if self.function_ids.define(&mut function.id, name) {
                 self.functions.push(function);
             }
         }
         for stack in record.stacks {
-            if let Some(function) = self.numbers.get(stack.function) {
+            if let Some(function) = self.function_ids.get(stack.function) {
                 self.stacks.define(stack.id, stack.caller, (function, stack.line));
             }
         }
@@ -67,6 +78,7 @@ impl Samples {
         }
     }
 
+    /// Returns the number of samples.
     pub fn total(&self) -> u64 {
         self.threads.values().map(|samples| samples.len() as u64).sum()
     }
@@ -75,24 +87,22 @@ impl Samples {
         self.weights.values().fold(0, |sum, weight| sum.saturating_add(weight.cpu_ns))
     }
 
+    /// Returns the innermost function of a stack.
     pub fn function(&self, stack: u32) -> &Function {
         &self.functions[self.stacks.key(stack).0 as usize]
     }
 
-    /// Those with the most samples of their own come first.
+    /// Returns a summary of each sampled function, with the most self samples first. Functions with the same name and
+    /// module count as one, whatever their source files.
     pub fn summaries(&self) -> Vec<Summary<'_>> {
-        let (mut all, mut by_name) = (Vec::new(), HashMap::new());
-        let index_of: Vec<usize> = (self.functions.iter())
-            .map(|Function { name, module, .. }| {
-                *by_name.entry((name, module)).or_insert_with(|| {
-                    all.push(Summary { name, module, ..Summary::default() });
-                    all.len() - 1
-                })
-            })
-            .collect();
+        let mut distinct = IndexSet::new();
+        let index_of: Vec<usize> =
+            self.functions.iter().map(|function| distinct.insert_full((&function.name, &function.module)).0).collect();
+        let mut all: Vec<Summary> =
+            distinct.into_iter().map(|(name, module)| Summary { name, module, ..Summary::default() }).collect();
         let index = |stack: u32| index_of[self.stacks.key(stack).0 as usize];
         for (&(pid, stack), weight) in &self.weights {
-            all[index(stack)].own += weight.count;
+            all[index(stack)].self_samples += weight.count;
             for function in self.stacks.path(Some(stack)).map(index).collect::<BTreeSet<_>>() {
                 all[function].total += weight.count;
                 let cpu_ns = all[function].cpu_ns_by_pid.entry(pid).or_default();
@@ -100,7 +110,36 @@ impl Samples {
             }
         }
         all.retain(|summary| summary.total > 0);
-        all.sort_by_key(|summary| (std::cmp::Reverse((summary.own, summary.total)), summary.name));
+        all.sort_by_key(|summary| (std::cmp::Reverse((summary.self_samples, summary.total)), summary.name));
         all
+    }
+}
+
+impl CollectorData for Samples {
+    fn is_empty(&self) -> bool {
+        self.total() == 0
+    }
+
+    fn end_ns(&self) -> u64 {
+        self.end_ns
+    }
+
+    fn warnings(&self, collectors: &BTreeSet<String>) -> Vec<Warning> {
+        let lacks_samples = collectors.contains("sample") && !collectors.contains("causal") && self.is_empty();
+        let message = "there are no samples: the target did not run, or too briefly";
+        applicable_warnings([(lacks_samples, "no_samples", message.to_owned())])
+    }
+}
+
+/// Rewrites the ids, PIDs and times of a record from one of several hosts.
+pub fn relocate(record: &mut v1::Samples, relocation: &Relocation) {
+    relocation.ids(record.functions.iter_mut().map(|function| &mut function.id));
+    for stack in &mut record.stacks {
+        relocation.ids([&mut stack.id, &mut stack.caller, &mut stack.function]);
+    }
+    for thread in &mut record.threads {
+        relocation.pids([&mut thread.pid, &mut thread.tid]);
+        relocation.ids(&mut thread.stacks);
+        relocation.times(&mut thread.times_ns);
     }
 }

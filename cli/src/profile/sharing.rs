@@ -4,67 +4,83 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use rprofd_proto::v1::memory::Sample;
 
-const LINE: u64 = 64;
-/// A write counts as taking the line from another thread if that wrote it within this long.
-const WINDOW_NS: u64 = 10_000_000;
-/// A line that has changed hands less often may just have been passed on.
-const LEAST_HANDOVERS: u64 = 4;
-/// Lines that are written by only one thread are forgotten when there are this many.
-const MAX_WATCHED: usize = 1 << 12;
+const CACHE_LINE_BYTES: u64 = 64;
+/// A write is a handover if another thread made the previous write to the cache line within this time.
+const HANDOVER_WINDOW_NS: u64 = 10_000_000;
+/// A cache line counts as shared after this many handovers. With fewer, the data may just have been passed from one
+/// thread to the next.
+const MIN_HANDOVERS: u64 = 4;
+/// Cache lines that are neither shared nor recently written are forgotten when the table holds this many lines more
+/// than twice what the last pruning left.
+const PRUNE_THRESHOLD: usize = 1 << 12;
 
+/// The sampled writes to one cache line.
 #[derive(Default)]
-pub struct Line {
+pub struct CacheLine {
+    /// The id of the object that the first write hit.
     pub object: u32,
-    /// Of the line in the object, which may begin inside it.
+    /// The offset of the cache line in `object`. Negative if the object begins inside the line.
     pub offset: i64,
     pub writes: u64,
-    /// By thread, a bit for each byte that it has written.
+    /// For each thread, a mask with a bit for each byte of the line that the thread has written.
     pub bytes: BTreeMap<u32, u64>,
+    /// The ids of the instructions that wrote to the line.
     pub codes: BTreeSet<u32>,
+    /// The ids of all the objects that were written in the line.
     pub objects: BTreeSet<u32>,
     handovers: u64,
-    /// The thread and time of the last write.
-    last: (u32, u64),
+    last_writer: u32,
+    last_write_ns: u64,
 }
 
-impl Line {
+impl CacheLine {
     /// Whether no byte is written by two threads, so that padding would end the sharing.
-    pub fn is_false(&self) -> bool {
+    pub fn is_false_sharing(&self) -> bool {
         self.bytes.values().map(|mask| mask.count_ones()).sum::<u32>()
             == self.bytes.values().fold(0, |all, mask| all | mask).count_ones()
     }
 }
 
-/// By process and address.
+/// Detects true and false sharing from sampled writes.
 #[derive(Default)]
 pub struct Sharing {
-    lines: HashMap<(u32, u64), Line>,
-    kept: usize,
+    /// The tracked cache lines, by process and address.
+    lines: HashMap<(u32, u64), CacheLine>,
+    len_after_prune: usize,
 }
 
 impl Sharing {
-    /// Takes writes in the order of time.
+    /// Adds a sampled write of `len` bytes. Writes must be added in the order of their times.
     pub fn add(&mut self, sample: &Sample, len: u32) {
-        let (start, time) = (sample.address % LINE, sample.time_ns);
+        let (start, time) = (sample.address % CACHE_LINE_BYTES, sample.time_ns);
         let line = self.lines.entry((sample.pid, sample.address - start)).or_default();
-        let is_recent = line.writes > 0 && time.abs_diff(line.last.1) <= WINDOW_NS;
-        if !is_recent && line.handovers < LEAST_HANDOVERS {
-            *line = Line { object: sample.object, offset: sample.offset.wrapping_sub(start) as i64, ..Line::default() };
+        let is_recent = line.writes > 0 && time.abs_diff(line.last_write_ns) <= HANDOVER_WINDOW_NS;
+        if !is_recent && line.handovers < MIN_HANDOVERS {
+            *line = CacheLine {
+                object: sample.object,
+                offset: sample.offset.wrapping_sub(start) as i64,
+                ..CacheLine::default()
+            };
         }
-        line.handovers += u64::from(is_recent && line.last.0 != sample.tid);
-        (line.writes, line.last) = (line.writes + 1, (sample.tid, time));
-        *line.bytes.entry(sample.tid).or_default() |= u64::MAX >> (LINE - u64::from(len).clamp(1, LINE)) << start;
+        line.handovers += u64::from(is_recent && line.last_writer != sample.tid);
+        line.writes += 1;
+        line.last_writer = sample.tid;
+        line.last_write_ns = time;
+        *line.bytes.entry(sample.tid).or_default() |=
+            u64::MAX >> (CACHE_LINE_BYTES - u64::from(len).clamp(1, CACHE_LINE_BYTES)) << start;
         line.codes.insert(sample.code);
         line.objects.insert(sample.object);
-        if self.lines.len() >= MAX_WATCHED + 2 * self.kept {
-            self.lines.retain(|_, line| line.handovers >= LEAST_HANDOVERS || time.abs_diff(line.last.1) <= WINDOW_NS);
-            self.kept = self.lines.len();
+        if self.lines.len() >= PRUNE_THRESHOLD + 2 * self.len_after_prune {
+            self.lines.retain(|_, line| {
+                line.handovers >= MIN_HANDOVERS || time.abs_diff(line.last_write_ns) <= HANDOVER_WINDOW_NS
+            });
+            self.len_after_prune = self.lines.len();
         }
     }
 
-    /// Each with its address. The most written come first.
-    pub fn lines(&self) -> Vec<(u64, &Line)> {
-        let shared = self.lines.iter().filter(|(_, line)| line.handovers >= LEAST_HANDOVERS);
+    /// Returns the shared cache lines with their addresses, the most written first.
+    pub fn lines(&self) -> Vec<(u64, &CacheLine)> {
+        let shared = self.lines.iter().filter(|(_, line)| line.handovers >= MIN_HANDOVERS);
         let mut all: Vec<_> = shared.map(|(&(_, address), line)| (address, line)).collect();
         all.sort_by_key(|&(address, line)| (std::cmp::Reverse(line.writes), address));
         all
@@ -80,12 +96,12 @@ mod tests {
         for (turn, (tid, address)) in (0..10).zip([(1, 640), (2, second_address)].into_iter().cycle()) {
             sharing.add(&Sample { tid, address, time_ns: turn * gap_ns, ..Sample::default() }, 8);
         }
-        sharing.lines().iter().map(|(_, line)| line.is_false()).collect()
+        sharing.lines().iter().map(|(_, line)| line.is_false_sharing()).collect()
     }
 
     #[test]
     fn sharing_is_false_unless_bytes_overlap_and_none_if_the_writes_are_far_apart() {
         assert_eq!([verdicts(648, 1), verdicts(644, 1)], [[true], [false]]);
-        assert!(verdicts(704, 1).is_empty() && verdicts(648, 2 * WINDOW_NS).is_empty());
+        assert!(verdicts(704, 1).is_empty() && verdicts(648, 2 * HANDOVER_WINDOW_NS).is_empty());
     }
 }

@@ -1,16 +1,16 @@
-//! The answer, and a card for each curve.
+//! The causal parts of the page: the main conclusion, and a card for each curve.
 
 use maud::{Markup, html};
 use rprofd_estimate::{Analysis, Curve, Estimate, Verdict};
 use rprofd_proto::v1::point::Kind;
 
-use super::{LONGEST_NAME, ROWS, bar, charts, left_out, name, signed};
+use super::{MAX_NAME_BYTES, MAX_ROWS, bar, charts, name, omitted_note, signed_percent};
 use crate::formats::{
-    text::{describe_choice, extent, rate},
-    words::shortened,
+    humanise::shortened,
+    text::{describe_choice, describe_extent, rate},
 };
 
-/// The class and the words of a verdict.
+/// Returns the CSS class and the caption for a curve's verdict.
 fn verdict(curve: &Curve) -> (&'static str, &'static str) {
     match curve.verdict().0 {
         Verdict::Gain => ("gain", "Worth optimising"),
@@ -21,13 +21,14 @@ fn verdict(curve: &Curve) -> (&'static str, &'static str) {
     }
 }
 
+/// Renders the conclusion at the top of the page: what to optimise, and which hot code is not worth it.
 pub fn answer(analysis: &Analysis, curves: &[Curve]) -> Markup {
     let Some(best) = curves.iter().find(|curve| curve.verdict().0 == Verdict::Gain) else {
         let is_sure = !curves.is_empty() && curves.iter().all(|curve| curve.verdict().0 != Verdict::Unsure);
         return html! { h1 { @if is_sure { "None of the code that was tried holds the program back" } @else { "There is too little data to say what to optimise" } } };
     };
     let (speedup, Estimate { gain, low, high, experiments }) = best.verdict().1;
-    let idle = curves.iter().filter(|curve| curve.point.id == best.point.id && verdict(curve).0 == "hot");
+    let hot_but_irrelevant = curves.iter().filter(|curve| curve.point.id == best.point.id && verdict(curve).0 == "hot");
     html! {
         h1 { "Optimise " (name(&best.candidate.name)) }
         div.headline {
@@ -40,25 +41,27 @@ pub fn answer(analysis: &Analysis, curves: &[Curve]) -> Markup {
             }
         }
         @if let Some(choice) = describe_choice(best.point) { p.note { "Check that this is your unit of work: " (choice) "." } }
-        @if let Some(curve) = idle.max_by(|a, b| a.cpu_share.total_cmp(&b.cpu_share)) {
+        @if let Some(curve) = hot_but_irrelevant.max_by(|a, b| a.cpu_share.total_cmp(&b.cpu_share)) {
             p { "Do not bother with " (name(&curve.candidate.name)) (format!(". It has {:.0}% of the CPU time, and there is little or nothing to gain.", curve.cpu_share)) }
         }
     }
 }
 
+/// Renders the cards of the curves, which arrive ranked by gain. Returns `None` if there is no curve.
 pub fn curves(curves: &[Curve]) -> Option<Markup> {
-    // What gains comes first. The rest goes by CPU time, so that hot code which does not matter is next.
+    // Curves with a gain come first. The rest are ordered by CPU time, so that hot code which does not matter is next.
     let mut shown: Vec<(usize, &Curve)> = curves.iter().enumerate().collect();
     shown
         .sort_by_cached_key(|(_, curve)| (curve.verdict().0 != Verdict::Gain).then(|| (-1e3 * curve.cpu_share) as i64));
-    let mut places = 0..;
-    shown.retain(|&(rank, _)| places.next() < Some(ROWS / 2) || rank < ROWS / 2);
-    let first = shown.first()?.1;
+    // A curve is shown if it is near the top in this order or in the ranking by gain.
+    let mut positions = 0..;
+    shown.retain(|&(rank, _)| positions.next() < Some(MAX_ROWS / 2) || rank < MAX_ROWS / 2);
+    let first_curve = shown.first()?.1;
     let gains = || shown.iter().flat_map(|(_, curve)| &curve.gains).map(|(_, estimate)| estimate.gain);
     let top = 1.15 * gains().fold(10.0, f64::max);
     let scale = (1.15 * gains().fold(-top / 6.0, f64::min)).max(-top)..top;
-    let has_many_points = shown.iter().any(|(_, curve)| curve.point.id != first.point.id);
-    let full =
+    let has_many_points = shown.iter().any(|(_, curve)| curve.point.id != first_curve.point.id);
+    let meter_scale =
         shown.iter().map(|(_, curve)| curve.cpu_share.max(curve.verdict().1.1.gain)).fold(10.0, f64::max) / 100.0;
     Some(html! {
         p.note { "Across: how much faster the code is made. Up: how much of the program's time that saves. The band is the 95% interval." }
@@ -72,20 +75,20 @@ pub fn curves(curves: &[Curve]) -> Option<Markup> {
             }
         }
         div.cards #curves {
-            @for (place, (rank, curve)) in shown.iter().enumerate() {
-                @let ((speedup, estimate), (class, words)) = (curve.verdict().1, verdict(curve));
-                @let label = shortened(&curve.candidate.name, LONGEST_NAME);
-                article data-place=(place) data-rank=(rank) data-cpu=(-curve.cpu_share) data-name=(label) {
+            @for (position, (rank, curve)) in shown.iter().enumerate() {
+                @let ((speedup, estimate), (class, caption)) = (curve.verdict().1, verdict(curve));
+                @let label = shortened(&curve.candidate.name, MAX_NAME_BYTES);
+                article data-place=(position) data-rank=(rank) data-cpu=(-curve.cpu_share) data-name=(label) {
                     h3 title=(label) { (name(&curve.candidate.name)) }
-                    p { span class={ "tag " (class) } { (words) } " " small { (extent(curve)) } }
+                    p { span class={ "tag " (class) } { (caption) } " " small { (describe_extent(curve)) } }
                     @if has_many_points { p.note { "At " (name(&curve.point.name)) } }
                     (charts::curve(&curve.gains, scale.clone()))
-                    div.meter { span { "Gain at " (speedup) "%" } (bar("series0", estimate.gain / full)) b { (signed(estimate.gain)) } }
-                    div.meter { span { "CPU time" } (bar("series1", curve.cpu_share / full)) b { (format!("{:.1}%", curve.cpu_share)) } }
+                    div.meter { span { "Gain at " (speedup) "%" } (bar("series0", estimate.gain / meter_scale)) b { (signed_percent(estimate.gain)) } }
+                    div.meter { span { "CPU time" } (bar("series1", curve.cpu_share / meter_scale)) b { (format!("{:.1}%", curve.cpu_share)) } }
                 }
             }
         }
         button #all hidden { "Show all" }
-        (left_out(curves.len() - shown.len()))
+        (omitted_note(curves.len() - shown.len()))
     })
 }

@@ -1,4 +1,4 @@
-//! A flame graph of nested boxes, with the callers on top. The page's script widens the one that is clicked.
+//! A flame graph of nested HTML boxes, with the callers on top. `page.js` widens the box that is clicked.
 
 use std::{
     collections::BTreeMap,
@@ -7,10 +7,12 @@ use std::{
 
 use maud::{Markup, html};
 
-use crate::{formats::words::shortened, profile::samples::Samples};
+use super::{name, percent_of};
+use crate::{formats::humanise::shortened, profile::samples::Samples};
 
-/// A browser nests no more than 512 elements, and each frame takes two.
+/// The deepest frame that is drawn. A browser nests at most 512 elements, and each frame takes two.
 const MAX_DEPTH: usize = 200;
+/// The most boxes that are drawn. The frames with the fewest samples are left out.
 const MAX_BOXES: usize = 4000;
 
 #[derive(Default)]
@@ -21,20 +23,30 @@ struct Frame<'a> {
 }
 
 impl Frame<'_> {
+    /// Appends the sample count of this frame and of every frame below it.
     fn collect_sizes(&self, into: &mut Vec<u64>) {
         into.push(self.samples);
         self.callees.values().for_each(|callee| callee.collect_sizes(into));
     }
 
-    /// Boxes of up to `least` samples are left out.
-    fn draw(&self, name: &str, (parent, total, least): (u64, u64, u64)) -> Markup {
+    /// Renders this frame and its callees. `parent` and `total` are the samples of the caller and of the whole graph.
+    /// Callees with no more than `cutoff` samples are left out.
+    fn draw(&self, name: &str, parent: u64, total: u64, cutoff: u64) -> Markup {
         let (name, share) = (shortened(name, 200), |whole: u64| 100.0 * self.samples as f64 / whole as f64);
         let hue = BuildHasherDefault::<DefaultHasher>::default().hash_one(self.module) % 9 * 25 + 20;
         html! { div style=(format!("width:{:.3}%;--hue:{hue}", share(parent))) {
             b title=(format!("{name}: {:.1}%", share(total))) { (name) }
-            div { @for (name, callee) in self.callees.iter().filter(|(_, callee)| callee.samples > least) { (callee.draw(name, (self.samples, total, least))) } }
+            div { @for (name, callee) in self.callees.iter().filter(|(_, callee)| callee.samples > cutoff) { (callee.draw(name, self.samples, total, cutoff)) } }
         } }
     }
+}
+
+/// Names the function with the most self samples.
+pub fn finding(samples: &Samples) -> Option<Markup> {
+    let top = samples.summaries().into_iter().next()?;
+    Some(
+        html! { (name(top.name)) " has the most CPU time: " b { (percent_of(top.self_samples, samples.total())) } "." },
+    )
 }
 
 pub fn render(samples: &Samples) -> Option<Markup> {
@@ -42,20 +54,18 @@ pub fn render(samples: &Samples) -> Option<Markup> {
     for (&(_, stack), weight) in &samples.weights {
         let path: Vec<u32> = samples.stacks.path(Some(stack)).collect();
         root.samples += weight.count;
-        path.into_iter().rev().take(MAX_DEPTH).map(|frame| samples.function(frame)).fold(
-            &mut root,
-            |caller, function| {
-                let frame = caller.callees.entry(&function.name).or_default();
-                (frame.samples, frame.module) = (frame.samples + weight.count, &function.module);
-                frame
-            },
-        );
+        let mut frame = &mut root;
+        for function in path.into_iter().rev().take(MAX_DEPTH).map(|node| samples.function(node)) {
+            frame = frame.callees.entry(&function.name).or_default();
+            frame.samples += weight.count;
+            frame.module = &function.module;
+        }
     }
     root.collect_sizes(&mut sizes);
     sizes.sort_by_key(|&size| std::cmp::Reverse(size));
-    let least = sizes.get(MAX_BOXES).copied().unwrap_or(0);
+    let cutoff = sizes.get(MAX_BOXES).copied().unwrap_or(0);
     (root.samples > 0).then(|| html! {
         p.note { (root.samples) " samples. Callers are on top, and each module has a colour. Click a box to widen it." }
-        div.flame { (root.draw("all", (root.samples, root.samples, least))) }
+        div.flame { (root.draw("all", root.samples, root.samples, cutoff)) }
     })
 }

@@ -1,4 +1,4 @@
-//! The key `causal`.
+//! The `causal` object of the JSON report.
 
 use rprofd_estimate::{Curve, Estimate, Verdict};
 use rprofd_proto::v1::{Point, point::Kind};

@@ -1,18 +1,18 @@
-//! What `compare` gives scripts.
+//! The JSON output of `rprofctl compare`.
 
 use serde_json::{Value, json};
 
 use super::rounded;
-use crate::comparison::{Change, Comparison, Outcome};
+use crate::comparison::{Change, Comparison, PredictionCheck};
 
 pub fn render(comparison: &Comparison) -> String {
-    let change = |one: &Change| {
+    let change = |change: &Change| {
         json!({
-            "kind": one.kind, "name": one.name, "before_ns": rounded(one.before_ns), "after_ns": rounded(one.after_ns),
-            "change": rounded(one.percent()), "margin": one.margin.map(rounded),
+            "kind": change.category.key, "name": change.name, "before_ns": rounded(change.before_ns), "after_ns": rounded(change.after_ns),
+            "change": rounded(change.percent()), "margin": change.margin.map(rounded),
         })
     };
-    let outcome = |Outcome { code, point, speedup, predicted, obtained }: &Outcome| {
+    let prediction = |PredictionCheck { code, point, speedup, predicted, obtained }: &PredictionCheck| {
         let [speedup, gain, low, high, obtained] =
             [*speedup, predicted.gain, predicted.low, predicted.high, *obtained].map(rounded);
         json!({"code": code, "point": point, "speedup": speedup, "predicted": gain, "low": low, "high": high, "obtained": obtained})
@@ -20,9 +20,9 @@ pub fn render(comparison: &Comparison) -> String {
     let report = json!({
         "version": 1,
         "overall": comparison.overall.iter().map(change).collect::<Value>(),
-        "missing": comparison.missing.iter().map(|(kind, name)| json!({"kind": kind, "name": name})).collect::<Value>(),
+        "missing": comparison.missing.iter().map(|(category, name)| json!({"kind": category.key, "name": name})).collect::<Value>(),
         "parts": comparison.parts.iter().map(change).collect::<Value>(),
-        "predictions": comparison.outcomes.iter().map(outcome).collect::<Value>(),
+        "predictions": comparison.predictions.iter().map(prediction).collect::<Value>(),
     });
     format!("{report:#}\n")
 }

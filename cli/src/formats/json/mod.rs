@@ -1,4 +1,4 @@
-//! The report for scripts. Keys are only ever added.
+//! The JSON report, for scripts. Keys may be added, but are never renamed or removed.
 
 mod bench;
 mod causal;
@@ -11,8 +11,18 @@ mod trace;
 use rprofd_proto::v1::{Process, finished::Reason};
 use serde_json::{Value, json};
 
-use crate::profile::{Profile, ranks::Spread};
+use super::{Format, Renderer};
+use crate::profile::{Profile, Retention, ranks::Spread};
 
+pub const FORMAT: Format = Format {
+    name: "json",
+    help: "For scripts",
+    retention: Retention::TOTALS,
+    check: |_| Ok(()),
+    renderer: Renderer::Text(render),
+};
+
+/// Rounds to three decimals.
 fn rounded(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
 }
@@ -22,7 +32,7 @@ fn spread(spread: Spread) -> Value {
     json!({"min_ns": min, "mean_ns": mean, "max_ns": max, "imbalance": rounded(spread.imbalance()), "max_rank": slowest})
 }
 
-pub fn render(profile: &Profile) -> String {
+fn render(profile: &Profile) -> String {
     let ended = match profile.ending {
         Some(Reason::Stopped) => "stopped",
         Some(Reason::Duration) => "duration",
@@ -44,13 +54,13 @@ pub fn render(profile: &Profile) -> String {
         "lost": profile.lost,
     });
     let parts = [
-        ("causal", profile.has("causal"), causal::render as fn(&Profile) -> Value),
-        ("samples", profile.has("sample"), samples::render),
+        ("causal", profile.has_collector("causal"), causal::render as fn(&Profile) -> Value),
+        ("samples", profile.has_collector("sample"), samples::render),
         ("trace", profile.has_spans(), trace::render),
-        ("kokkos", profile.has("kokkos"), trace::render_memory),
-        ("opencl", profile.has("opencl"), opencl::render),
-        ("memory", profile.has("memory"), memory::render),
-        ("bench", profile.has("bench"), bench::render),
+        ("kokkos", profile.has_collector("kokkos"), trace::render_memory),
+        ("opencl", profile.has_collector("opencl"), opencl::render),
+        ("memory", profile.has_collector("memory"), memory::render),
+        ("bench", profile.has_collector("bench"), bench::render),
     ];
     for (key, _, render) in parts.into_iter().filter(|&(_, ran, _)| ran) {
         report[key] = render(profile);

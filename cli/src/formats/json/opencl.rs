@@ -1,14 +1,12 @@
-//! The key `opencl`.
+//! The `opencl` object of the JSON report.
 
 use rprofd_proto::v1::open_cl::{Calls, Queue};
 use serde_json::{Map, Value, json};
 
-use crate::{
-    formats::opencl_status,
-    profile::{
-        Profile,
-        opencl::{Command, Tally, error_count, mean_ns},
-    },
+use crate::profile::{
+    Profile,
+    opencl::{Command, CommandStatistics, error_count, mean_ns},
+    opencl_status,
 };
 
 fn call((name, calls): (&str, &Calls)) -> Value {
@@ -26,24 +24,24 @@ fn call((name, calls): (&str, &Calls)) -> Value {
     })
 }
 
-fn commands(name: &str, command_type: &str, tally: &Tally) -> Value {
+fn commands(name: &str, command_type: &str, statistics: &CommandStatistics) -> Value {
     json!({
         "name": name,
         "type": command_type,
-        "count": tally.count,
-        "total_ns": tally.total_ns,
-        "median_ns": tally.median_ns(),
-        "min_ns": tally.min_ns,
-        "max_ns": tally.max_ns,
-        "queued_ns": tally.queued_ns,
-        "bytes": tally.bytes,
-        "bytes_per_second": tally.bytes_per_second().map(f64::round),
+        "count": statistics.count,
+        "total_ns": statistics.total_ns,
+        "median_ns": statistics.median_ns(),
+        "min_ns": statistics.min_ns,
+        "max_ns": statistics.max_ns,
+        "queued_ns": statistics.queued_ns,
+        "bytes": statistics.bytes,
+        "bytes_per_second": statistics.bytes_per_second().map(f64::round),
     })
 }
 
 pub fn render(profile: &Profile) -> Value {
     let opencl = &profile.opencl;
-    let figures = opencl.activity.figures().map(|(name, ns)| (name.replace(' ', "_") + "_ns", json!(ns)));
+    let device_times = opencl.activity.times().map(|(name, ns)| (name.replace(' ', "_") + "_ns", json!(ns)));
     let queue = |queue: &Queue| json!({"id": queue.id + 1, "pid": queue.pid, "device": queue.device, "out_of_order": queue.out_of_order});
     let item = |&Command { name, queue, start_ns, duration_ns, queued_ns, bytes, .. }| {
         let name = &opencl.names[name as usize];
@@ -54,15 +52,15 @@ pub fn render(profile: &Profile) -> Value {
     };
     let mut value = json!({
         "calls": opencl.calls().into_iter().map(call).collect::<Value>(),
-        "commands": opencl.commands().into_iter().map(|(name, tally)| commands(&name.name, &name.command_type, tally)).collect::<Value>(),
-        "types": opencl.by_type.iter().map(|(name, tally)| commands(name, name, tally)).collect::<Value>(),
-        "summary": (opencl.command_count() > 0).then(|| Map::from_iter(figures)),
+        "commands": opencl.commands().into_iter().map(|(name, statistics)| commands(&name.name, &name.command_type, statistics)).collect::<Value>(),
+        "types": opencl.by_type.iter().map(|(name, statistics)| commands(name, name, statistics)).collect::<Value>(),
+        "summary": (opencl.command_count() > 0).then(|| Map::from_iter(device_times)),
         "queues": opencl.queues.iter().map(queue).collect::<Value>(),
         "failed": opencl.failed,
         "unfinished": opencl.unfinished,
     });
     if opencl.options.trace_queue {
-        value["items"] = opencl.listed().into_iter().map(item).collect();
+        value["items"] = opencl.commands_by_start().into_iter().map(item).collect();
     }
     value
 }

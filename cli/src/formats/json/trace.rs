@@ -1,4 +1,4 @@
-//! The keys `trace` and `kokkos`.
+//! The `trace` and `kokkos` objects of the JSON report.
 
 use std::collections::BTreeMap;
 
@@ -9,13 +9,13 @@ use super::spread;
 use crate::profile::{
     Profile,
     ranks::Ranks,
-    trace::{Summary, kind_name},
+    trace::{Summary, span_category},
 };
 
 fn entry(span: &Span, tally: &Tally) -> Value {
     json!({
         "name": span.name,
-        "kind": kind_name(span),
+        "kind": span_category(span).key,
         "count": tally.count,
         "total_ns": tally.total_ns,
         "self_ns": tally.self_ns,
@@ -25,11 +25,12 @@ fn entry(span: &Span, tally: &Tally) -> Value {
     })
 }
 
+/// Returns how a span's time is spread over the MPI ranks, or `None` unless there are several ranks.
 fn over_ranks(ranks: &Ranks, summary: &Summary) -> Option<Value> {
     let mut value = spread(ranks.spread(summary.times())?);
-    let counts = ranks.pool(summary.by_pid.iter().map(|(&pid, tally)| (pid, tally.count)));
+    let counts = ranks.sum_by_rank(summary.by_pid.iter().map(|(&pid, tally)| (pid, tally.count)));
     let each = ranks
-        .pool(summary.times())
+        .sum_by_rank(summary.times())
         .into_iter()
         .map(|(rank, ns)| json!({"rank": rank, "count": counts[&rank], "total_ns": ns}));
     value["each"] = each.collect();
@@ -59,10 +60,11 @@ pub fn render(profile: &Profile) -> Value {
         "functions_instrumented": trace.functions,
         "loops_instrumented": trace.loops,
         "spans": trace.summaries().into_iter().map(span).collect::<Value>(),
-        "tree": trace.outlines(|_| ()).into_values().flatten().map(node).collect::<Value>(),
+        "tree": trace.call_trees(|_| ()).into_values().flatten().map(node).collect::<Value>(),
     })
 }
 
+/// Returns the `kokkos` object: memory spaces and allocations. Kokkos spans are in the `trace` object.
 pub fn render_memory(profile: &Profile) -> Value {
     let trace = &profile.trace;
     let space =

@@ -1,5 +1,5 @@
-//! A Perfetto trace: for each process a track for each thread, with spans as slices and samples as instants, and
-//! counters of its memory.
+//! A Perfetto trace. Each thread has a track, with spans as slices and samples as instant events. Each process has
+//! counter tracks for its memory use.
 
 mod opencl;
 mod schema;
@@ -7,22 +7,37 @@ mod schema;
 use std::{cmp::Reverse, collections::HashMap};
 
 use self::schema::*;
-use crate::profile::{Profile, trace::Slice};
+use super::{Format, Renderer, require_data};
+use crate::profile::{Profile, Retention, trace::Slice};
 
-/// The tracks that one thread's slices are spread over, where they overlap without nesting.
+pub const FORMAT: Format = Format {
+    name: "perfetto",
+    help: "A timeline for the viewer of Perfetto",
+    retention: Retention { device_timeline: true, ..Retention::TOTALS },
+    check,
+    renderer: Renderer::File(|profile| Ok(render(profile))),
+};
+
+/// The most tracks for one thread's slices. Slices that overlap without nesting need separate tracks.
 const MAX_LAYERS: usize = 8;
-/// The first three are in the order of a span's kinds.
+/// The event categories. A category's id is its index plus one, and the first three follow the order of `span::Kind`.
 const CATEGORIES: [&str; 5] = ["function", "loop", "kokkos", "sample", "opencl"];
-const SAMPLE: u64 = 4;
-const OPENCL: u64 = 5;
+const SAMPLE_CATEGORY: u64 = 4;
+const OPENCL_CATEGORY: u64 = 5;
 
+fn check(profile: &Profile) -> anyhow::Result<()> {
+    let has_events = profile.has_spans() || profile.has_collector("sample") || profile.has_collector("opencl");
+    require_data(has_events, "--sample, --trace, --kokkos or --opencl")
+}
+
+/// Encodes the packets of a trace, and hands out track ids.
 struct Writer {
     bytes: Vec<u8>,
-    tracks: u64,
+    track_count: u64,
     /// The names of the processes that have no track yet.
     names: HashMap<u32, String>,
-    /// By process and, unless it is the process's own, thread.
-    known: HashMap<(u32, Option<u64>), u64>,
+    /// The id of the track of each (process, thread). A thread of `None` stands for the process's own track.
+    track_ids: HashMap<(u32, Option<u64>), u64>,
 }
 
 impl Writer {
@@ -34,7 +49,7 @@ impl Writer {
         self.write(Packet { timestamp: Some(time), event: Some(event), flags: NEEDS_STATE, ..Packet::default() });
     }
 
-    /// They must nest. `begin` gives the event that opens one.
+    /// Writes `slices`, which must be sorted by start and must nest. `begin` returns the event that opens a slice.
     fn slices(&mut self, track: u64, slices: Vec<Slice>, begin: impl Fn(Slice) -> Event) {
         let mut open: Vec<u64> = Vec::new();
         for slice in slices.into_iter().map(Some).chain([None]) {
@@ -49,14 +64,15 @@ impl Writer {
     }
 
     fn new_track(&mut self, track: Track) -> u64 {
-        self.tracks += 1;
-        self.write(Packet { track: Some(Track { id: self.tracks, ..track }), ..Packet::default() });
-        self.tracks
+        self.track_count += 1;
+        self.write(Packet { track: Some(Track { id: self.track_count, ..track }), ..Packet::default() });
+        self.track_count
     }
 
+    /// Returns the id of the track of a thread, goroutine or process, and declares the track on first use.
     fn track(&mut self, pid: u32, thread: Option<u64>) -> u64 {
-        if let Some(&known) = self.known.get(&(pid, thread)) {
-            return known;
+        if let Some(&track_ids) = self.track_ids.get(&(pid, thread)) {
+            return track_ids;
         }
         let parent = thread.map(|_| self.track(pid, None));
         let track = match thread.map(|number| (number, u32::try_from(number))) {
@@ -71,12 +87,13 @@ impl Writer {
             Some((number, Err(_))) => Track { name: Some(format!("goroutine {number:x}")), parent, ..Track::default() },
         };
         let id = self.new_track(track);
-        self.known.insert((pid, thread), id);
+        self.track_ids.insert((pid, thread), id);
         id
     }
 }
 
-/// Divides slices into layers in each of which they nest, with the outer one first.
+/// Divides slices into layers, such that the slices of each layer nest. A layer is sorted by start, with an outer slice
+/// before the slices inside it. A slice that fits no layer is shortened to fit the last.
 fn layers(slices: &[Slice]) -> Vec<Vec<Slice>> {
     let mut slices: Vec<Slice> = slices.iter().rev().copied().collect();
     slices.sort_by_key(|slice| (slice.start_ns, Reverse(slice.end_ns)));
@@ -94,15 +111,16 @@ fn layers(slices: &[Slice]) -> Vec<Vec<Slice>> {
     layers.into_iter().filter(|layer| !layer.is_empty()).collect()
 }
 
-pub fn render(profile: &Profile) -> Vec<u8> {
+fn render(profile: &Profile) -> Vec<u8> {
     let (samples, trace) = (&profile.samples, &profile.trace);
     let name = |process: &rprofd_proto::v1::Process| {
         let host = if process.host.is_empty() { String::new() } else { format!(" on {}", process.host) };
         (process.pid, process.rank.map_or(String::new(), |rank| format!("rank {rank}: ")) + &process.command + &host)
     };
     let names = profile.processes.iter().map(name).collect();
-    let mut writer = Writer { bytes: Vec::new(), tracks: 0, names, known: HashMap::new() };
+    let mut writer = Writer { bytes: Vec::new(), track_count: 0, names, track_ids: HashMap::new() };
 
+    // Event names are numbered from one: first the spans, then the sampled functions, then the OpenCL names.
     let numbered = |(id, text): (u64, &str)| Name { id, text: text.to_owned() };
     let names =
         trace.spans.iter().map(|span| &*span.label).chain(samples.functions.iter().map(|function| &*function.name));
@@ -114,21 +132,25 @@ pub fn render(profile: &Profile) -> Vec<u8> {
     writer.write(Packet { interned: Some(interned), flags: STATE_CLEARED, ..Packet::default() });
 
     for (&(pid, thread), slices) in &trace.timelines {
-        let own = writer.track(pid, Some(thread));
+        let thread_track = writer.track(pid, Some(thread));
         for (layer, slices) in layers(slices).into_iter().enumerate() {
-            let overlapping = || Track { name: Some("overlapping".into()), parent: Some(own), ..Track::default() };
-            let track = if layer == 0 { own } else { writer.new_track(overlapping()) };
+            let overlapping =
+                || Track { name: Some("overlapping".into()), parent: Some(thread_track), ..Track::default() };
+            let track = if layer == 0 { thread_track } else { writer.new_track(overlapping()) };
             writer.slices(track, slices, |Slice { span, .. }| {
                 Event::begin(u64::from(span) + 1, trace.spans[span as usize].kind() as u64 + 1)
             });
         }
     }
-    for (&(pid, tid), taken) in &samples.threads {
+    for (&(pid, tid), thread_samples) in &samples.threads {
         let parent = Some(writer.track(pid, Some(tid.into())));
         let track = writer.new_track(Track { name: Some("samples".into()), parent, ..Track::default() });
-        for &(time, stack) in taken {
+        for &(time, stack) in thread_samples {
             let name = Some(trace.spans.len() as u64 + u64::from(samples.stacks.key(stack).0) + 1);
-            writer.event(time, Event { kind: INSTANT, track, name, categories: vec![SAMPLE], ..Event::default() });
+            writer.event(
+                time,
+                Event { kind: INSTANT, track, name, categories: vec![SAMPLE_CATEGORY], ..Event::default() },
+            );
         }
     }
     for ((space, pid), levels) in &trace.levels {

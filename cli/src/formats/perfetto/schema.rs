@@ -1,15 +1,18 @@
-//! The few fields of Perfetto's trace format that are written.
+//! The subset of Perfetto's protobuf schema that rprofctl writes.
 
 use prost::Message;
 
+// Values of `TrackEvent.Type`.
 pub const SLICE_BEGIN: u32 = 1;
 pub const SLICE_END: u32 = 2;
 pub const INSTANT: u32 = 3;
 pub const COUNTER: u32 = 4;
+// Values of `TracePacket.SequenceFlags`.
 pub const STATE_CLEARED: u32 = 1;
 pub const NEEDS_STATE: u32 = 2;
+/// The value of `CounterDescriptor.Unit` for a size in bytes.
 pub const UNIT_BYTES: u32 = 3;
-/// The field of a trace that repeats its packets.
+/// The number of the repeated field `Trace.packet`.
 pub const PACKET_FIELD: u32 = 1;
 
 #[derive(Message)]

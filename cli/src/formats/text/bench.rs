@@ -1,29 +1,23 @@
-//! The medians of a benchmark.
+//! The benchmark part of the text report: the median and spread of each time over the runs.
 
-use super::{WIDTH, paragraph, shortened, spread_of_runs, subject};
-use crate::profile::{Profile, bench::Figure};
+use super::{WIDTH, describe_targets, paragraph, run_statistics_cells, shortened};
+use crate::profile::{Profile, bench::RunStatistics};
 
-fn row(ns: Figure, count: Option<f64>, name: &str) -> String {
-    let [median, deviation, min, max] = spread_of_runs(ns);
+fn row(ns: RunStatistics, count: Option<f64>, name: &str) -> String {
+    let [median, deviation, min, max] = run_statistics_cells(ns);
     let count = count.map_or(String::new(), |count| ((count * 2.0).round() / 2.0).to_string());
     format!("{median:>9} {deviation:>8} {min:>9} {max:>9} {count:>9}  {}\n", shortened(name, WIDTH))
 }
 
 pub fn render(profile: &Profile) -> String {
     let (runs, items) = (&profile.runs, profile.bench_items());
-    let mut out = format!("Benchmark of {}\n{} runs after {} dry\n", subject(profile), runs.durations.len(), runs.dry);
+    let mut out =
+        format!("Benchmark of {}\n{} runs after {} dry\n", describe_targets(profile), runs.durations.len(), runs.dry);
     let Some(duration) = runs.duration() else { return out };
     out += &format!("\n{:>9} {:>8} {:>9} {:>9} {:>9}\n", "median", "RSD", "min", "max", "count");
     out += &row(duration, None, "duration");
-    for group in items.chunk_by(|one, other| one.kind == other.kind) {
-        out += match group[0].kind {
-            "function" => "\nFunctions\n",
-            "loop" => "\nLoops\n",
-            "kokkos" => "\nKokkos\n",
-            "opencl_call" => "\nOpenCL calls, on the host\n",
-            "opencl_command" => "\nOpenCL commands, on the device\n",
-            _ => "\nThe device\n",
-        };
+    for group in items.chunk_by(|one, other| one.category == other.category) {
+        out += &format!("\n{}\n", group[0].category.heading);
         group.iter().for_each(|item| out += &row(item.ns, item.count, item.name));
     }
     if !items.is_empty() {

@@ -1,22 +1,25 @@
-//! Memory samples by object, by line and by thread, and the cache lines that threads share.
+//! The memory part of the text report: samples by object, by line and by thread, and the cache lines that threads
+//! share.
 
 use rprofd_proto::v1::{MemorySource, memory::Object};
 
-use super::{WIDTH, paragraph, shortened, size, subject};
+use super::{WIDTH, describe_targets, paragraph, shortened, size};
 use crate::{
     profile::{
         Profile,
-        memory::{Memory, Position, Tally, level_name},
-        sharing::Line,
+        memory::{Memory, SampleTotals, SourceLocation, level_name},
+        sharing::CacheLine,
     },
-    terminal::plain,
+    terminal::escape_controls,
 };
 
-/// Rows of a table, and entries under a row.
-const ROWS: usize = 12;
-const DETAILS: usize = 3;
+/// The most rows in a table.
+const MAX_ROWS: usize = 12;
+/// The most source lines or objects that are listed under one row.
+const MAX_DETAILS: usize = 3;
 
-pub fn meaning(source: MemorySource) -> &'static str {
+/// Says what the samples of a source do and do not measure.
+pub fn describe_source(source: MemorySource) -> &'static str {
     match source {
         MemorySource::Timer => {
             "The timer gives addresses weighted by the time spent on them. It measures no latency, cache level or number of accesses."
@@ -28,43 +31,47 @@ pub fn meaning(source: MemorySource) -> &'static str {
     }
 }
 
-pub fn position(Position { file, line, function, module }: Position) -> String {
+pub fn format_location(SourceLocation { file, line, function, module }: SourceLocation) -> String {
     let function = shortened(if function.is_empty() { "[unknown]" } else { function }, WIDTH);
     match file.rsplit('/').next().filter(|name| !name.is_empty()) {
-        Some(name) => format!("{}:{line} in {function}", plain(name)),
+        Some(name) => format!("{}:{line} in {function}", escape_controls(name)),
         None if module.is_empty() => function,
-        None => format!("{function}  ({})", plain(module)),
+        None => format!("{function}  ({})", escape_controls(module)),
     }
 }
 
-pub fn notes(object: &Object) -> String {
+/// Lists what is known of an object: its kind, type, size and allocation site.
+pub fn describe_object(object: &Object) -> String {
     let dimension = |&len: &u64| if len == 0 { "[]".to_owned() } else { format!("[{len}]") };
     let shape = shortened(&object.element, WIDTH) + &object.dimensions.iter().map(dimension).collect::<String>();
     let site = (!object.site.is_empty() && !object.name.ends_with(&object.site))
-        .then(|| format!("from {}", plain(&object.site)));
-    let notes = [Some(plain(&object.kind)), Some(shape), (object.bytes > 0).then(|| size(object.bytes)), site];
+        .then(|| format!("from {}", escape_controls(&object.site)));
+    let notes =
+        [Some(escape_controls(&object.kind)), Some(shape), (object.bytes > 0).then(|| size(object.bytes)), site];
     let notes: Vec<String> = notes.into_iter().flatten().filter(|note| !note.is_empty()).collect();
     notes.join(", ")
 }
 
-fn row(tally: &Tally, total: u64, text: &str) -> String {
-    let measured: u64 = tally.levels.values().sum();
+fn row(totals: &SampleTotals, total: u64, text: &str) -> String {
+    let measured: u64 = totals.levels.values().sum();
     let level =
         |(&level, count): (_, &u64)| format!(", {} {:.0}%", level_name(level), 100.0 * *count as f64 / measured as f64);
-    let latency = tally
+    let latency = totals
         .mean_latency()
-        .map(|cycles| format!("  [{cycles:.0} cycles{}]", tally.levels.iter().map(level).collect::<String>()));
+        .map(|cycles| format!("  [{cycles:.0} cycles{}]", totals.levels.iter().map(level).collect::<String>()));
     format!(
         "{:>6.1}% {:>8}  {text}{}\n",
-        100.0 * tally.samples as f64 / total as f64,
-        tally.samples,
+        100.0 * totals.samples as f64 / total as f64,
+        totals.samples,
         latency.unwrap_or_default()
     )
 }
 
-pub fn shared(memory: &Memory, (address, line): (u64, &Line)) -> String {
-    let names: Vec<String> = line.objects.iter().map(|&object| plain(&memory.objects[object as usize].name)).collect();
-    let (verdict, remedy) = if line.is_false() {
+/// Describes a shared cache line: whether the sharing is false, who writes which bytes, and from where.
+pub fn describe_sharing(memory: &Memory, (address, line): (u64, &CacheLine)) -> String {
+    let names: Vec<String> =
+        line.objects.iter().map(|&object| escape_controls(&memory.objects[object as usize].name)).collect();
+    let (verdict, remedy) = if line.is_false_sharing() {
         ("False", "give each thread a line of its own")
     } else {
         ("True", "padding will not help")
@@ -74,57 +81,66 @@ pub fn shared(memory: &Memory, (address, line): (u64, &Line)) -> String {
         names.join(" and "),
         line.writes
     );
-    for (tid, mask) in line.bytes.iter().take(ROWS) {
+    for (tid, mask) in line.bytes.iter().take(MAX_ROWS) {
         out += &format!("    thread {tid} writes bytes {} to {}\n", mask.trailing_zeros(), mask.ilog2());
     }
-    let mut places: Vec<String> =
-        line.codes.iter().map(|&code| position(Position::of(&memory.codes[code as usize]))).collect();
-    places.dedup();
-    out + &places.iter().take(DETAILS).map(|place| format!("    at {place}\n")).collect::<String>()
+    let mut locations: Vec<String> =
+        line.codes.iter().map(|&code| format_location(SourceLocation::of(&memory.codes[code as usize]))).collect();
+    locations.dedup();
+    out + &locations.iter().take(MAX_DETAILS).map(|location| format!("    at {location}\n")).collect::<String>()
 }
 
 pub fn render(profile: &Profile) -> String {
     let (memory, total, seconds) = (&profile.memory, profile.memory.total(), profile.elapsed_ns as f64 / 1e9);
     let mut out = format!(
         "Memory of {}\n{total} samples in {seconds:.1} s, from the source `{}`\n",
-        subject(profile),
+        describe_targets(profile),
         memory.source()
     );
-    out.extend(memory.sources.iter().map(|&source| paragraph(meaning(source), "")));
+    out.extend(memory.sources.iter().map(|&source| paragraph(describe_source(source), "")));
     if total == 0 {
         return out;
     }
     out += "\nBy object, and by line within it\n";
     let objects = memory.by_object();
-    for (object, tally) in objects.iter().take(ROWS) {
-        out += &row(tally, total, &format!("{}  ({})", shortened(&object.name, WIDTH), notes(object)));
-        let lines =
-            memory.by_line(Some(object)).into_iter().take(DETAILS).filter(|(_, tally)| 200 * tally.samples >= total);
-        out.extend(lines.map(|(place, tally)| row(&tally, total, &format!("    {}", position(place)))));
+    for (object, totals) in objects.iter().take(MAX_ROWS) {
+        out += &row(totals, total, &format!("{}  ({})", shortened(&object.name, WIDTH), describe_object(object)));
+        let lines = memory
+            .by_line(Some(object))
+            .into_iter()
+            .take(MAX_DETAILS)
+            .filter(|(_, totals)| 200 * totals.samples >= total);
+        out.extend(lines.map(|(location, totals)| row(&totals, total, &format!("    {}", format_location(location)))));
     }
-    if objects.len() > ROWS {
-        out += &format!("and {} more, which --format json lists\n", objects.len() - ROWS);
+    if objects.len() > MAX_ROWS {
+        out += &format!("and {} more, which --format json lists\n", objects.len() - MAX_ROWS);
     }
     out.extend(
         memory
             .unresolved()
             .iter()
-            .map(|(obstacle, tally)| row(tally, total, &format!("unresolved: {}", plain(obstacle)))),
+            .map(|(obstacle, totals)| row(totals, total, &format!("unresolved: {}", escape_controls(obstacle)))),
     );
     out += "\nBy line\n";
-    out.extend(memory.by_line(None).into_iter().take(ROWS).map(|(place, tally)| row(&tally, total, &position(place))));
+    out.extend(
+        memory
+            .by_line(None)
+            .into_iter()
+            .take(MAX_ROWS)
+            .map(|(location, totals)| row(&totals, total, &format_location(location))),
+    );
     out += "\nBy thread\n";
-    for (thread, tally) in memory.by_thread().into_iter().take(ROWS) {
-        let share = |(name, own): (&str, Tally)| {
-            format!("  {} {:.0}%", shortened(name, 30), 100.0 * own.samples as f64 / tally.samples as f64)
+    for (thread, totals) in memory.by_thread().into_iter().take(MAX_ROWS) {
+        let share = |(name, object_totals): (&str, SampleTotals)| {
+            format!("  {} {:.0}%", shortened(name, 30), 100.0 * object_totals.samples as f64 / totals.samples as f64)
         };
-        let shares: String = memory.objects_of_thread(thread).into_iter().take(DETAILS).map(share).collect();
-        out += &row(&tally, total, &format!("thread {}:{shares}", thread.1));
+        let shares: String = memory.objects_of_thread(thread).into_iter().take(MAX_DETAILS).map(share).collect();
+        out += &row(&totals, total, &format!("thread {}:{shares}", thread.1));
     }
     let lines = memory.sharing.lines();
     if !lines.is_empty() {
         out += "\nCache lines that several threads write\n";
-        out.extend(lines.into_iter().take(ROWS).map(|line| shared(memory, line)));
+        out.extend(lines.into_iter().take(MAX_ROWS).map(|line| describe_sharing(memory, line)));
     }
     out
 }

@@ -1,4 +1,4 @@
-//! The report for reading: a part for each collector, then the warnings.
+//! The text report: a part for each collector, then the warnings.
 
 mod bench;
 mod causal;
@@ -12,25 +12,38 @@ use std::io::IsTerminal;
 
 use anstyle::AnsiColor;
 
-pub use self::causal::{describe_choice, extent, rate};
-use super::words::{shortened, size, spread_of_runs, subject, time};
+pub use self::causal::{describe_choice, describe_extent, rate};
+use super::{
+    Format, Renderer,
+    humanise::{describe_targets, run_statistics_cells, shortened, size, time},
+};
 use crate::{
-    profile::{Profile, ranks::Spread},
-    terminal::plain,
+    profile::{Profile, Retention, ranks::Spread},
+    terminal::escape_controls,
 };
 
+pub const FORMAT: Format = Format {
+    name: "text",
+    help: "For reading",
+    retention: Retention::TOTALS,
+    check: |_| Ok(()),
+    renderer: Renderer::ColouredText { render, colour: add_colours },
+};
+
+/// The width to which paragraphs are wrapped and names are cut.
 const WIDTH: usize = 100;
 
+/// Wraps `text` to [`WIDTH`] or a narrower terminal, with `indent` before every line but the first.
 fn paragraph(text: &str, indent: &str) -> String {
     let width = if std::io::stdout().is_terminal() { textwrap::termwidth().min(WIDTH) } else { WIDTH };
     let options = textwrap::Options::new(width)
         .subsequent_indent(indent)
         .break_words(false)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::fill(&plain(text), options) + "\n"
+    textwrap::fill(&escape_controls(text), options) + "\n"
 }
 
-/// A table of how each of several times is spread over the ranks.
+/// Formats a table of how each time in `rows` is spread over the MPI ranks. Returns an empty string for no rows.
 fn over_ranks<'a>(what: &str, rows: impl Iterator<Item = (&'a str, Spread)>) -> String {
     let row = |(name, spread): (&str, Spread)| {
         let [min, mean, max] = [spread.min, spread.mean, spread.max].map(time);
@@ -47,25 +60,25 @@ fn over_ranks<'a>(what: &str, rows: impl Iterator<Item = (&'a str, Spread)>) -> 
     if rows.is_empty() { rows } else { heading + &rows }
 }
 
-pub fn render(profile: &Profile) -> String {
+fn render(profile: &Profile) -> String {
     let warnings = profile.warnings();
     let warnings = warnings.iter().map(|warning| paragraph(&format!("Warning: {}", warning.message), "  "));
-    let is_bench = profile.has("bench");
+    let is_bench = profile.has_collector("bench");
     let parts = [
         profile.opencl.options.trace_queue.then(|| opencl::render_queues(&profile.opencl)),
         is_bench.then(|| bench::render(profile)),
-        profile.has("sample").then(|| samples::render(profile)),
+        profile.has_collector("sample").then(|| samples::render(profile)),
         (profile.has_spans() && !is_bench).then(|| trace::render(profile)),
-        (profile.has("opencl") && !is_bench).then(|| opencl::render(profile)),
-        profile.has("memory").then(|| memory::render(profile)),
-        profile.has("causal").then(|| causal::render(profile)),
+        (profile.has_collector("opencl") && !is_bench).then(|| opencl::render(profile)),
+        profile.has_collector("memory").then(|| memory::render(profile)),
+        profile.has_collector("causal").then(|| causal::render(profile)),
         Some(warnings.collect()),
     ];
     parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
-/// Makes the advice and the warnings stand out on a terminal.
-pub fn coloured(report: &str) -> String {
+/// Colours the first word of the advice and of the warnings, so that they stand out on a terminal.
+fn add_colours(report: &str) -> String {
     let paint = |line: &str| {
         let (word, rest) = line.split_once(' ').unwrap_or_default();
         let style = match word {

@@ -1,4 +1,4 @@
-//! The options that say where rprofd is.
+//! The options that say which rprofd to connect to.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use clap::Args;
 
 #[derive(Args)]
 #[command(next_help_heading = "Reaching rprofd")]
-pub struct Place {
+pub struct ConnectionOptions {
     /// The socket of rprofd [default: the service's, or else a private daemon is started]
     #[arg(long, env = "RPROFD_SOCKET", global = true, value_name = "PATH")]
     pub socket: Option<PathBuf>,
