@@ -188,7 +188,7 @@ pub struct List {
     pub debug: DebugDirs,
 }
 
-/// The arguments of the hidden command that runs a [launcher](crate::launcher).
+// The arguments of the hidden command that runs a launcher. A doc comment here would appear in shell completions.
 #[derive(Args)]
 pub struct Launch {
     pub control_socket: PathBuf,
