@@ -1,4 +1,4 @@
-//! Turns the measurements of one progress point into gains, each against the baselines on either side of it.
+//! Turns each measurement of one progress point into a gain, by comparing it with the baselines before and after it.
 
 use std::collections::VecDeque;
 
@@ -7,142 +7,183 @@ use rprofd_shared::clock::SAMPLE_PERIOD;
 
 use crate::{Trial, interval::median};
 
-/// With less than this share of its time paused, an experiment ran at the program's own pace.
-const UNDISTURBED: f64 = 0.005;
-/// Steps between baselines that are kept to judge the noise by.
-const NOISE_MEMORY: usize = 256;
+/// An experiment whose pauses add up to no more than this share of its duration ran at the program's own pace.
+const MAX_NEGLIGIBLE_PAUSE_SHARE: f64 = 0.005;
+/// How many of the latest steps between consecutive baselines are kept to estimate the noise.
+const MAX_NOISE_STEPS: usize = 256;
 
-/// One experiment's result, as fractions.
+/// The result of one experiment at one progress point. The numbers are fractions, not percentages.
 #[derive(Clone, Debug)]
 pub struct Observation {
+    /// The fraction by which the cost of a unit of progress was lower than in the reference.
     pub gain: f64,
-    /// The time taken off the candidate, over the time that the experiment's work takes in a baseline.
-    pub dose: f64,
+    /// The inserted delay fraction: the time that the speedup took off the candidate, divided by the time that the
+    /// experiment's work takes in a baseline.
+    pub delay_fraction: f64,
     pub reference: Reference,
 }
 
 /// What an experiment was compared with.
 #[derive(Clone, Debug)]
 pub enum Reference {
-    /// The baselines with these numbers, which are the same if it had only one neighbour.
+    /// The baselines before and after the experiment, by their serial numbers. The two numbers are equal if the
+    /// experiment had a baseline on only one side.
     Baselines(u32, u32),
-    /// Its own real time, since nobody was paused. Only the variance of sampling is left.
-    Itself { variance: f64 },
+    /// The experiment's own real time. With no pause to speak of, or no sample in the candidate, the real time is what
+    /// a baseline would have taken, and only the `variance` of sampling remains.
+    OwnRealTime { variance: f64 },
 }
 
-struct Pending {
+/// How much the cost of a unit of progress varies between baselines.
+#[derive(Clone, Copy)]
+pub struct Noise {
+    /// The variance that noise alone gives to the gain of an experiment that is compared with baselines.
+    pub variance: f64,
+    /// The number of steps between consecutive baselines that the variance was estimated from.
+    pub steps: usize,
+}
+
+/// An experiment that waits for the next baseline.
+struct WaitingExperiment {
     trial: Trial,
     measurement: Measurement,
-    dose: f64,
+    /// The time that the speedup took off the candidate, divided by the experiment's own duration.
+    delay_fraction: f64,
+    /// The samples that fell in the candidate.
     hits: u64,
-    /// The dose of one hit.
-    grain: f64,
-    undisturbed: bool,
+    /// What one sample in the candidate adds to `delay_fraction`.
+    delay_fraction_per_hit: f64,
+    /// Whether the experiment paused threads so little that the program ran at its own pace.
+    ran_at_own_pace: bool,
 }
 
+/// Pairs the experiments at one progress point with the baselines on either side of them.
 #[derive(Default)]
 pub struct Pairing {
-    latency: bool,
+    is_latency: bool,
+    /// For a latency point: the requests that were already in flight when counting began.
     in_flight_before: u64,
-    previous: Option<Measurement>,
-    pending: Vec<Pending>,
+    latest_baseline: Option<Measurement>,
+    waiting: Vec<WaitingExperiment>,
+    /// The number of baselines so far, which is also the serial number of the latest.
     pub baselines: u32,
-    /// The visits and the real time of all baselines.
-    totals: (f64, f64),
+    /// The visits in all baselines together.
+    baseline_visits: f64,
+    /// The real time of all baselines together.
+    baseline_real_ns: f64,
+    /// The latest steps between consecutive baselines, each as the absolute logarithm of the ratio of their costs.
     steps: VecDeque<f64>,
 }
 
 impl Pairing {
-    pub fn new(latency: bool) -> Self {
-        Self { latency, ..Self::default() }
+    pub fn new(is_latency: bool) -> Self {
+        Self { is_latency, ..Self::default() }
     }
 
-    /// Virtual time for each visit, or mean latency.
+    /// Returns the cost of a unit of progress: the virtual time per visit or, for a latency point, the mean latency by
+    /// Little's law.
     fn cost(&self, measurement: &Measurement) -> f64 {
-        let span = measurement.virtual_ns as f64;
-        let total =
-            if self.latency { measurement.in_flight_ns as f64 + self.in_flight_before as f64 * span } else { span };
+        let virtual_ns = measurement.virtual_ns as f64;
+        let total = if self.is_latency {
+            measurement.in_flight_ns as f64 + self.in_flight_before as f64 * virtual_ns
+        } else {
+            virtual_ns
+        };
         total / measurement.visits as f64
     }
 
-    /// Takes a measurement, and returns the experiments that now have a baseline on both sides.
+    /// Takes the next measurement. An experiment with a speedup is kept for later. A baseline returns the observations
+    /// of all the experiments that were waiting for it.
     pub fn add(&mut self, experiment: &Experiment, measurement: &Measurement) -> Vec<(Trial, Observation)> {
         self.in_flight_before = self.in_flight_before.max(measurement.in_flight_before);
         if measurement.visits == 0 || measurement.real_ns == 0 || experiment.duration_ns == 0 {
             return Vec::new();
         }
         if experiment.speedup > 0 {
-            let per_ns = f64::from(experiment.speedup) / 100.0 / experiment.duration_ns as f64;
-            self.pending.push(Pending {
+            let fraction_per_hit_ns = f64::from(experiment.speedup) / 100.0 / experiment.duration_ns as f64;
+            self.waiting.push(WaitingExperiment {
                 trial: Trial { candidate: experiment.candidate, speedup: experiment.speedup },
                 measurement: *measurement,
-                dose: experiment.hit_ns as f64 * per_ns,
+                delay_fraction: experiment.hit_ns as f64 * fraction_per_hit_ns,
                 hits: experiment.hits,
-                grain: SAMPLE_PERIOD as f64 * per_ns,
-                undisturbed: experiment.paused_ns as f64 <= UNDISTURBED * experiment.duration_ns as f64,
+                delay_fraction_per_hit: SAMPLE_PERIOD as f64 * fraction_per_hit_ns,
+                ran_at_own_pace: experiment.paused_ns as f64
+                    <= MAX_NEGLIGIBLE_PAUSE_SHARE * experiment.duration_ns as f64,
             });
             return Vec::new();
         }
         if self.cost(measurement) <= 0.0 {
             return Vec::new();
         }
-        let before = self.previous.replace(*measurement);
+        let before = self.latest_baseline.replace(*measurement);
         if let Some(before) = &before {
             self.steps.push_front((self.cost(measurement) / self.cost(before)).ln().abs());
-            self.steps.truncate(NOISE_MEMORY);
+            self.steps.truncate(MAX_NOISE_STEPS);
         }
         self.baselines += 1;
-        self.totals = (self.totals.0 + measurement.visits as f64, self.totals.1 + measurement.real_ns as f64);
+        self.baseline_visits += measurement.visits as f64;
+        self.baseline_real_ns += measurement.real_ns as f64;
         self.pair(before)
     }
 
-    /// Settles the experiments that no baseline will follow. Any later ones are from another recording.
+    /// Ends a recording, and returns the observations of the experiments that no baseline will follow. Later
+    /// measurements belong to another recording, so they are not compared with the baselines of this one.
     pub fn finish(&mut self) -> Vec<(Trial, Observation)> {
         let observations = self.pair(None);
-        (self.previous, self.in_flight_before) = (None, 0);
+        self.latest_baseline = None;
+        self.in_flight_before = 0;
         observations
     }
 
+    /// Turns all waiting experiments into observations, against the latest baseline and the baseline `before` it.
     fn pair(&mut self, before: Option<Measurement>) -> Vec<(Trial, Observation)> {
-        let Some(last) = self.previous else { return Vec::new() };
-        let pending = std::mem::take(&mut self.pending);
-        let sides = [before.unwrap_or(last), last];
-        let baseline = sides.iter().map(|side| self.cost(side)).sum::<f64>() / 2.0;
-        // Clocks are also credited for the time that the daemon takes from a thread, with or without a speedup.
-        let credited = |side: &Measurement| 1.0 - side.virtual_ns as f64 / side.real_ns as f64;
-        let background = sides.iter().map(credited).sum::<f64>() / 2.0;
+        let Some(latest) = self.latest_baseline else { return Vec::new() };
+        let waiting = std::mem::take(&mut self.waiting);
+        let sides = [before.unwrap_or(latest), latest];
+        let baseline_cost = sides.iter().map(|side| self.cost(side)).sum::<f64>() / 2.0;
+        // Threads are also credited for the time that the daemon takes from them, with or without a speedup. The
+        // baselines show how large that share of the real time is.
+        let credited_share = |side: &Measurement| 1.0 - side.virtual_ns as f64 / side.real_ns as f64;
+        let baseline_credited_share = sides.iter().map(credited_share).sum::<f64>() / 2.0;
 
         let pace = |side: &Measurement| side.real_ns as f64 / side.visits as f64;
         let baseline_pace = sides.iter().map(pace).sum::<f64>() / 2.0;
 
-        let observe = |pending: Pending| {
-            let itself = Reference::Itself { variance: pending.grain.powi(2) * pending.hits.max(1) as f64 };
-            let (gain, reference) = if pending.hits == 0 {
-                (0.0, itself)
-            } else if pending.undisturbed && !self.latency {
-                ((credited(&pending.measurement) - background) / (1.0 - background), itself)
+        let observe = |waiting: WaitingExperiment| {
+            let own_real_time = Reference::OwnRealTime {
+                variance: waiting.delay_fraction_per_hit.powi(2) * waiting.hits.max(1) as f64,
+            };
+            let (gain, reference) = if waiting.hits == 0 {
+                (0.0, own_real_time)
+            } else if waiting.ran_at_own_pace && !self.is_latency {
+                let credited_for_speedup = credited_share(&waiting.measurement) - baseline_credited_share;
+                (credited_for_speedup / (1.0 - baseline_credited_share), own_real_time)
             } else {
                 let first = self.baselines - u32::from(before.is_some());
-                (1.0 - self.cost(&pending.measurement) / baseline, Reference::Baselines(first, self.baselines))
+                (1.0 - self.cost(&waiting.measurement) / baseline_cost, Reference::Baselines(first, self.baselines))
             };
-            let stretched = if matches!(reference, Reference::Itself { .. }) {
+            // The experiment's duration includes its pauses, so its delay fraction is rescaled to the pace of a
+            // baseline.
+            let slowdown = if matches!(reference, Reference::OwnRealTime { .. }) {
                 1.0
             } else {
-                pace(&pending.measurement) / baseline_pace
+                pace(&waiting.measurement) / baseline_pace
             };
-            (pending.trial, Observation { gain, dose: pending.dose * stretched, reference })
+            (waiting.trial, Observation { gain, delay_fraction: waiting.delay_fraction * slowdown, reference })
         };
-        pending.into_iter().map(observe).collect()
+        waiting.into_iter().map(observe).collect()
     }
 
+    /// Returns the visits per second of real time during baselines.
     pub fn rate(&self) -> f64 {
-        1e9 * self.totals.0 / self.totals.1.max(1.0)
+        1e9 * self.baseline_visits / self.baseline_real_ns.max(1.0)
     }
 
-    /// The variance that noise alone gives a paired gain, and how many steps between baselines say so.
-    pub fn noise(&self) -> (f64, usize) {
+    /// Estimates the noise from the median step between consecutive baselines.
+    pub fn noise(&self) -> Noise {
         let deviation = crate::interval::MAD_TO_DEVIATION * median(self.steps.iter().copied().collect());
-        // A step has the variance of two measurements, a gain that of one and a half.
-        (0.75 * deviation.powi(2), self.steps.len())
+        // A step has the variance of two measurements. A gain, which compares one measurement with the mean of two, has
+        // the variance of one and a half.
+        Noise { variance: 0.75 * deviation.powi(2), steps: self.steps.len() }
     }
 }

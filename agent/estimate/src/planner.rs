@@ -1,4 +1,7 @@
-//! Chooses each experiment where it will tell the most, and knows when the ranking has settled.
+//! Chooses each experiment where it will improve the report the most, and tells when the ranking has settled.
+//!
+//! Candidates are first screened at one speedup, in the order of what they could gain at most. The leaders are then
+//! measured at the other speedups too, so that they get whole curves.
 
 use std::collections::HashMap;
 
@@ -6,163 +9,195 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 
 use crate::{
     Analysis, Estimate,
-    curve::{LEAST_EXPERIMENTS, NOTABLE, negligible},
+    curve::{MIN_EXPERIMENTS, MIN_NOTABLE_GAIN, max_negligible_gain},
 };
 
-/// Candidates are screened at the speedup nearest to this: large enough to show, small enough to stay realistic.
+/// Candidates are screened at the speedup nearest to this percentage, which is large enough to show and small enough to
+/// stay realistic.
 const SCREENING_SPEEDUP: u32 = 50;
+/// The most candidates that are screened. The candidates with the highest CPU load are taken.
 const MAX_CANDIDATES: usize = 48;
-/// Code that keeps fewer CPUs busy than this share of the busiest candidate is not tried.
-const LEAST_LOAD: f64 = 0.005;
-/// This many of the best candidates get whole curves.
-const LEADERS: usize = 4;
-/// A candidate is out of the race when it can gain at most this share of what the best is sure to.
-const OUTCLASSED: f64 = 0.5;
-/// An estimate is good enough within this many points, or this share of itself, or after this many experiments.
-const GOOD_ENOUGH: (f64, f64, usize) = (1.5, 0.08, 40);
+/// A candidate is not tried if its CPU load is no more than this share of the busiest candidate's.
+const MIN_RELATIVE_LOAD: f64 = 0.005;
+/// The number of leading candidates that get whole curves.
+const LEADER_COUNT: usize = 4;
+/// A candidate is ruled out of the ranking when the high end of its interval is below this share of the low end of the
+/// best candidate's.
+const RULED_OUT_SHARE: f64 = 0.5;
+/// An estimate is precise enough if the half-width of its interval is at most this many percentage points.
+const TARGET_HALF_WIDTH: f64 = 1.5;
+/// An estimate is also precise enough if the half-width of its interval is at most this share of its gain.
+const TARGET_RELATIVE_HALF_WIDTH: f64 = 0.08;
+/// After this many experiments an estimate is accepted, however wide its interval is.
+const ENOUGH_EXPERIMENTS: usize = 40;
 
-/// A candidate at a speedup in percent.
+/// What an experiment tests: a candidate, and how much it is virtually sped up.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Trial {
+    /// The id of a `Candidate` record.
     pub candidate: u32,
+    /// The virtual speedup, in percent.
     pub speedup: u32,
 }
 
-/// Larger for a better speedup to screen at.
-pub fn screening_merit(speedup: u32) -> (i64, u32) {
+/// Returns a key that is larger for a speedup that is better for screening: the nearest to [`SCREENING_SPEEDUP`], and
+/// of two equally near the larger.
+pub fn screening_preference(speedup: u32) -> (i64, u32) {
     (-i64::from(speedup.abs_diff(SCREENING_SPEEDUP)), speedup)
 }
 
 /// How much a trial matters to the report.
 #[derive(Clone, Copy, PartialEq)]
-enum Stake {
-    /// The user asked for it, or the ranking depends on it.
+enum Priority {
+    /// The user has selected the trial's candidate, or the ranking depends on the trial.
     Ranking,
-    /// It fills in a leader's curve.
+    /// The trial fills in the curve of a leading candidate.
     Curve,
-    /// Its candidate is known not to matter much.
-    Outclassed,
-    Spare,
+    /// The trial's candidate is known not to matter much.
+    RuledOut,
+    /// The trial would only fill in the curve of a candidate that does not lead.
+    Optional,
 }
 
-struct Prospect {
+/// A trial that could be run next, with what is known about it.
+struct TrialStatus {
     trial: Trial,
-    stake: Stake,
-    /// The most that it could gain, in percent.
-    potential: f64,
-    /// The least certain of its estimates.
+    priority: Priority,
+    /// The most that the trial could gain, in percent, given the CPU load of its candidate.
+    max_gain: f64,
+    /// Of the trial's estimates at the progress points, the one with the widest interval.
     estimate: Option<Estimate>,
 }
 
+/// The least and the most that a candidate gains at the screening speedup, in percent.
+struct GainBounds {
+    candidate: u32,
+    low: f64,
+    high: f64,
+}
+
+/// Chooses the trial of each experiment from the results so far. Baselines are left to the caller.
 pub struct Planner {
     speedups: Vec<u32>,
-    /// If the number of experiments is fixed, how many candidates it can pay for.
-    most_candidates: usize,
+    /// How many candidates are screened: [`MAX_CANDIDATES`], or fewer if the budget of experiments is too small for
+    /// that.
+    max_candidates: usize,
+    /// How often each trial has been chosen.
     tries: HashMap<Trial, usize>,
     random: StdRng,
 }
 
 impl Planner {
+    /// Creates a planner that chooses among `speedups`, in percent. `seed` fixes the random part of the order. `budget`
+    /// is the total number of experiments, if that is fixed in advance.
     pub fn new(speedups: Vec<u32>, seed: u64, budget: Option<usize>) -> Self {
-        let most_candidates =
-            budget.map_or(MAX_CANDIDATES, |budget| (budget / LEAST_EXPERIMENTS).clamp(1, MAX_CANDIDATES));
-        Self { speedups, most_candidates, tries: HashMap::new(), random: StdRng::seed_from_u64(seed) }
+        let max_candidates =
+            budget.map_or(MAX_CANDIDATES, |budget| (budget / MIN_EXPERIMENTS).clamp(1, MAX_CANDIDATES));
+        Self { speedups, max_candidates, tries: HashMap::new(), random: StdRng::seed_from_u64(seed) }
     }
 
-    fn prospects(&self, analysis: &Analysis) -> Vec<Prospect> {
-        let prospect = |trial: Trial, stake| Prospect {
+    /// Returns every trial that could be run next. If the user has selected candidates, no others are considered.
+    fn statuses(&self, analysis: &Analysis) -> Vec<TrialStatus> {
+        let status = |trial: Trial, priority| TrialStatus {
             trial,
-            stake,
-            potential: analysis.load(trial.candidate).min(1.0) * f64::from(trial.speedup),
-            estimate: analysis.progress(trial).max_by(|a, b| a.half_width().total_cmp(&b.half_width())),
+            priority,
+            max_gain: analysis.cpu_load(trial.candidate).min(1.0) * f64::from(trial.speedup),
+            estimate: analysis.running_estimates(trial).max_by(|a, b| a.half_width().total_cmp(&b.half_width())),
         };
         let trials = |candidate: u32| self.speedups.iter().map(move |&speedup| Trial { candidate, speedup });
         let selected: Vec<u32> =
             analysis.candidates().filter(|candidate| candidate.selected).map(|candidate| candidate.id).collect();
         if !selected.is_empty() {
-            let stake =
-                |trial: Trial| if analysis.load(trial.candidate) > 0.0 { Stake::Ranking } else { Stake::Outclassed };
-            return selected.into_iter().flat_map(trials).map(|trial| prospect(trial, stake(trial))).collect();
+            let priority = |trial: Trial| {
+                if analysis.cpu_load(trial.candidate) > 0.0 { Priority::Ranking } else { Priority::RuledOut }
+            };
+            return selected.into_iter().flat_map(trials).map(|trial| status(trial, priority(trial))).collect();
         }
 
         let mut loads: Vec<(u32, f64)> =
-            analysis.candidates().map(|candidate| (candidate.id, analysis.load(candidate.id))).collect();
+            analysis.candidates().map(|candidate| (candidate.id, analysis.cpu_load(candidate.id))).collect();
         loads.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let least = loads.first().map_or(0.0, |busiest| LEAST_LOAD * busiest.1);
-        let Some(&screening) = self.speedups.iter().max_by_key(|&&speedup| screening_merit(speedup)) else {
+        let min_load = loads.first().map_or(0.0, |busiest| MIN_RELATIVE_LOAD * busiest.1);
+        let Some(&screening) = self.speedups.iter().max_by_key(|&&speedup| screening_preference(speedup)) else {
             return Vec::new();
         };
-        // Each candidate with the least and the most that it gains at its best point.
+        // The interval of a candidate's gain when it is screened. Each end is the highest at any progress point.
         let bounds = |(candidate, _): (u32, f64)| {
-            let backed = analysis.progress(Trial { candidate, speedup: screening }).filter(|one| one.experiments >= 2);
-            (
-                candidate,
-                backed
-                    .map(|one| (one.low, one.high))
-                    .reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
-                    .unwrap_or((0.0, 100.0)),
-            )
+            let (low, high) = analysis
+                .running_estimates(Trial { candidate, speedup: screening })
+                .filter(|estimate| estimate.experiments >= 2)
+                .map(|estimate| (estimate.low, estimate.high))
+                .reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
+                .unwrap_or((0.0, 100.0));
+            GainBounds { candidate, low, high }
         };
-        let mut field: Vec<_> =
-            loads.into_iter().take(self.most_candidates).filter(|one| one.1 > least).map(bounds).collect();
-        field.sort_by(|a, b| b.1.0.total_cmp(&a.1.0));
-        let bar = field.first().map_or(0.0, |best| OUTCLASSED * best.1.0).max(2.0 * NOTABLE);
+        let mut screened: Vec<_> = loads
+            .into_iter()
+            .take(self.max_candidates)
+            .filter(|&(_, cpu_load)| cpu_load > min_load)
+            .map(bounds)
+            .collect();
+        screened.sort_by(|a, b| b.low.total_cmp(&a.low));
+        let min_relevant_gain =
+            screened.first().map_or(0.0, |best| RULED_OUT_SHARE * best.low).max(2.0 * MIN_NOTABLE_GAIN);
 
-        let ranked = field.iter().enumerate().flat_map(|(rank, &(candidate, (low, high)))| {
-            let leads = rank < LEADERS && low >= NOTABLE;
+        let ranked = screened.iter().enumerate().flat_map(|(rank, &GainBounds { candidate, low, high })| {
+            let leads = rank < LEADER_COUNT && low >= MIN_NOTABLE_GAIN;
             trials(candidate).map(move |trial| match trial.speedup == screening {
-                true if leads || high >= bar => (trial, Stake::Ranking),
-                true => (trial, Stake::Outclassed),
-                false if leads => (trial, Stake::Curve),
-                false => (trial, Stake::Spare),
+                true if leads || high >= min_relevant_gain => (trial, Priority::Ranking),
+                true => (trial, Priority::RuledOut),
+                false if leads => (trial, Priority::Curve),
+                false => (trial, Priority::Optional),
             })
         });
-        ranked.map(|(trial, stake)| prospect(trial, stake)).collect()
+        ranked.map(|(trial, priority)| status(trial, priority)).collect()
     }
 
-    /// `None` while there is no candidate.
+    /// Returns the trial for the next experiment, or `None` while there is no candidate.
     pub fn next(&mut self, analysis: &Analysis) -> Option<Trial> {
-        let evenly = analysis.candidates().any(|candidate| candidate.selected);
-        let scored = self.prospects(analysis).into_iter().map(|Prospect { trial, stake, potential, estimate }| {
+        // Candidates that the user has selected take turns, whatever their intervals are.
+        let has_selection = analysis.candidates().any(|candidate| candidate.selected);
+        let scored = self.statuses(analysis).into_iter().map(|TrialStatus { trial, priority, max_gain, estimate }| {
             let tries = self.tries.get(&trial).copied().unwrap_or(0);
-            let measured = estimate.filter(|_| tries >= LEAST_EXPERIMENTS).map(|estimate| estimate.half_width());
-            let doubt = if evenly { 1.0 } else { measured.unwrap_or(potential).min(potential) };
-            let lacks_verdict = |one: Estimate| one.low < NOTABLE && one.high > negligible(trial.speedup.into());
-            let weight = match stake {
-                Stake::Ranking => 1.0,
-                Stake::Curve => 0.4,
-                Stake::Outclassed if measured.is_none() => 0.4,
-                // Users also want to hear what not to bother with.
-                Stake::Outclassed if estimate.is_some_and(lacks_verdict) => 0.8,
-                Stake::Outclassed => 0.2,
-                Stake::Spare => 0.02,
+            let half_width = estimate.filter(|_| tries >= MIN_EXPERIMENTS).map(|estimate| estimate.half_width());
+            let uncertainty = if has_selection { 1.0 } else { half_width.unwrap_or(max_gain).min(max_gain) };
+            let lacks_verdict = |estimate: Estimate| {
+                estimate.low < MIN_NOTABLE_GAIN && estimate.high > max_negligible_gain(trial.speedup.into())
             };
-            // One more experiment narrows an interval by about this much. Chance keeps the order from following a
-            // rhythm of the program.
-            (trial, weight * doubt / (tries + 1) as f64 * self.random.random_range(1.0..1.02))
+            let weight = match priority {
+                Priority::Ranking => 1.0,
+                Priority::Curve => 0.4,
+                Priority::RuledOut if half_width.is_none() => 0.4,
+                // Users also want to know which code is not worth optimising.
+                Priority::RuledOut if estimate.is_some_and(lacks_verdict) => 0.8,
+                Priority::RuledOut => 0.2,
+                Priority::Optional => 0.02,
+            };
+            // One more experiment narrows an interval by about `uncertainty / (tries + 1)`. The random factor keeps the
+            // order of experiments from following a rhythm of the program.
+            (trial, weight * uncertainty / (tries + 1) as f64 * self.random.random_range(1.0..1.02))
         });
         let (trial, _) = scored.max_by(|a, b| a.1.total_cmp(&b.1))?;
         *self.tries.entry(trial).or_default() += 1;
         Some(trial)
     }
 
-    /// Whether more experiments are unlikely to change what the report says.
+    /// Returns whether the ranking has settled: more experiments are unlikely to change what the report says.
     pub fn is_settled(&self, analysis: &Analysis) -> bool {
-        let (points, share, enough) = GOOD_ENOUGH;
-        let precise = |estimate: &Estimate| {
-            estimate.half_width() <= points.max(share * estimate.gain) || estimate.experiments >= enough
+        let is_precise = |estimate: &Estimate| {
+            estimate.half_width() <= TARGET_HALF_WIDTH.max(TARGET_RELATIVE_HALF_WIDTH * estimate.gain)
+                || estimate.experiments >= ENOUGH_EXPERIMENTS
         };
-        let is_done = |prospect: &Prospect| match (prospect.stake, &prospect.estimate) {
-            (Stake::Spare, _) => true,
-            (_, Some(estimate)) if estimate.experiments >= LEAST_EXPERIMENTS => {
-                prospect.stake == Stake::Outclassed || precise(estimate)
+        let is_done = |status: &TrialStatus| match (status.priority, &status.estimate) {
+            (Priority::Optional, _) => true,
+            (_, Some(estimate)) if estimate.experiments >= MIN_EXPERIMENTS => {
+                status.priority == Priority::RuledOut || is_precise(estimate)
             }
-            _ => prospect.potential < NOTABLE,
+            _ => status.max_gain < MIN_NOTABLE_GAIN,
         };
-        let prospects = self.prospects(analysis);
-        let measured = |prospect: &Prospect| {
-            prospect.estimate.is_some_and(|estimate| estimate.experiments >= 2 * LEAST_EXPERIMENTS)
-        };
-        prospects.iter().any(measured) && prospects.iter().all(is_done)
+        let statuses = self.statuses(analysis);
+        let is_well_measured =
+            |status: &TrialStatus| status.estimate.is_some_and(|estimate| estimate.experiments >= 2 * MIN_EXPERIMENTS);
+        statuses.iter().any(is_well_measured) && statuses.iter().all(is_done)
     }
 }

@@ -1,4 +1,4 @@
-//! Runs planner and analysis against made-up programs whose true gains are known.
+//! Tests the planner and the analysis together, on a simulated program whose true gains are known.
 
 use rand::{SeedableRng, rngs::StdRng};
 use rand_distr::{Distribution, Normal};
@@ -6,11 +6,13 @@ use rprofd_proto::v1::{Activity, Candidate, Experiment, Point, experiment::Measu
 
 use crate::{Analysis, Planner, Trial, Verdict};
 
-const WINDOW: f64 = 50e6;
-/// For each candidate: the CPUs that it keeps busy, and how much of its speedup reaches the program.
+/// The duration of each simulated experiment.
+const EXPERIMENT_NS: f64 = 50e6;
+/// The simulated program. Each candidate has the number of CPUs that it keeps busy, and the share of its speedup that
+/// the whole program gains.
 const PROGRAM: [(f64, f64); 6] = [(0.7, 0.0), (0.3, 0.3), (0.2, 0.0), (0.2, 0.0), (0.1, 0.0), (0.1, 0.0)];
 
-/// Returns the analysis when it has settled, under 3% of noise and a slow drift.
+/// Simulates a recording with 3% of noise and a slow drift, and returns its analysis once the ranking has settled.
 fn record(seed: u64) -> Analysis {
     let (mut random, noise) = (StdRng::seed_from_u64(seed), Normal::new(1.0, 0.03).unwrap());
     let mut analysis = Analysis::default();
@@ -33,10 +35,10 @@ fn record(seed: u64) -> Analysis {
         let (load, effect) = PROGRAM[candidate as usize];
         let drift = 1.0 + 0.2 * (f64::from(step) / 100.0).sin();
         let virtual_ns =
-            (WINDOW * (1.0 - effect * f64::from(speedup) / 100.0) * drift * noise.sample(&mut random)) as i64;
+            (EXPERIMENT_NS * (1.0 - effect * f64::from(speedup) / 100.0) * drift * noise.sample(&mut random)) as i64;
         let measurements =
-            vec![Measurement { visits: 10, real_ns: WINDOW as u64, virtual_ns, ..Measurement::default() }];
-        let (duration_ns, hit_ns) = (WINDOW as u64, (load * WINDOW) as u64);
+            vec![Measurement { visits: 10, real_ns: EXPERIMENT_NS as u64, virtual_ns, ..Measurement::default() }];
+        let (duration_ns, hit_ns) = (EXPERIMENT_NS as u64, (load * EXPERIMENT_NS) as u64);
         analysis.add(&Kind::Experiment(Experiment {
             candidate,
             speedup,
@@ -53,7 +55,7 @@ fn record(seed: u64) -> Analysis {
 
 #[test]
 fn adaptive_recordings_find_the_right_code_with_honest_intervals() {
-    let (mut intervals, mut covered, mut idle, mut false_gains) = (0, 0, 0, 0);
+    let (mut intervals, mut covered, mut without_effect, mut false_gains) = (0, 0, 0, 0);
     for seed in 0..40 {
         let analysis = record(seed);
         let curves = analysis.curves();
@@ -64,10 +66,10 @@ fn adaptive_recordings_find_the_right_code_with_honest_intervals() {
                 intervals += 1;
                 covered += i32::from((estimate.low..=estimate.high).contains(&(effect * f64::from(*speedup))));
             }
-            idle += i32::from(effect == 0.0);
+            without_effect += i32::from(effect == 0.0);
             false_gains += i32::from(effect == 0.0 && curve.verdict().0 == Verdict::Gain);
         }
     }
     assert!(100 * covered >= 90 * intervals, "{covered} of {intervals} intervals hold the truth");
-    assert!(100 * false_gains <= 5 * idle, "{false_gains} of {idle} false gains");
+    assert!(100 * false_gains <= 5 * without_effect, "{false_gains} of {without_effect} false gains");
 }
