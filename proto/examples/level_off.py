@@ -4,8 +4,8 @@
     python3 -m grpc_tools.protoc -I proto --python_out=. --pyi_out=. --grpc_python_out=. proto/rprofd/v1/*.proto
     PYTHONPATH=. python3 proto/examples/level_off.py PID [FUNCTION] [--progress POINT]
 
-Past that speedup something else is the bottleneck, so the gain stays that of 100%. The script measures that gain, and
-then halves the range in which the curve reaches it.
+Past that speedup something else is the bottleneck, so the gain is the same as at a speedup of 100%. The script measures
+the gain at 100%, and then finds by bisection the smallest speedup that reaches nearly that gain.
 """
 
 import argparse
@@ -20,36 +20,37 @@ from rprofd.v1 import profiler_pb2 as api
 from rprofd.v1.profiler_pb2_grpc import ProfilerStub
 from rprofd.v1.record_pb2 import Record
 
-# A gain counts as level if it is this share of the gain at 100%.
-LEVEL = 0.9
-# The search ends when the range of speedups is this narrow.
-RESOLUTION = 7
+# The curve has levelled off where its gain reaches this share of the gain at a speedup of 100%.
+LEVEL_SHARE = 0.9
+# The bisection ends when the range of speedups is this many percentage points wide.
+RESOLUTION_PERCENT = 7
 # Seconds that a call may take beyond the experiment itself.
-PATIENCE = 30
+TIMEOUT_SECONDS = 30
 
 
-class Lab:
+class ScriptedRecording:
     """A scripted recording of one process."""
 
     def __init__(self, channel: grpc.Channel, pid: int, progress: list[str]) -> None:
         self.stub = ProfilerStub(channel)
         causal = api.CausalOptions(scripted=True, inclusive=True, progress=progress)
         records: Iterator[Record] = self.stub.Record(api.RecordRequest(pids=[pid], causal=causal))
-        self.recording = next(records).started.recording
-        # The stream is the recording's profile. This script has no use for it, but must let it flow.
+        self.recording_id = next(records).started.recording
+        # The stream carries the recording's profile. This script has no use for the records, so a thread reads and
+        # discards them to keep them from piling up in the daemon.
         self.reader = threading.Thread(target=deque, args=(records, 0))
         self.reader.start()
 
     def candidates(self) -> list[str]:
-        request = api.CandidatesRequest(recording=self.recording)
-        reply: api.CandidatesResponse = self.stub.Candidates(request, timeout=PATIENCE)
+        request = api.CandidatesRequest(recording=self.recording_id)
+        reply: api.CandidatesResponse = self.stub.Candidates(request, timeout=TIMEOUT_SECONDS)
         return [entry.code for entry in reply.candidates]
 
-    def gain(self, code: str, speedup: int, seconds: float) -> api.ExperimentResponse.Gain:
+    def measure_gain(self, code: str, speedup: int, seconds: float) -> api.ExperimentResponse.Gain:
         request = api.ExperimentRequest(
-            recording=self.recording, code=code, speedup=speedup, duration_ns=int(seconds * 1e9)
+            recording=self.recording_id, code=code, speedup=speedup, duration_ns=int(seconds * 1e9)
         )
-        reply: api.ExperimentResponse = self.stub.Experiment(request, timeout=seconds + PATIENCE)
+        reply: api.ExperimentResponse = self.stub.Experiment(request, timeout=seconds + TIMEOUT_SECONDS)
         if not reply.gains:
             sys.exit("the program made too little progress; give more --seconds")
         gain = reply.gains[0]
@@ -57,22 +58,22 @@ class Lab:
         return gain
 
     def close(self) -> None:
-        self.stub.Stop(api.StopRequest(recording=self.recording), timeout=PATIENCE)
+        self.stub.Stop(api.StopRequest(recording=self.recording_id), timeout=TIMEOUT_SECONDS)
         self.reader.join()
 
 
-def level_off(lab: Lab, code: str, seconds: float) -> str:
-    most = lab.gain(code, 100, seconds)
-    if most.low <= 0:
+def level_off(recording: ScriptedRecording, code: str, seconds: float) -> str:
+    at_full_speedup = recording.measure_gain(code, 100, seconds)
+    if at_full_speedup.low <= 0:
         return f"{code} gains nothing that can be told from noise"
     below, above = 0, 100
-    while above - below > RESOLUTION:
+    while above - below > RESOLUTION_PERCENT:
         middle = (below + above) // 2
-        if lab.gain(code, middle, seconds).gain >= LEVEL * most.gain:
+        if recording.measure_gain(code, middle, seconds).gain >= LEVEL_SHARE * at_full_speedup.gain:
             above = middle
         else:
             below = middle
-    return f"{code} levels off at about {above}% faster, with a gain of about {most.gain:.0f}%"
+    return f"{code} levels off at about {above}% faster, with a gain of about {at_full_speedup.gain:.0f}%"
 
 
 def main() -> None:
@@ -84,15 +85,15 @@ def main() -> None:
     parser.add_argument("--socket", default=os.environ.get("RPROFD_SOCKET", "/run/rprofd.sock"))
     arguments = parser.parse_args()
 
-    # Left to itself, grpcio gives the socket's path as the authority, which HTTP/2 does not allow.
+    # By default grpcio sends the socket's path as the authority, which HTTP/2 does not allow.
     options = [("grpc.default_authority", "localhost")]
     with grpc.insecure_channel(f"unix:{arguments.socket}", options) as channel:
         try:
-            lab = Lab(channel, arguments.pid, arguments.progress)
+            recording = ScriptedRecording(channel, arguments.pid, arguments.progress)
             try:
-                print(level_off(lab, arguments.function or lab.candidates()[0], arguments.seconds))
+                print(level_off(recording, arguments.function or recording.candidates()[0], arguments.seconds))
             finally:
-                lab.close()
+                recording.close()
         except grpc.RpcError as error:
             sys.exit(f"{error.code().name}: {error.details()}")
 

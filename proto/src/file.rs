@@ -11,9 +11,14 @@ use prost::Message;
 use crate::v1::Record;
 
 const MAGIC: &[u8; 8] = b"RPROF\r\n\0";
+/// The version of the file format that this release reads and writes.
 pub const VERSION: u32 = 1;
-const MAX_RECORD: u32 = 64 << 20;
+/// A frame that claims a longer record counts as damage.
+const MAX_RECORD_LEN: u32 = 64 << 20;
+const FILE_HEADER_LEN: u32 = 12;
+const FRAME_HEADER_LEN: u32 = 12;
 
+/// Why a profile cannot be read. Each message is meant to follow the name of the file.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("it is not an rprofd profile")]
@@ -26,62 +31,72 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
+/// Writes a profile, one record at a time.
 pub struct Writer<W>(W);
 
 impl<W: Write> Writer<W> {
+    /// Writes the file header to `out`.
     pub fn new(mut out: W) -> io::Result<Self> {
         out.write_all(&[MAGIC.as_slice(), &VERSION.to_le_bytes()].concat())?;
         Ok(Self(out))
     }
 
+    /// Appends one record, as one frame.
     pub fn write(&mut self, record: &Record) -> io::Result<()> {
         let body = record.encode_to_vec();
         let len = (body.len() as u32).to_le_bytes();
-        let checks = [crc32fast::hash(&len), crc32fast::hash(&body)].map(u32::to_le_bytes);
-        self.0.write_all(&[&len, checks.as_flattened(), &body].concat())
+        let checksums = [crc32fast::hash(&len), crc32fast::hash(&body)].map(u32::to_le_bytes);
+        self.0.write_all(&[&len, checksums.as_flattened(), &body].concat())
     }
 }
 
+/// Reads a profile, one record at a time.
 pub struct Reader<R> {
     input: R,
     offset: u64,
 }
 
 impl<R: Read> Reader<R> {
+    /// Reads and checks the file header.
     pub fn new(input: R) -> Result<Self, Error> {
         let mut reader = Self { input, offset: 0 };
-        let header = reader.take(12)?.ok_or(Error::NotAProfile)?;
-        match header.strip_prefix(MAGIC).map(number) {
+        let header = reader.read_bytes(FILE_HEADER_LEN)?.ok_or(Error::NotAProfile)?;
+        match header.strip_prefix(MAGIC).map(leading_u32) {
             Some(VERSION) => Ok(reader),
             Some(version) => Err(Error::Version(version)),
             None => Err(Error::NotAProfile),
         }
     }
 
-    /// The next record, or `None` where the file ends, even if that is inside a frame.
-    /// A profile that is whole ends with `Finished`.
+    /// Returns the next record, or `None` at the end of the file, even if the file ends inside a frame. A complete
+    /// profile can be told by its last record, which is `Finished`.
     pub fn read(&mut self) -> Result<Option<Record>, Error> {
         let damaged = Error::Damaged(self.offset);
-        let Some(head) = self.take(12)? else { return Ok(None) };
-        if crc32fast::hash(&head[..4]) != number(&head[4..]) || number(&head) > MAX_RECORD {
+        let Some(header) = self.read_bytes(FRAME_HEADER_LEN)? else { return Ok(None) };
+        if crc32fast::hash(&header[..4]) != leading_u32(&header[4..]) || leading_u32(&header) > MAX_RECORD_LEN {
             // After a power cut, a file may end in blocks that were reserved and never written.
-            let blank =
-                head == [0; 12] && io::BufReader::new(&mut self.input).bytes().all(|byte| matches!(byte, Ok(0)));
-            return if blank { Ok(None) } else { Err(damaged) };
+            let is_all_zeros = header == [0; FRAME_HEADER_LEN as usize]
+                && io::BufReader::new(&mut self.input).bytes().all(|byte| matches!(byte, Ok(0)));
+            return if is_all_zeros { Ok(None) } else { Err(damaged) };
         }
-        let Some(body) = self.take(number(&head))? else { return Ok(None) };
-        let intact = crc32fast::hash(&body) == number(&head[8..]);
-        Record::decode(body.as_slice()).ok().filter(|_| intact).map(Some).ok_or(damaged)
+        let Some(body) = self.read_bytes(leading_u32(&header))? else { return Ok(None) };
+        let intact = crc32fast::hash(&body) == leading_u32(&header[8..]);
+        match Record::decode(body.as_slice()) {
+            Ok(record) if intact => Ok(Some(record)),
+            _ => Err(damaged),
+        }
     }
 
-    fn take(&mut self, len: u32) -> io::Result<Option<Vec<u8>>> {
+    /// Returns the next `len` bytes, or `None` if the file ends before them.
+    fn read_bytes(&mut self, len: u32) -> io::Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
         self.offset += self.input.by_ref().take(len.into()).read_to_end(&mut bytes)? as u64;
         Ok((bytes.len() == len as usize).then_some(bytes))
     }
 }
 
-fn number(bytes: &[u8]) -> u32 {
+/// Decodes the little-endian number at the start of `bytes`.
+fn leading_u32(bytes: &[u8]) -> u32 {
     bytes.first_chunk().map_or(0, |&first| u32::from_le_bytes(first))
 }
 
@@ -95,7 +110,9 @@ mod tests {
     fn write(texts: &[String]) -> (Vec<Record>, Vec<u8>) {
         let records: Vec<Record> = texts.iter().map(|text| Kind::Warning(Warning::new("test", text)).into()).collect();
         let mut writer = Writer::new(Vec::new()).unwrap();
-        records.iter().for_each(|record| writer.write(record).unwrap());
+        for record in &records {
+            writer.write(record).unwrap();
+        }
         (records, writer.0)
     }
 

@@ -12,8 +12,36 @@ pub mod v1 {
         }
     }
 
+    impl record::Kind {
+        /// Returns the part of a record of samples, spans, OpenCL commands or memory samples that later records refer
+        /// to by id, such as functions, stacks and names. A writer that has to drop such a record must still deliver
+        /// this part, or the later records could not be read.
+        ///
+        /// Returns `None` if the record defines nothing, and for every other kind of record. That includes `Candidate`
+        /// and `Point`, which later records need whole.
+        pub fn definitions(self) -> Option<Self> {
+            /// The encoded length of a record with no content: a tag for its kind, and a length of zero.
+            const EMPTY_LEN: usize = 2;
+
+            let definitions = match self {
+                Self::Samples(Samples { functions, stacks, .. }) => {
+                    Self::Samples(Samples { functions, stacks, ..Samples::default() })
+                }
+                Self::Trace(Trace { spans, nodes, .. }) => Self::Trace(Trace { spans, nodes, ..Trace::default() }),
+                Self::Opencl(OpenCl { options, names, queues, .. }) => {
+                    Self::Opencl(OpenCl { options, names, queues, ..OpenCl::default() })
+                }
+                Self::Memory(Memory { source, objects, codes, .. }) if objects.len() + codes.len() > 0 => {
+                    Self::Memory(Memory { source, objects, codes, ..Memory::default() })
+                }
+                _ => return None,
+            };
+            (definitions.encoded_len() > EMPTY_LEN).then_some(definitions)
+        }
+    }
+
     impl RecordRequest {
-        /// The names of the collectors that it asks for.
+        /// Returns the names of the collectors that the request asks for.
         pub fn collectors(&self) -> Vec<String> {
             let all = [
                 ("causal", self.causal.is_some()),
@@ -29,20 +57,62 @@ pub mod v1 {
     }
 
     impl MemorySource {
-        /// As the command line has it.
+        /// Returns the name of the source as the command line spells it, such as `pebs`.
         pub fn name(self) -> String {
             self.as_str_name().trim_start_matches("MEMORY_SOURCE_").to_lowercase()
         }
     }
 
     impl Warning {
+        /// Creates a warning. `kind` is a fixed word for scripts, and `message` is for people.
         pub fn new(kind: &str, message: impl Into<String>) -> Self {
             Self { kind: kind.to_owned(), message: message.into() }
         }
     }
 }
 
-/// Where the service listens unless it is told otherwise.
+/// The path of the Unix socket on which the daemon listens by default.
 pub const DEFAULT_SOCKET: &str = "/run/rprofd.sock";
 /// The schema, as an encoded `FileDescriptorSet`.
 pub static DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));
+
+#[cfg(test)]
+mod tests {
+    use super::v1::{record::Kind, *};
+
+    #[test]
+    fn definitions_keep_what_has_an_id_and_drop_the_measurements() {
+        let samples =
+            Samples { functions: vec![Default::default()], stacks: vec![Default::default()], threads: vec![] };
+        let measured = Samples { threads: vec![Default::default()], ..samples.clone() };
+        assert_eq!(Kind::Samples(measured).definitions(), Some(Kind::Samples(samples)));
+
+        let trace = Trace { spans: vec![Default::default()], nodes: vec![Default::default()], ..Trace::default() };
+        let measured = Trace { tallies: vec![Default::default()], ..trace.clone() };
+        assert_eq!(Kind::Trace(measured).definitions(), Some(Kind::Trace(trace)));
+
+        let opencl =
+            OpenCl { options: Some(Default::default()), queues: vec![Default::default()], ..OpenCl::default() };
+        let measured = OpenCl { commands: vec![Default::default()], ..opencl.clone() };
+        assert_eq!(Kind::Opencl(measured).definitions(), Some(Kind::Opencl(opencl)));
+
+        let memory =
+            Memory { source: MemorySource::Timer.into(), codes: vec![Default::default()], ..Memory::default() };
+        let measured = Memory { samples: vec![Default::default()], ..memory.clone() };
+        assert_eq!(Kind::Memory(measured).definitions(), Some(Kind::Memory(memory)));
+    }
+
+    #[test]
+    fn a_record_that_defines_nothing_has_no_definitions() {
+        let records = [
+            Kind::Samples(Samples { threads: vec![Default::default()], ..Samples::default() }),
+            Kind::Trace(Trace { tallies: vec![Default::default()], ..Trace::default() }),
+            Kind::Opencl(OpenCl { failed: 1, ..OpenCl::default() }),
+            Kind::Memory(Memory { source: MemorySource::Timer.into(), ..Memory::default() }),
+            Kind::Experiment(Experiment { speedup: 50, ..Experiment::default() }),
+        ];
+        for record in records {
+            assert_eq!(record.definitions(), None);
+        }
+    }
+}
