@@ -1,10 +1,11 @@
-//! Compiles this crate once more for each helper, with `--cfg image`, into the libraries that it embeds.
+//! Compiles this crate once more for each helper, with `--cfg image`, into the shared libraries that the crate then
+//! embeds.
 
 use std::{env, error::Error, path::Path, process::Command};
 
 fn compile(image: &str) -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=../../agent-ebpf/shared/src/{image}.rs");
-    // Under clippy the wrapper lints the image too.
+    // Under clippy, compiling through the workspace wrapper lints the image too.
     let mut compiler =
         ["RUSTC_WORKSPACE_WRAPPER", "RUSTC"].into_iter().filter_map(env::var_os).filter(|name| !name.is_empty());
     let options = "src/lib.rs --crate-name rprofd_helper --crate-type cdylib --edition 2024 --cfg image -Copt-level=2 \

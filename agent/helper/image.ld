@@ -1,5 +1,6 @@
-/* A helper works wherever two calls of mmap put it: each address equals its offset in the file, it imports nothing,
-   and it has no relocations. The dynamic loader can load it too. */
+/* The linker script of a helper's image. The image must work wherever two calls of mmap put it, with no loader. So each
+   address equals its offset in the file, nothing is imported, and there are no relocations. The dynamic loader can load
+   the image too. */
 
 PHDRS {
     code PT_LOAD FILEHDR PHDRS FLAGS(5);
@@ -18,7 +19,7 @@ SECTIONS {
     .rodata : { *(.rodata*) }
     .eh_frame_hdr : { *(.eh_frame_hdr) } :code :frames
     .eh_frame : { *(.eh_frame) } :code
-    /* It is padded up to CODE_LEN of lib.rs. */
+    /* The code is padded so that the data begins at CODE_LEN, which src/lib.rs defines. */
     .text : { *(.text*) . = ALIGN(ABSOLUTE(.), 0x4000); }
     .dynamic : { *(.dynamic) } :data :dynamic
     .data : { *(.data*) *(.bss*) } :data

@@ -1,18 +1,24 @@
-//! The helpers that pass the events of Kokkos and of OpenCL to a probe. To the daemon and the client, this crate is
-//! their images; `build.rs` makes those from this same crate.
+//! The helpers: two small libraries that run inside a target, and pass the events of Kokkos and of OpenCL to a probe.
+//! This crate is internal to rprofd. It is not published, and any release may change it.
+//!
+//! The crate is compiled in two ways. `build.rs` compiles it with `--cfg image` into the *image* of each helper, which
+//! is a `no_std` shared library. The daemon and the client link the ordinary build, which holds those images as bytes,
+//! and the types of the arguments that their entry points take.
 
 #![cfg_attr(image, no_std)]
 
+#[cfg(image)]
+mod arch;
 #[cfg(kokkos_image)]
 mod kokkos;
 #[cfg(opencl_image)]
 mod opencl;
 #[cfg(image)]
-mod sys;
+mod probe;
 
-/// The callbacks, as the names of their setters have them. Each end comes before its beginning, so that in this order
-/// no span can begin and not end.
-pub const CALLBACKS: [&str; 14] = [
+/// The Kokkos callbacks that the helper installs, each by the NAME in its setter `set_NAME_callback`. The callbacks
+/// that end a span come first, so that if they are installed in this order no span can be seen to begin but not to end.
+pub const KOKKOS_CALLBACKS: [&str; 14] = [
     "end_parallel_for",
     "end_parallel_reduce",
     "end_parallel_scan",
@@ -29,53 +35,64 @@ pub const CALLBACKS: [&str; 14] = [
     "allocate_data",
 ];
 
-/// What the entry point for Kokkos takes: the addresses of its functions.
+/// The argument of the Kokkos helper's entry point: the addresses of Kokkos's functions in the target.
 #[repr(C)]
-pub struct Kokkos {
+pub struct KokkosArguments {
     pub is_initialized: usize,
     pub get_callbacks: usize,
-    /// In the order of [`CALLBACKS`]. Zero for one that this version lacks.
-    pub setters: [usize; CALLBACKS.len()],
+    /// The setter of each callback, in the order of [`KOKKOS_CALLBACKS`]. Zero stands for a setter that this version of
+    /// Kokkos lacks.
+    pub setters: [usize; KOKKOS_CALLBACKS.len()],
 }
 
-/// The entries of an OpenCL driver's dispatch table that the helper may need.
-pub const TABLE_LEN: usize = 140;
+/// How many entries, from the start of an OpenCL driver's dispatch table, the helper may read.
+pub const DISPATCH_TABLE_LEN: usize = 140;
 
-/// What the entry point for OpenCL takes.
+/// The argument of the OpenCL helper's entry point.
 #[repr(C)]
-pub struct OpenCl {
-    /// A driver's dispatch table, and a queue of that driver.
+pub struct OpenClArguments {
+    /// The address of a driver's dispatch table.
     pub table: usize,
+    /// A command queue of the same driver, through which the helper asks for the driver's version.
     pub queue: usize,
+    /// Not zero if the dispatch table is in read-only memory.
     pub is_read_only: usize,
-    /// Zero if commands are only to be announced.
+    /// Not zero if commands are to be timed. Otherwise only their launches are reported.
     pub timing: usize,
 }
 
-/// The helper for Kokkos.
+/// The size of the larger of [`KokkosArguments`] and [`OpenClArguments`], in words of 8 bytes.
+pub const MAX_ARGUMENT_WORDS: usize = {
+    let (kokkos, opencl) = (size_of::<KokkosArguments>(), size_of::<OpenClArguments>());
+    (if kokkos > opencl { kokkos } else { opencl }).div_ceil(8)
+};
+
+/// The image of the Kokkos helper.
 #[cfg(not(image))]
-pub static IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kokkos.so"));
+pub static KOKKOS_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kokkos.so"));
+/// The image of the OpenCL helper.
 #[cfg(not(image))]
 pub static OPENCL_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/opencl.so"));
-/// So much of an image is code, and the rest is data.
+/// The first `CODE_LEN` bytes of an image are its code, and the rest is its data.
 pub const CODE_LEN: u64 = 0x4000;
 
-/// An image's file name, which differs for each build that differs.
+/// Returns the file name of an image. The name includes a checksum, so that different builds have different names.
 #[cfg(not(image))]
-pub fn name_of(image: &[u8]) -> String {
+pub fn file_name_of(image: &[u8]) -> String {
     format!("rprofd-helper-{:08x}.so", crc32fast::hash(image))
 }
 
-/// The file name of [`IMAGE`].
+/// Returns the file name of [`KOKKOS_IMAGE`].
 #[cfg(not(image))]
 pub fn name() -> String {
-    name_of(IMAGE)
+    file_name_of(KOKKOS_IMAGE)
 }
 
 #[cfg(image)]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    // Nothing in the image can panic: the message's place would need a relocation.
+    // This handler is never reached. Code that can panic would need a relocation for its source location, so it would
+    // fail to link.
     loop {}
 }
 
@@ -87,7 +104,7 @@ mod tests {
 
     #[test]
     fn each_image_is_laid_out_in_the_file_as_in_memory() {
-        for image in [IMAGE, OPENCL_IMAGE].map(|bytes| object::File::parse(bytes).unwrap()) {
+        for image in [KOKKOS_IMAGE, OPENCL_IMAGE].map(|bytes| object::File::parse(bytes).unwrap()) {
             assert!(image.segments().all(|segment| segment.file_range() == (segment.address(), segment.size())));
             assert_eq!(image.segments().map(|segment| segment.address()).collect::<Vec<_>>(), [0, CODE_LEN]);
         }

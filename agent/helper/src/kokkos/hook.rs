@@ -1,6 +1,6 @@
-//! Puts the callbacks in place in a running program, and takes them out again once nobody listens.
+//! Installs the helper's callbacks in a running Kokkos program, and uninstalls them once no recording is attached.
 //!
-//! It takes no lock and allocates nothing, so it may run wherever a signal handler may.
+//! This code takes no lock and allocates nothing, so it may run wherever a signal handler may.
 
 use core::{
     mem::{MaybeUninit, transmute},
@@ -8,117 +8,132 @@ use core::{
 };
 
 use super::callbacks;
-use crate::{CALLBACKS, Kokkos, sys};
+use crate::{KOKKOS_CALLBACKS, KokkosArguments, arch::abi, probe};
 
-const OUT: u8 = 0;
+// The values of `STATE`.
+const UNINSTALLED: u8 = 0;
+/// A thread is installing or uninstalling the callbacks.
 const CHANGING: u8 = 1;
-const IN: u8 = 2;
-/// Kokkos loaded the helper by itself.
-const TOOL: u8 = 3;
+const INSTALLED: u8 = 2;
+/// Kokkos has loaded the helper as its tool, so there is nothing to install or uninstall.
+const LOADED_AS_TOOL: u8 = 3;
 
-/// Words that Kokkos's table of callbacks has at most, and how many of them come before those for tuning.
-const TABLE: (usize, usize) = (512, 32);
-/// In [`PREVIOUS`]: not known for another moment. In [`USER`]: more than one.
-const UNSURE: usize = usize::MAX;
-/// How often a callback looks again for what it has replaced.
-const PATIENCE: u32 = 1 << 24;
+/// The most words that Kokkos's table of callbacks has in any version.
+const MAX_TABLE_WORDS: usize = 512;
+/// The words at the start of Kokkos's table that hold profiling callbacks. The callbacks for tuning come after them.
+const PROFILING_WORDS: usize = 32;
+/// In [`PREVIOUS`]: the helper's callback is being installed, and what it replaces will be known in a moment.
+const NOT_YET_KNOWN: usize = usize::MAX;
+/// In [`CALLING_THREAD`]: the callbacks have run on more than one thread.
+const SEVERAL_THREADS: usize = usize::MAX;
+/// How often a callback reads [`PREVIOUS`] while that is [`NOT_YET_KNOWN`], before it gives up on passing the event on.
+const MAX_SPINS: u32 = 1 << 24;
 
-static STATE: AtomicU8 = AtomicU8::new(OUT);
+static STATE: AtomicU8 = AtomicU8::new(UNINSTALLED);
 static GET_CALLBACKS: AtomicUsize = AtomicUsize::new(0);
-static SETTERS: [AtomicUsize; CALLBACKS.len()] = [const { AtomicUsize::new(0) }; _];
-/// What each callback has replaced.
-static PREVIOUS: [AtomicUsize; CALLBACKS.len()] = [const { AtomicUsize::new(0) }; _];
-/// The thread that the callbacks run on.
-static USER: AtomicUsize = AtomicUsize::new(0);
+static SETTERS: [AtomicUsize; KOKKOS_CALLBACKS.len()] = [const { AtomicUsize::new(0) }; _];
+/// The callback that each of the helper's callbacks has replaced, or zero if there was none.
+static PREVIOUS: [AtomicUsize; KOKKOS_CALLBACKS.len()] = [const { AtomicUsize::new(0) }; _];
+/// The thread pointer of the one thread that has run the callbacks, zero before the first call, or [`SEVERAL_THREADS`].
+static CALLING_THREAD: AtomicUsize = AtomicUsize::new(0);
 
-/// A copy of Kokkos's table. Its order differs between versions, so a callback is found by its value.
-struct Table(MaybeUninit<[usize; TABLE.0]>);
+/// A copy of Kokkos's table of callbacks. The order of the table differs between versions, so a callback is found by
+/// its address.
+struct CallbackTable(MaybeUninit<[usize; MAX_TABLE_WORDS]>);
 
-impl Table {
+impl CallbackTable {
+    /// Copies the table from Kokkos, and returns its profiling callbacks.
     #[inline(always)]
-    fn read(&mut self) -> &[usize; TABLE.1] {
-        // SAFETY: the function returns the table by value, which means that it fills the memory that it is given.
+    fn read(&mut self) -> &[usize; PROFILING_WORDS] {
+        // SAFETY: Kokkos's `get_callbacks` returns the table by value. The buffer is large enough for it, and the call
+        // initialises the words that are read.
         unsafe {
-            transmute::<usize, extern "C" fn(*mut usize)>(GET_CALLBACKS.load(SeqCst))(self.0.as_mut_ptr().cast());
+            abi::call_returning_struct(GET_CALLBACKS.load(SeqCst), self.0.as_mut_ptr().cast());
             &*self.0.as_ptr().cast()
         }
     }
 }
 
-fn set(setter: usize, callback: usize) {
+fn call_setter(setter: usize, callback: usize) {
     // SAFETY: the daemon took the address from the symbol of a setter.
     (unsafe { transmute::<usize, extern "C" fn(usize)>(setter) })(callback);
 }
 
-/// Notes which thread a callback runs on, and returns the callback to pass the event on to, or zero.
+/// Returns the callback that the helper's callback `index` must pass its event on to, or zero if there is none. Also
+/// notes which thread is calling.
 #[inline(never)]
-pub fn previous(index: usize) -> usize {
-    let thread = super::thread();
-    if USER.load(SeqCst) != thread && USER.compare_exchange(0, thread, SeqCst, SeqCst).is_err() {
-        USER.store(UNSURE, SeqCst);
+pub fn previous_callback(index: usize) -> usize {
+    let thread = abi::thread_pointer();
+    if CALLING_THREAD.load(SeqCst) != thread && CALLING_THREAD.compare_exchange(0, thread, SeqCst, SeqCst).is_err() {
+        CALLING_THREAD.store(SEVERAL_THREADS, SeqCst);
     }
-    let known = |_| PREVIOUS.get(index).map(|previous| previous.load(SeqCst)).filter(|&previous| previous != UNSURE);
-    (0..PATIENCE).find_map(known).unwrap_or(0)
+    let known =
+        |_| PREVIOUS.get(index).map(|previous| previous.load(SeqCst)).filter(|&previous| previous != NOT_YET_KNOWN);
+    (0..MAX_SPINS).find_map(known).unwrap_or(0)
 }
 
-pub fn become_tool() {
-    STATE.store(TOOL, SeqCst);
+pub fn set_loaded_as_tool() {
+    STATE.store(LOADED_AS_TOOL, SeqCst);
 }
 
+/// Installs one callback. What it has replaced is found by comparing Kokkos's table before and after.
 #[inline(never)]
 fn install_one(index: usize, setter: usize, callback: usize) {
-    let (mut before, mut after) = (Table(MaybeUninit::uninit()), Table(MaybeUninit::uninit()));
+    let (mut before, mut after) = (CallbackTable(MaybeUninit::uninit()), CallbackTable(MaybeUninit::uninit()));
     let before = before.read();
-    let (Some(kept), Some(previous)) = (SETTERS.get(index), PREVIOUS.get(index)) else { return };
+    let (Some(saved_setter), Some(previous)) = (SETTERS.get(index), PREVIOUS.get(index)) else { return };
     if setter == 0 || before.contains(&callback) {
         return;
     }
-    kept.store(setter, SeqCst);
-    previous.store(UNSURE, SeqCst);
-    set(setter, callback);
+    saved_setter.store(setter, SeqCst);
+    previous.store(NOT_YET_KNOWN, SeqCst);
+    call_setter(setter, callback);
     let replaced = after.read().iter().zip(before).find(|(now, _)| **now == callback);
     previous.store(replaced.map_or(0, |(_, &before)| before), SeqCst);
 }
 
-/// Tells whether the callbacks are in place.
-pub fn install(kokkos: &Kokkos) -> bool {
-    // SAFETY: the daemon took the address from the symbol of that function.
+/// Installs all callbacks, and returns whether they are now in place.
+pub fn install(kokkos: &KokkosArguments) -> bool {
+    // SAFETY: the daemon took the address from the symbol of `Kokkos::is_initialized`.
     let is_initialized = unsafe { transmute::<usize, extern "C" fn() -> bool>(kokkos.is_initialized) };
-    // Until then Kokkos may load a tool over them.
+    // Until Kokkos is initialised, it may still load a tool, whose callbacks would overwrite the helper's.
     if !is_initialized() {
         return false;
     }
-    if let Err(state) = STATE.compare_exchange(OUT, CHANGING, SeqCst, SeqCst) {
+    if let Err(state) = STATE.compare_exchange(UNINSTALLED, CHANGING, SeqCst, SeqCst) {
         return state != CHANGING;
     }
     GET_CALLBACKS.store(kokkos.get_callbacks, SeqCst);
-    callbacks::each(&mut |index, callback| {
-        install_one(index, kokkos.setters.get(index).map_or(0, |&one| one), callback)
+    callbacks::for_each_private(&mut |index, callback| {
+        install_one(index, kokkos.setters.get(index).map_or(0, |&setter| setter), callback)
     });
-    STATE.store(IN, SeqCst);
+    STATE.store(INSTALLED, SeqCst);
     true
 }
 
+/// Puts back what one callback has replaced, unless another tool has replaced the callback since, or that is not safe.
 #[inline(never)]
-fn remove_one(index: usize, callback: usize) {
+fn uninstall_one(index: usize, callback: usize) {
     let (Some(setter), Some(previous)) = (SETTERS.get(index), PREVIOUS.get(index)) else { return };
-    // Kokkos tests a callback and then reads it again to call it, so another thread must never find it cleared.
-    let is_safe = previous.load(SeqCst) != 0 || USER.load(SeqCst) != UNSURE;
-    if is_safe && Table(MaybeUninit::uninit()).read().contains(&callback) {
-        set(setter.load(SeqCst), previous.load(SeqCst));
+    // Kokkos tests a callback for null and then reads it again to call it. So a callback may be cleared only if no
+    // other thread calls Kokkos.
+    let is_safe = previous.load(SeqCst) != 0 || CALLING_THREAD.load(SeqCst) != SEVERAL_THREADS;
+    if is_safe && CallbackTable(MaybeUninit::uninit()).read().contains(&callback) {
+        call_setter(setter.load(SeqCst), previous.load(SeqCst));
     }
 }
 
-/// Call at the end of a kernel, where Kokkos is not about to call any other callback.
+/// Uninstalls the callbacks if no recording is attached. Call this function only at the end of a kernel, where Kokkos
+/// is not about to call any other callback.
 #[inline(never)]
-pub fn leave_if_unheard() {
-    if sys::has_listeners() || STATE.compare_exchange(IN, CHANGING, SeqCst, SeqCst).is_err() {
+pub fn uninstall_if_detached() {
+    if probe::is_attached() || STATE.compare_exchange(INSTALLED, CHANGING, SeqCst, SeqCst).is_err() {
         return;
     }
-    // The next recording may have begun just now, and been told that all is in place.
-    let leaving = !sys::has_listeners();
-    if leaving {
-        callbacks::each(&mut remove_one);
+    // A new recording may have attached since the check above, and been told that the callbacks are installed.
+    let is_detached = !probe::is_attached();
+    if is_detached {
+        callbacks::for_each_private(&mut uninstall_one);
     }
-    STATE.store(if leaving { OUT } else { IN }, SeqCst);
+    STATE.store(if is_detached { UNINSTALLED } else { INSTALLED }, SeqCst);
 }

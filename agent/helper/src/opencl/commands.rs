@@ -1,36 +1,48 @@
-//! The functions that enqueue a command, and which of their arguments is what.
+//! The table of the OpenCL functions that enqueue a command, with the position of each argument that the helper needs.
 
 use super::driver::{Arguments, Driver, GET_IMAGE_INFO};
 
 const IMAGE_ELEMENT_SIZE: usize = 0x1111;
 
-/// Each number is the index of an argument.
+/// What else the helper needs to know about a command. Each number is the index of an argument.
 #[derive(Clone, Copy)]
 pub enum Detail {
     Nothing,
+    /// The command runs a kernel, which is its second argument.
     Kernel,
+    /// The argument that gives the number of bytes that the command moves.
     Bytes(u8),
+    /// The argument that gives the command's width in bytes, its height and its depth.
     Region(u8),
-    /// The region, and the image whose pixels it counts.
+    /// The argument that gives a region in pixels, and the argument that gives the image which the pixels belong to.
     Pixels(u8, u8),
-    /// A function of the program, which would be told what queue the command is on.
+    /// The argument that gives a callback. The driver passes the command's queue to the callback, which must not see a
+    /// shadow queue.
     Callback(u8),
 }
 
+/// One `clEnqueue...` function.
 #[derive(Clone, Copy)]
 pub struct Command {
-    /// In the dispatch table.
-    pub place: u8,
-    pub kind: u16,
-    /// The length of the wait list. The list and the event follow.
-    pub waits: u8,
-    /// Zero if the call never blocks.
-    pub blocking: u8,
+    /// The function's index in the dispatch table.
+    pub table_index: u8,
+    /// The `cl_command_type` of the command.
+    pub command_type: u16,
+    /// The index of the argument `num_events_in_wait_list`. The wait list and the address for the event follow it.
+    pub wait_count_argument: u8,
+    /// The index of the argument that makes the call block, or zero if the call never blocks.
+    pub blocking_argument: u8,
     pub detail: Detail,
 }
 
-const fn command(place: u8, kind: u16, waits: u8, blocking: u8, detail: Detail) -> Command {
-    Command { place, kind, waits, blocking, detail }
+const fn command(
+    table_index: u8,
+    command_type: u16,
+    wait_count_argument: u8,
+    blocking_argument: u8,
+    detail: Detail,
+) -> Command {
+    Command { table_index, command_type, wait_count_argument, blocking_argument, detail }
 }
 
 pub static COMMANDS: [Command; 26] = {
@@ -65,25 +77,29 @@ pub static COMMANDS: [Command; 26] = {
     ]
 };
 
+/// Returns the argument at `index`. The index is clamped so that this function cannot panic.
 #[inline(always)]
 pub fn argument(arguments: &mut Arguments, index: u8) -> &mut usize {
     &mut arguments[usize::from(index).min(13)]
 }
 
 impl Command {
-    /// Whether it returns an address, and puts its status where its last argument says.
-    pub fn maps(&self) -> bool {
-        matches!(self.place, 56 | 57)
+    /// Returns whether the function maps memory. Such a function returns an address, and writes its status through its
+    /// last argument.
+    pub fn is_map(&self) -> bool {
+        matches!(self.table_index, 56 | 57)
     }
 
+    /// Returns whether a call with these arguments waits for the command to finish.
     pub fn blocks(&self, arguments: &mut Arguments) -> bool {
-        self.blocking != 0 && *argument(arguments, self.blocking) as u32 != 0
+        self.blocking_argument != 0 && *argument(arguments, self.blocking_argument) as u32 != 0
     }
 
-    /// Call only once the driver has accepted the arguments.
-    pub fn bytes(&self, driver: Driver, arguments: &mut Arguments) -> u64 {
+    /// Returns the number of bytes that the command moves. Call this method only once the driver has accepted the
+    /// arguments.
+    pub fn bytes_moved(&self, driver: Driver, arguments: &mut Arguments) -> u64 {
         let volume = |region: usize| {
-            // SAFETY: the driver has read the same three numbers.
+            // SAFETY: the driver has accepted the call, so it has read the same three numbers from this address.
             let [width, height, depth] = unsafe { (region as *const [usize; 3]).as_ref() }.copied().unwrap_or_default();
             width.wrapping_mul(height).wrapping_mul(depth)
         };
@@ -91,8 +107,8 @@ impl Command {
             Detail::Bytes(size) => *argument(arguments, size),
             Detail::Region(region) => volume(*argument(arguments, region)),
             Detail::Pixels(region, image) => {
-                let pixel = driver.ask(GET_IMAGE_INFO, *argument(arguments, image), IMAGE_ELEMENT_SIZE);
-                volume(*argument(arguments, region)).wrapping_mul(pixel.unwrap_or(0))
+                let pixel_bytes = driver.query(GET_IMAGE_INFO, *argument(arguments, image), IMAGE_ELEMENT_SIZE);
+                volume(*argument(arguments, region)).wrapping_mul(pixel_bytes.unwrap_or(0))
             }
             _ => 0,
         }) as u64

@@ -1,8 +1,9 @@
-//! Enqueues a command so that it has an event with times.
+//! Enqueues an intercepted command in such a way that it has an event with profiling times.
 //!
-//! On a queue without profiling, the command goes to the twin between two marks on the program's queue: it waits for
-//! the first, and the second waits for it. So the program's queue alone still tells the whole order, to calls that the
-//! helper does not see and after it has left.
+//! If the program's queue has no profiling, the command goes to the shadow queue, between two markers on the program's
+//! queue. The command waits for the first marker, and the second marker waits for the command. So the program's queue
+//! alone still enforces the whole order, both for calls that the helper does not intercept and after the helper has
+//! been uninstalled.
 
 use core::mem::MaybeUninit;
 
@@ -10,145 +11,180 @@ use super::{
     commands::{Command, Detail, argument},
     driver::*,
     events::*,
-    pending::{self, Item, Poll},
+    pending::{self, PendingCommand, Poll},
+    shadow_queues::ShadowQueue,
     state,
-    twins::Twin,
 };
-use crate::sys::emit;
+use crate::probe::emit;
 
 const KERNEL_NAME: usize = 0x1190;
 const DEVICE_NAME: usize = 0x102b;
-const MAX_WAITS: usize = 512;
-/// One launch in so many polls, so that its report has several commands.
+/// A command on a shadow queue can wait for this many events, including the first marker.
+const MAX_WAIT_LIST_LEN: usize = 512;
+/// Pending commands are polled once in this many launches, so that each report has several commands.
 const POLL_PERIOD: u64 = BATCH as u64 / 2;
 
+// The last arguments of every function that enqueues a command, as offsets from `Command::wait_count_argument`.
+const WAIT_COUNT: u8 = 0;
+const WAIT_LIST: u8 = 1;
+const EVENT_OUT: u8 = 2;
+/// Only a function that maps memory has this argument.
+const STATUS_OUT: u8 = 3;
+
+/// An intercepted call that enqueues a command.
+///
+/// The methods that return a `Result` give the command's event, of which the helper then holds a reference. If there is
+/// no event to take times from, they give the outcome to report: [`REJECTED`] or [`UNTIMED`].
 struct Call<'a> {
     driver: Driver,
     command: &'a Command,
     arguments: &'a mut Arguments,
-    /// What the program is to get back.
+    /// The value that the call will return to the program.
     result: usize,
 }
 
 impl Call<'_> {
-    /// The length of the wait list, the list, the event, and for a map the status.
-    fn tail(&mut self, index: u8) -> &mut usize {
-        argument(self.arguments, self.command.waits + index)
+    /// Returns the argument [`WAIT_COUNT`], [`WAIT_LIST`], [`EVENT_OUT`] or [`STATUS_OUT`].
+    fn trailing_argument(&mut self, index: u8) -> &mut usize {
+        argument(self.arguments, self.command.wait_count_argument + index)
     }
 
-    /// Tells whether the driver took it.
-    fn make(&mut self) -> bool {
-        self.result = self.driver.forward(self.command.place, self.arguments);
-        if self.command.maps() { self.result != 0 } else { self.result as i32 == 0 }
+    /// Passes the call to the driver, and returns whether the driver has accepted the command.
+    fn submit(&mut self) -> bool {
+        self.result = self.driver.forward(self.command.table_index, self.arguments);
+        if self.command.is_map() { self.result != 0 } else { self.result as i32 == 0 }
     }
 
+    /// Makes the call return the error `status` to the program.
     fn fail(&mut self, status: usize) {
-        self.result = if self.command.maps() { 0 } else { status };
-        if self.command.maps() {
+        self.result = if self.command.is_map() { 0 } else { status };
+        if self.command.is_map() {
             // SAFETY: the program gave this address for the status.
-            unsafe { (*self.tail(3) as *mut i32).as_mut() }.into_iter().for_each(|place| *place = status as i32);
+            if let Some(status_out) = unsafe { (*self.trailing_argument(STATUS_OUT) as *mut i32).as_mut() } {
+                *status_out = status as i32;
+            }
         }
     }
 
-    /// Returns the command's event, or else the outcome.
-    fn make_with_event(&mut self) -> Result<usize, u64> {
+    /// Passes the call to the driver, and asks for the command's event.
+    fn submit_with_event(&mut self) -> Result<usize, u64> {
         let mut event = 0usize;
-        *self.tail(2) = &raw mut event as usize;
-        self.make();
+        *self.trailing_argument(EVENT_OUT) = &raw mut event as usize;
+        self.submit();
         if event == 0 { Err(REJECTED) } else { Ok(event) }
     }
 
-    fn make_untimed(&mut self) -> Result<usize, u64> {
-        Err(if self.make() { UNTIMED } else { REJECTED })
+    /// Passes the call to the driver as the program gave it, which leaves no means to time the command.
+    fn submit_untimed(&mut self) -> Result<usize, u64> {
+        Err(if self.submit() { UNTIMED } else { REJECTED })
     }
 
-    fn make_on_own_queue(&mut self, wanted: Option<&mut usize>) -> Result<usize, u64> {
-        let event = self.make_with_event()?;
-        if let Some(wanted) = wanted {
+    /// Enqueues the command on the program's queue, which has profiling. If the program has asked for the event, it
+    /// gets a reference of its own in `event_out`.
+    fn submit_to_program_queue(&mut self, event_out: Option<&mut usize>) -> Result<usize, u64> {
+        let event = self.submit_with_event()?;
+        if let Some(event_out) = event_out {
             self.driver.call(RETAIN_EVENT, [event]);
-            *wanted = event;
+            *event_out = event;
         }
         Ok(event)
     }
 
-    fn make_on_twin(&mut self, twin: Twin, wanted: Option<&mut usize>) -> Result<usize, u64> {
+    /// Enqueues the command on a shadow queue, between two markers on the program's queue. If the program has asked for
+    /// the event, it gets the second marker's in `event_out`.
+    fn submit_to_shadow_queue(&mut self, shadow: ShadowQueue, event_out: Option<&mut usize>) -> Result<usize, u64> {
         let (driver, queue) = (self.driver, self.arguments[0]);
-        // The program's list is not for the mark, which would stay even if the driver refused the command.
-        let Some(before) = twin.mark(0) else { return self.make_untimed() };
+        // The first marker does not get the program's wait list, because the marker would stay in the queue even if the
+        // driver refused the command.
+        let Some(first_marker) = shadow.enqueue_marker(0) else { return self.submit_untimed() };
         driver.call(FLUSH, [queue]);
-        let (mut list, len) = ([MaybeUninit::<usize>::uninit(); MAX_WAITS], *self.tail(0) as u32 as usize);
-        let given = *self.tail(1) as *const usize;
+        let mut list = [MaybeUninit::<usize>::uninit(); MAX_WAIT_LIST_LEN];
+        let len = *self.trailing_argument(WAIT_COUNT) as u32 as usize;
+        let program_list = *self.trailing_argument(WAIT_LIST) as *const usize;
         for (index, entry) in list.iter_mut().enumerate().take(len + 1) {
             // SAFETY: the program says that its list is this long.
-            entry.write(if index < len { unsafe { given.add(index).read_volatile() } } else { before });
+            entry.write(if index < len { unsafe { program_list.add(index).read_volatile() } } else { first_marker });
         }
-        (self.arguments[0], *self.tail(0)) = (twin.queue, len + 1);
-        *self.tail(1) = list.as_ptr() as usize;
-        // The second mark must be in place while a blocking call waits, for the sake of other threads.
+        self.arguments[0] = shadow.queue;
+        *self.trailing_argument(WAIT_COUNT) = len + 1;
+        *self.trailing_argument(WAIT_LIST) = list.as_ptr() as usize;
+        // A blocking call is made non-blocking, and waited for below. Other threads may use the program's queue during
+        // the wait, so the second marker must be in that queue by then.
         let must_wait = self.command.blocks(self.arguments);
         if must_wait {
-            *argument(self.arguments, self.command.blocking) = 0;
+            *argument(self.arguments, self.command.blocking_argument) = 0;
         }
-        let event = self.make_with_event();
-        driver.call(RELEASE_EVENT, [before]);
+        let event = self.submit_with_event();
+        driver.call(RELEASE_EVENT, [first_marker]);
         let event = event?;
-        driver.call(FLUSH, [twin.queue]);
+        driver.call(FLUSH, [shadow.queue]);
 
-        let after = twin.mark(event);
-        // With no memory for the mark, only waiting keeps the order.
-        if must_wait || after.is_none() {
+        let second_marker = shadow.enqueue_marker(event);
+        // If the driver had no memory for the second marker, only waiting for the command keeps the order.
+        if must_wait || second_marker.is_none() {
             // The event that a blocking call returns must be complete.
-            let awaited = after.filter(|_| wanted.is_some()).unwrap_or(event);
+            let awaited = second_marker.filter(|_| event_out.is_some()).unwrap_or(event);
             let status = driver.call(WAIT_FOR_EVENTS, [1, &raw const awaited as usize]);
             if status as i32 != 0 {
                 self.fail(status);
             }
         }
-        match (wanted, after) {
-            (Some(wanted), Some(after)) => {
-                let kind =
-                    driver.ask(GET_EVENT_INFO, event, EVENT_TYPE).map_or(self.command.kind.into(), |kind| kind as u32);
-                state::with(|state| state.disguises.add(after, kind));
-                *wanted = after;
+        match (event_out, second_marker) {
+            (Some(event_out), Some(second_marker)) => {
+                let command_type = driver
+                    .query(GET_EVENT_INFO, event, EVENT_TYPE)
+                    .map_or(self.command.command_type.into(), |command_type| command_type as u32);
+                state::with(|state| state.event_types.add(second_marker, command_type));
+                *event_out = second_marker;
             }
-            (Some(wanted), None) => (_, *wanted) = (driver.call(RETAIN_EVENT, [event]), event),
-            (None, Some(after)) => _ = driver.call(RELEASE_EVENT, [after]),
+            (Some(event_out), None) => {
+                driver.call(RETAIN_EVENT, [event]);
+                *event_out = event;
+            }
+            (None, Some(second_marker)) => _ = driver.call(RELEASE_EVENT, [second_marker]),
             (None, None) => {}
         }
         Ok(event)
     }
 
-    fn make_timed(&mut self, device: usize, properties: usize) -> Result<usize, u64> {
+    /// Enqueues the command so that it can be timed if that is possible, and otherwise as the program gave it.
+    fn submit_timed(&mut self, device: usize, properties: usize) -> Result<usize, u64> {
         // SAFETY: the program gave this address for the event.
-        let wanted = unsafe { (*self.tail(2) as *mut usize).as_mut() };
-        let (has_room, can_disguise) = state::with(|state| (state.pending.has_room(), state.disguises.has_room()));
+        let event_out = unsafe { (*self.trailing_argument(EVENT_OUT) as *mut usize).as_mut() };
+        let (has_room, can_override_type) =
+            state::with(|state| (state.pending.has_room(), state.event_types.has_room()));
         if has_room && properties & PROFILING != 0 {
-            return self.make_on_own_queue(wanted);
+            return self.submit_to_program_queue(event_out);
         }
-        let len = *self.tail(0) as u32 as usize;
-        let can_move = has_room
-            && (can_disguise || wanted.is_none())
-            && len < MAX_WAITS
-            && (len == 0) == (*self.tail(1) == 0)
+        let len = *self.trailing_argument(WAIT_COUNT) as u32 as usize;
+        let can_use_shadow_queue = has_room
+            && (can_override_type || event_out.is_none())
+            && len < MAX_WAIT_LIST_LEN
+            && (len == 0) == (*self.trailing_argument(WAIT_LIST) == 0)
             && !matches!(self.command.detail, Detail::Callback(index) if *argument(self.arguments, index) != 0);
-        let twin = can_move.then(|| Twin::borrow(self.driver, self.arguments[0], device, properties)).flatten();
-        let Some(twin) = twin else { return self.make_untimed() };
-        let event = self.make_on_twin(twin, wanted);
-        twin.give_back();
+        if !can_use_shadow_queue {
+            return self.submit_untimed();
+        }
+        let Some(shadow) = ShadowQueue::acquire(self.driver, self.arguments[0], device, properties) else {
+            return self.submit_untimed();
+        };
+        let event = self.submit_to_shadow_queue(shadow, event_out);
+        shadow.release();
         event
     }
 
+    /// Reports to the daemon that the command is about to be enqueued, with the names of its kernel and its device.
     #[inline(never)]
-    fn announce(&self, id: u64, device: usize, properties: usize) {
+    fn report_launch(&self, id: u64, device: usize, properties: usize) {
         let (mut name, mut device_name) = (MaybeUninit::<[u8; 8192]>::uninit(), MaybeUninit::<[u8; 256]>::uninit());
         let name = match self.command.detail {
-            Detail::Kernel => self.driver.ask_text(GET_KERNEL_INFO, self.arguments[1], KERNEL_NAME, &mut name),
+            Detail::Kernel => self.driver.query_string(GET_KERNEL_INFO, self.arguments[1], KERNEL_NAME, &mut name),
             _ => 0,
         };
-        let device_name = self.driver.ask_text(GET_DEVICE_INFO, device, DEVICE_NAME, &mut device_name);
-        let order = if properties & ANY_ORDER == 0 { 0 } else { OUT_OF_ORDER };
+        let device_name = self.driver.query_string(GET_DEVICE_INFO, device, DEVICE_NAME, &mut device_name);
+        let order = if properties & OUT_OF_ORDER_EXECUTION == 0 { 0 } else { OUT_OF_ORDER };
         emit(
-            LAUNCH | order | u32::from(self.command.kind) << 16,
+            LAUNCH | order | u32::from(self.command.command_type) << 16,
             name as _,
             id,
             self.arguments[0] as _,
@@ -157,11 +193,11 @@ impl Call<'_> {
     }
 }
 
-/// Returns what the driver would have.
+/// Handles an intercepted call that enqueues a command, and returns what the driver would have returned.
 pub fn enqueue(driver: Driver, command: &Command, arguments: &mut Arguments) -> usize {
-    let about_queue = |name| driver.ask(GET_QUEUE_INFO, arguments[0], name);
-    let (Some(device), Some(properties)) = (about_queue(QUEUE_DEVICE), about_queue(QUEUE_PROPERTIES)) else {
-        return driver.forward(command.place, arguments);
+    let query_queue = |name| driver.query(GET_QUEUE_INFO, arguments[0], name);
+    let (Some(device), Some(properties)) = (query_queue(QUEUE_DEVICE), query_queue(QUEUE_PROPERTIES)) else {
+        return driver.forward(command.table_index, arguments);
     };
     let (id, timing) = state::with(|state| {
         state.launches += 1;
@@ -169,20 +205,21 @@ pub fn enqueue(driver: Driver, command: &Command, arguments: &mut Arguments) -> 
     });
     let blocks = command.blocks(arguments);
     let mut call = Call { driver, command, arguments, result: 0 };
-    call.announce(id, device, properties);
+    call.report_launch(id, device, properties);
     if !timing {
-        call.make();
+        call.submit();
         return call.result;
     }
-    match call.make_timed(device, properties) {
+    match call.submit_timed(device, properties) {
         Ok(event) => {
-            let item = Item { driver, event, id, bytes: command.bytes(driver, call.arguments) };
-            state::with(|state| state.pending.push(item));
+            let pending_command =
+                PendingCommand { driver, event, id, bytes: command.bytes_moved(driver, call.arguments) };
+            state::with(|state| state.pending.push(pending_command));
         }
         Err(outcome) => pending::report(&[id, outcome, 0, 0, 0, 0], 1),
     }
     if blocks || id % POLL_PERIOD == 0 {
-        pending::collect(if blocks { Poll::AfterWait } else { Poll::Few });
+        pending::collect(if blocks { Poll::AfterWait } else { Poll::Incremental });
     }
     call.result
 }

@@ -1,17 +1,19 @@
-//! The helper that times OpenCL's commands. It stands in the dispatch table of each driver, behind the ICD loader.
+//! The OpenCL helper, which times commands on the device. It replaces entries in the dispatch table of each driver, so
+//! it sits between the ICD loader and the driver.
 //!
-//! It never calls a driver while it holds its lock, because a driver may call the program back, and the program the
-//! driver. It imports nothing, so nothing here may need `memcpy` or be able to panic.
+//! The helper never calls a driver while it holds its lock, because the driver may call the program back, and the
+//! program may then call the driver. The helper imports nothing, so no code here may need `memcpy` or be able to panic.
+//! That is why indices are often taken modulo the length of their array.
 
 mod commands;
-mod disguises;
 mod driver;
 mod enqueue;
+mod event_types;
 #[path = "../../../../agent-ebpf/shared/src/opencl.rs"]
-#[expect(dead_code, reason = "one event is the probes' own")]
+#[expect(dead_code, reason = "one of the events comes from the eBPF programs, not from the helper")]
 mod events;
 mod hook;
 mod pending;
+mod shadow_queues;
 mod state;
 mod syscall;
-mod twins;

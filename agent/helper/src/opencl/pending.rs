@@ -1,40 +1,42 @@
-//! The commands whose times are not in yet. They are polled from the program's own calls, since callbacks would add
-//! threads and wake-ups, and are where drivers have their bugs.
+//! The commands whose times are not known yet. They are polled from inside the program's own OpenCL calls. Event
+//! callbacks are not used, since they would add threads and wake-ups, and are where drivers have their bugs.
 
 use core::{mem::MaybeUninit, ptr::null};
 
 use super::{driver::*, events::*, state};
-use crate::sys::emit;
+use crate::probe::emit;
 
 const MAX_PENDING: usize = 1 << 20;
 const PROFILING_QUEUED: usize = 0x1280;
 const PROFILING_START: usize = 0x1282;
 const PROFILING_END: usize = 0x1283;
-/// After a wait for only some commands, polling ends at this many that are not over.
-const PATIENCE: usize = 32;
+/// After the program has waited for only some commands, polling stops once this many have been found unfinished.
+const MAX_UNFINISHED_AFTER_WAIT: usize = 32;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Item {
+pub struct PendingCommand {
     pub driver: Driver,
-    /// The helper holds a reference to it.
+    /// The command's event, of which the helper holds a reference.
     pub event: usize,
     pub id: u64,
+    /// The number of bytes that the command moves.
     pub bytes: u64,
 }
 
 #[repr(C)]
 pub struct Pending {
     len: usize,
-    /// Where the next [`Poll::Few`] goes on.
+    /// The position from which the next [`Poll::Incremental`] continues downwards.
     cursor: usize,
-    /// Counts the program's waits.
+    /// The number of polls that have followed a wait of the program.
     waits: usize,
-    items: [Item; MAX_PENDING],
+    commands: [PendingCommand; MAX_PENDING],
 }
 
 impl Pending {
-    /// Leaves room for all the threads that have been told so at once, or have taken an item out.
+    /// Returns whether a command may be added. The margin is for all the threads that may get this answer at the same
+    /// time, and for those that have taken a command out and will put it back.
     pub fn has_room(&self) -> bool {
         self.len < MAX_PENDING / 8 * 7
     }
@@ -43,91 +45,103 @@ impl Pending {
         self.len == 0
     }
 
-    pub fn push(&mut self, item: Item) {
-        self.items[self.len % MAX_PENDING] = item;
+    pub fn push(&mut self, command: PendingCommand) {
+        self.commands[self.len % MAX_PENDING] = command;
         self.len += 1;
     }
 
-    /// Takes out the item below `cursor`. Whatever moves meanwhile, no item below the cursor gets above it unseen.
-    fn take(&mut self, cursor: &mut usize) -> Option<Item> {
+    /// Lowers `cursor` by one, and takes out the command at that position. The last command fills the gap. So commands
+    /// only move downwards, and a scan from the top misses none, whatever other threads take out meanwhile.
+    fn take(&mut self, cursor: &mut usize) -> Option<PendingCommand> {
         *cursor = (*cursor).min(self.len).checked_sub(1)?;
         self.len -= 1;
-        let last = self.items[self.len % MAX_PENDING];
-        Some(core::mem::replace(&mut self.items[*cursor % MAX_PENDING], last))
+        let last = self.commands[self.len % MAX_PENDING];
+        Some(core::mem::replace(&mut self.commands[*cursor % MAX_PENDING], last))
     }
 }
 
+/// Why the pending commands are polled, which decides how many are looked at.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Poll {
-    /// Enough to keep up with the launches.
-    Few,
-    /// The program knows that some commands are over.
+    /// Look at one batch of commands, which is enough to keep up with the launches.
+    Incremental,
+    /// The program has waited, and knows that some commands have finished.
     AfterWait,
-    /// It has finished a queue, and so is not in a callback.
+    /// The program has called `clFinish`, and so is not inside an event callback.
     AfterFinish,
-    /// Nobody listens, so all are let go.
-    Abandon,
+    /// No recording is attached, so every command is released, finished or not.
+    ReleaseAll,
 }
 
-impl Item {
-    /// A driver may hold an event's lock while it calls back, and take that lock to tell the status. So the status
-    /// is asked for only where there can be no callback.
+impl PendingCommand {
+    /// Returns the report of the command, or `None` if the command has not finished.
+    ///
+    /// A driver may hold an event's lock while it runs a callback of the program, and take the same lock to tell the
+    /// event's status. So the status is queried only where the thread cannot be inside a callback.
     fn outcome(self, poll: Poll) -> Option<Done> {
-        let time = |name| self.driver.ask(GET_PROFILING_INFO, self.event, name).map(|time| time as u64);
-        let status = || self.driver.ask(GET_EVENT_INFO, self.event, EVENT_STATUS).map_or(-1, |status| status as i32);
-        let is_over =
-            poll == Poll::Abandon || (poll == Poll::AfterFinish && time(PROFILING_END).is_none() && status() <= 0);
+        let time = |name| self.driver.query(GET_PROFILING_INFO, self.event, name).map(|time| time as u64);
+        let status = || self.driver.query(GET_EVENT_INFO, self.event, EVENT_STATUS).map_or(-1, |status| status as i32);
+        let has_ended =
+            poll == Poll::ReleaseAll || (poll == Poll::AfterFinish && time(PROFILING_END).is_none() && status() <= 0);
         match time(PROFILING_END) {
             Some(end) => Some(match time(PROFILING_START) {
                 Some(start) => [self.id, TIMED, self.bytes, time(PROFILING_QUEUED).unwrap_or(start), start, end],
                 None => [self.id, UNTIMED, 0, 0, 0, 0],
             }),
-            None => is_over.then_some([self.id, FAILED, 0, 0, 0, 0]),
+            None => has_ended.then_some([self.id, FAILED, 0, 0, 0, 0]),
         }
     }
 }
 
+/// Reports `len` finished commands, from the address `done`, to the daemon.
 pub fn report(done: *const Done, len: usize) {
     emit(DONE, null(), len as u64, done.cast(), null());
 }
 
-/// Reports the commands that are over, and lets go of their events.
+/// Reports the pending commands that have finished, and releases their events.
 #[inline(never)]
 pub fn collect(poll: Poll) {
     let mut cursor = state::with(|state::State { pending, .. }| {
-        pending.waits += usize::from(poll != Poll::Few);
-        if poll == Poll::Few && pending.cursor > 0 { pending.cursor } else { pending.len }
+        pending.waits += usize::from(poll != Poll::Incremental);
+        if poll == Poll::Incremental && pending.cursor > 0 { pending.cursor } else { pending.len }
     });
-    let (mut batch, mut len) = ([MaybeUninit::<Done>::uninit(); BATCH], 0);
-    let (mut seen, mut missed) = (0, 0);
-    while !(poll == Poll::Few && seen == BATCH || poll == Poll::AfterWait && missed == PATIENCE)
-        && let Some((item, mut waits)) =
+    let mut batch = [MaybeUninit::<Done>::uninit(); BATCH];
+    let mut len = 0;
+    let (mut polled, mut unfinished) = (0, 0);
+    while !(poll == Poll::Incremental && polled == BATCH
+        || poll == Poll::AfterWait && unfinished == MAX_UNFINISHED_AFTER_WAIT)
+        && let Some((command, mut waits)) =
             state::with(|state| Some((state.pending.take(&mut cursor)?, state.pending.waits)))
     {
-        seen += 1;
-        // Another thread that has just waited for this very command could not find it, so it is looked at again.
+        polled += 1;
+        // Puts an unfinished command back, and returns whether it did. If another thread has waited since the command
+        // was taken out, it may have waited for this very command and not found it, so the command is polled again
+        // instead.
         let mut put_back = |state: &mut state::State| {
             let is_stale = core::mem::replace(&mut waits, state.pending.waits) != waits;
-            (!is_stale).then(|| state.pending.push(item)).is_some()
+            if !is_stale {
+                state.pending.push(command);
+            }
+            !is_stale
         };
         let outcome = loop {
-            match item.outcome(poll) {
+            match command.outcome(poll) {
                 None if !state::with(&mut put_back) => {}
                 outcome => break outcome,
             }
         };
         let Some(done) = outcome else {
-            missed += 1;
+            unfinished += 1;
             continue;
         };
-        item.driver.call(RELEASE_EVENT, [item.event]);
+        command.driver.call(RELEASE_EVENT, [command.event]);
         batch[len % BATCH].write(done);
         len += 1;
         if len == BATCH {
             report(batch.as_ptr().cast(), core::mem::take(&mut len));
         }
     }
-    if poll == Poll::Few {
+    if poll == Poll::Incremental {
         state::with(|state| state.pending.cursor = cursor);
     }
     if len > 0 {

@@ -1,50 +1,42 @@
-//! The few syscalls that the helper makes. None of them touches `errno`.
+//! The few syscalls that the OpenCL helper makes. They bypass the C library, so the program's `errno` is never changed.
 
-use core::{arch::asm, sync::atomic::AtomicU32};
+use core::sync::atomic::AtomicU32;
 
-const MMAP: usize = 9;
-const MPROTECT: usize = 10;
-const FUTEX: usize = 202;
-/// Private, anonymous, and not counted against the commit limit.
-const SCRATCH: usize = 0x4022;
-pub const READ: usize = 1;
-pub const WRITE: usize = 2;
+use crate::arch::syscall::{FUTEX, MMAP, MPROTECT, PAGE_LEN, syscall};
 
-/// # Safety
-/// The arguments must suit the call.
-#[inline(always)]
-unsafe fn syscall(number: usize, [a, b, c, d]: [usize; 4]) -> isize {
-    let result;
-    // SAFETY: the caller's promise.
-    unsafe {
-        asm!(
-            "syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d,
-            in("r8") -1isize, in("r9") 0, out("rcx") _, out("r11") _, options(nostack),
-        );
-    }
-    result
+pub const PROT_READ: usize = 1;
+pub const PROT_WRITE: usize = 2;
+const MAP_PRIVATE: usize = 0x2;
+const MAP_ANONYMOUS: usize = 0x20;
+const MAP_NORESERVE: usize = 0x4000;
+const FUTEX_WAIT_PRIVATE: usize = 128;
+const FUTEX_WAKE_PRIVATE: usize = 129;
+
+/// Maps `len` bytes of zeros, and returns their address. The pages take memory only once they are written, and do not
+/// count against the commit limit.
+pub fn map_zeros(len: usize) -> Option<usize> {
+    let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    // SAFETY: the kernel chooses a free address, so no existing memory is affected.
+    usize::try_from(unsafe { syscall(MMAP, [0, len, PROT_READ | PROT_WRITE, flags]) }).ok()
 }
 
-/// Zeros, which take memory only where they are written.
-pub fn map(len: usize) -> Option<usize> {
-    // SAFETY: the kernel chooses a free address.
-    usize::try_from(unsafe { syscall(MMAP, [0, len, READ | WRITE, SCRATCH]) }).ok()
-}
-
+/// Sets the protection of the pages from `start` to `end`, and returns whether that succeeded.
+///
 /// # Safety
 /// Nothing may need more rights to these pages than `protection` gives.
 pub unsafe fn protect(start: usize, end: usize, protection: usize) -> bool {
-    let page = start & !4095;
-    // SAFETY: the caller's promise.
+    let page = start & !(PAGE_LEN - 1);
+    // SAFETY: the caller promises that the protection is sufficient.
     unsafe { syscall(MPROTECT, [page, end - page, protection, 0]) == 0 }
 }
 
-pub fn sleep_while(word: &AtomicU32, value: u32) {
+/// Sleeps until [`futex_wake_one`] is called on `word`, unless `word` no longer holds `value`. It may return early.
+pub fn futex_wait(word: &AtomicU32, value: u32) {
     // SAFETY: the word outlives the call.
-    unsafe { syscall(FUTEX, [word.as_ptr() as usize, 128, value as usize, 0]) };
+    unsafe { syscall(FUTEX, [word.as_ptr() as usize, FUTEX_WAIT_PRIVATE, value as usize, 0]) };
 }
 
-pub fn wake_one(word: &AtomicU32) {
+pub fn futex_wake_one(word: &AtomicU32) {
     // SAFETY: the word outlives the call.
-    unsafe { syscall(FUTEX, [word.as_ptr() as usize, 129, 1, 0]) };
+    unsafe { syscall(FUTEX, [word.as_ptr() as usize, FUTEX_WAKE_PRIVATE, 1, 0]) };
 }
