@@ -1,4 +1,4 @@
-//! The operator's settings. `xtask/dist/rprofd.toml` explains each.
+//! The operator's settings, as read from `rprofd.toml`. The sample in `xtask/dist/rprofd.toml` explains each of them.
 
 use std::{
     collections::BTreeMap,
@@ -11,6 +11,7 @@ use serde::Deserialize;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// Whether users may profile their own processes even where Yama would not let them debug those processes.
     pub waive_yama: bool,
     pub spool: Spool,
     pub quota: Quota,
@@ -18,6 +19,7 @@ pub struct Config {
     pub tcp: Option<Tcp>,
 }
 
+/// Where the profiles of detached recordings are stored, and how much space they may take.
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Spool {
@@ -32,7 +34,7 @@ impl Default for Spool {
     }
 }
 
-/// For each user but root.
+/// What each user except root may have of the daemon at once.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Quota {
@@ -49,6 +51,7 @@ impl Default for Quota {
     }
 }
 
+/// The limits of the child process that reads binaries and debug info.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Parser {
@@ -62,6 +65,7 @@ impl Default for Parser {
     }
 }
 
+/// The TCP listener, which always requires mutual TLS.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tcp {
@@ -69,11 +73,12 @@ pub struct Tcp {
     pub certificate: PathBuf,
     pub key: PathBuf,
     pub client_ca: PathBuf,
-    /// By the SHA-256 fingerprint of a certificate.
+    /// The name of the local user for each client certificate, by the certificate's SHA-256 fingerprint.
     pub users: BTreeMap<String, String>,
 }
 
 impl Config {
+    /// Reads and checks the settings in a TOML file.
     pub fn read(path: &Path) -> Result<Self, String> {
         let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
         let config: Self = toml::from_str(&text).map_err(|error| error.to_string())?;

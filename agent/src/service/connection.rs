@@ -1,4 +1,5 @@
-//! A connection of either kind, with who has made it and its place in their quota.
+//! A client's connection, over the Unix socket or TLS, with the identity of the client. Each connection counts against
+//! its user's quota.
 
 use std::{
     io,
@@ -14,15 +15,17 @@ use tokio::{
 };
 use tonic::transport::server::Connected;
 
-use super::door::Identity;
+use super::admission::Identity;
 use crate::trust::{Accounts, Caller};
 
-/// After a connection could not be accepted, as for lack of descriptors.
-pub const RESPITE: Duration = Duration::from_millis(100);
-/// All whose certificates stand for no user share the quota of this id, which no user has.
-const STRANGERS: u32 = u32::MAX;
+/// How long a listener waits after it has failed to accept a connection, as when file descriptors have run out.
+pub const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+/// The user id whose quota is shared by all clients with a certificate that is mapped to no user. No real user has this
+/// id.
+const UNKNOWN_USER_UID: u32 = u32::MAX;
 
-pub struct Reception {
+/// What a listener needs to make a [`Caller`] for a new connection.
+pub struct AccessPolicy {
     pub waive_yama: bool,
     pub accounts: Accounts,
 }
@@ -30,21 +33,23 @@ pub struct Reception {
 trait Duplex: AsyncRead + AsyncWrite + Send {}
 impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
 
-/// A stream that hands its caller to every request made over it.
+/// A byte stream that attaches the identity of its client to every request made over it.
 pub struct Connection {
     stream: Pin<Box<dyn Duplex>>,
     identity: Identity,
-    _seat: OwnedSemaphorePermit,
+    /// Holds the connection's part of its user's quota until the connection closes.
+    _quota_permit: OwnedSemaphorePermit,
 }
 
 impl Connection {
+    /// Wraps a stream, or fails if its user already has too many connections.
     pub fn new(
         stream: impl AsyncRead + AsyncWrite + Send + 'static,
         caller: Option<Caller>,
         accounts: &Accounts,
     ) -> crate::error::Result<Self> {
-        let seat = accounts.of(caller.as_ref().map_or(STRANGERS, |caller| caller.uid)).connections.take(1)?;
-        Ok(Self { stream: Box::pin(stream), identity: caller.map(Arc::new), _seat: seat })
+        let permit = accounts.of(caller.as_ref().map_or(UNKNOWN_USER_UID, |caller| caller.uid)).connections.take(1)?;
+        Ok(Self { stream: Box::pin(stream), identity: caller.map(Arc::new), _quota_permit: permit })
     }
 }
 

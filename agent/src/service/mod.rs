@@ -1,13 +1,14 @@
-//! The methods of the gRPC service.
+//! The gRPC service. This file has its methods. Each method passes through `admission`, and work that takes a while
+//! runs on a thread from `workers`.
 
+mod admission;
 mod connection;
-mod door;
-mod keeper;
 mod listen;
 mod recordings;
 mod spool;
+mod spool_writer;
 mod tls;
-mod work;
+mod workers;
 
 use std::{pin::Pin, sync::Arc, thread};
 
@@ -19,7 +20,7 @@ use tonic::{Request, Response, Status};
 pub use self::listen::{Options, serve};
 use self::{
     recordings::{Recordings, Running},
-    work::Workshop,
+    workers::Workers,
 };
 use crate::{
     doctor,
@@ -31,90 +32,108 @@ use crate::{
 };
 
 type Reply<T> = Result<Response<T>, Status>;
-type Records = Pin<Box<dyn Stream<Item = Result<Record, Status>> + Send>>;
+type RecordStream = Pin<Box<dyn Stream<Item = Result<Record, Status>> + Send>>;
 
 #[derive(Clone)]
 struct Service {
     recordings: Arc<Recordings>,
-    workshop: Arc<Workshop>,
+    workers: Arc<Workers>,
 }
 
-fn whole(request: &impl std::fmt::Debug) -> String {
+/// Describes a request for the audit log by all its fields.
+fn describe_fully(request: &impl std::fmt::Debug) -> String {
     format!("{request:?}")
 }
 
-fn summary(request: &RecordRequest) -> String {
-    let targets = request.selector.as_ref().map_or_else(|| format!("{:?}", request.pids), whole);
+/// Describes a request to record for the audit log, by its collectors and targets.
+fn describe_recording(request: &RecordRequest) -> String {
+    let targets = request.selector.as_ref().map_or_else(|| format!("{:?}", request.pids), describe_fully);
     format!("{} of {targets}", request.collectors().join("+"))
 }
 
 impl Service {
-    /// A recording that is `detached` stays in the table until its last record is stored.
+    /// Starts a recording on a worker thread, and returns its id, its entry in the table and the stream of its records.
+    ///
+    /// A recording leaves the table when it ends, unless it is `detached`. The caller of this function removes a
+    /// detached recording once its last record is in the spool.
     fn start(&self, caller: Arc<Caller>, request: RecordRequest, detached: bool) -> Result<(u64, Running, Outlet)> {
         let running = Running { owner: caller.uid, handle: Arc::new(Handle::new()?), request: Arc::new(request) };
-        let (id, (sink, outlet)) = (self.recordings.add(running.clone()), Sink::new(Arc::clone(&caller.account)));
-        let (Running { handle, request, .. }, last_word) = (running.clone(), sink.last_word());
-        let (recordings, owner) = (Arc::clone(&self.recordings), Arc::clone(&caller));
-        let done = move |outcome: Result<Finished, Status>| {
+        let id = self.recordings.add(running.clone());
+        let (sink, outlet) = Sink::new(Arc::clone(&caller.account));
+        let send_outcome = sink.last_word();
+        let recordings = Arc::clone(&self.recordings);
+        let on_done = move |outcome: Result<Finished, Status>| {
             if !detached {
-                recordings.forget(id);
+                recordings.remove_running(id);
             }
-            last_word(outcome.map(|finished| Kind::Finished(finished).into()));
+            send_outcome(outcome.map(|finished| Kind::Finished(finished).into()));
         };
-        let spawned = self.workshop.spawn(&owner, move || recording::record(id, caller, &request, sink, handle), done);
-        spawned.inspect_err(|_| self.recordings.forget(id)).map(|()| (id, running, outlet))
+        let Running { handle, request, .. } = running.clone();
+        let owner = Arc::clone(&caller);
+        let record = move || recording::record(id, caller, &request, sink, handle);
+        self.workers.spawn(&owner, record, on_done).inspect_err(|_| self.recordings.remove_running(id))?;
+        Ok((id, running, outlet))
     }
 
-    async fn order<T>(
+    /// Sends a script's command to one of the caller's scripted recordings, and waits for the reply.
+    async fn send_script_command<T>(
         &self,
         caller: &Caller,
         id: u64,
-        order: impl FnOnce(oneshot::Sender<Result<T>>) -> Order,
+        command: impl FnOnce(oneshot::Sender<Result<T>>) -> Order,
     ) -> Result<T, Status> {
-        let (running, (reply, answer)) = (self.recordings.running(caller.uid, id)?, oneshot::channel());
+        let running = self.recordings.find_running(caller.uid, id)?;
         if !running.request.causal.as_ref().is_some_and(|causal| causal.scripted) {
             return Err(Error::Lacking(format!("recording {id} was not opened with causal.scripted")).into());
         }
-        // The order must not outlive the recording, or its reply would never be dropped.
-        running.handle.give(order(reply)).map(|()| drop(running))?;
+        let (reply, answer) = oneshot::channel();
+        running.handle.give(command(reply))?;
+        // The handle owns the queued command. If this function kept the handle past the end of the recording, the reply
+        // channel would never close, and the wait below would never end.
+        drop(running);
         Ok(answer.await.map_err(|_| Status::aborted(format!("recording {id} has ended")))??)
     }
 }
 
 #[tonic::async_trait]
 impl Profiler for Service {
-    type RecordStream = Records;
-    type FetchStream = Records;
+    type RecordStream = RecordStream;
+    type FetchStream = RecordStream;
 
-    async fn record(&self, request: Request<RecordRequest>) -> Reply<Records> {
-        door::serve("Record", request, summary, async |caller, request| {
+    async fn record(&self, request: Request<RecordRequest>) -> Reply<RecordStream> {
+        admission::serve("Record", request, describe_recording, async |caller, request| {
             let (_, _, mut outlet) = self.start(caller, request, false)?;
             outlet.await_start().await?;
-            Ok(Box::pin(outlet) as Records)
+            Ok(Box::pin(outlet) as RecordStream)
         })
         .await
     }
 
     async fn detach(&self, request: Request<RecordRequest>) -> Reply<Started> {
-        door::serve("Detach", request, summary, async |caller, request| {
-            self.recordings.spool.room(caller.uid, 0)?;
-            let ((id, running, outlet), (started, answer)) = (self.start(caller, request, true)?, oneshot::channel());
+        admission::serve("Detach", request, describe_recording, async |caller, request| {
+            self.recordings.spool.bytes_left(caller.uid, 0)?;
+            let (id, running, outlet) = self.start(caller, request, true)?;
+            let (started, answer) = oneshot::channel();
             let recordings = Arc::clone(&self.recordings);
             let store = move || {
-                keeper::store(&recordings.spool, id, &running, outlet, started);
-                recordings.forget(id);
+                spool_writer::store(&recordings.spool, id, &running, outlet, started);
+                recordings.remove_running(id);
             };
-            thread::Builder::new().spawn(store).inspect_err(|_| self.recordings.forget(id)).to("start a thread")?;
+            thread::Builder::new()
+                .spawn(store)
+                .inspect_err(|_| self.recordings.remove_running(id))
+                .to("start a thread")?;
             answer.await.to("finish the request")?
         })
         .await
     }
 
     async fn stop(&self, request: Request<StopRequest>) -> Reply<StopResponse> {
-        door::serve("Stop", request, whole, async |caller, StopRequest { recording }| {
-            match self.recordings.running(caller.uid, recording) {
+        admission::serve("Stop", request, describe_fully, async |caller, StopRequest { recording }| {
+            match self.recordings.find_running(caller.uid, recording) {
                 Ok(running) => running.handle.stop(),
-                Err(_) => _ = self.recordings.spooled(caller.uid, recording)?,
+                // Stopping a detached recording that has already ended is no error.
+                Err(_) => _ = self.recordings.find_spooled(caller.uid, recording)?,
             }
             Ok(StopResponse {})
         })
@@ -122,7 +141,7 @@ impl Profiler for Service {
     }
 
     async fn recordings(&self, request: Request<RecordingsRequest>) -> Reply<RecordingsResponse> {
-        door::serve("Recordings", request, whole, async |caller, _| {
+        admission::serve("Recordings", request, describe_fully, async |caller, _| {
             let recordings = Arc::clone(&self.recordings);
             let entries = tokio::task::spawn_blocking(move || recordings.list(caller.uid)).await;
             Ok(RecordingsResponse { entries: entries.to("finish the request")? })
@@ -130,61 +149,61 @@ impl Profiler for Service {
         .await
     }
 
-    async fn fetch(&self, request: Request<FetchRequest>) -> Reply<Records> {
-        door::serve("Fetch", request, whole, async |caller, FetchRequest { recording }| {
-            let mut records = self.recordings.spool.records(&self.recordings.spooled(caller.uid, recording)?)?;
+    async fn fetch(&self, request: Request<FetchRequest>) -> Reply<RecordStream> {
+        admission::serve("Fetch", request, describe_fully, async |caller, FetchRequest { recording }| {
+            let mut records = self.recordings.spool.records(&self.recordings.find_spooled(caller.uid, recording)?)?;
             let (sender, receiver) = mpsc::channel(4);
             let send_all =
                 move || Ok(records.try_for_each(|record| sender.blocking_send(record.map_err(Status::from)).ok()));
-            self.workshop.spawn(&caller, send_all, drop)?;
-            Ok(Box::pin(ReceiverStream::new(receiver)) as Records)
+            self.workers.spawn(&caller, send_all, drop)?;
+            Ok(Box::pin(ReceiverStream::new(receiver)) as RecordStream)
         })
         .await
     }
 
     async fn remove(&self, request: Request<RemoveRequest>) -> Reply<RemoveResponse> {
-        door::serve("Remove", request, whole, async |caller, RemoveRequest { recording }| {
-            if self.recordings.running(caller.uid, recording).is_ok() {
+        admission::serve("Remove", request, describe_fully, async |caller, RemoveRequest { recording }| {
+            if self.recordings.find_running(caller.uid, recording).is_ok() {
                 return Err(Error::Lacking(format!("recording {recording} is still running; stop it first")).into());
             }
-            self.recordings.spool.remove(&self.recordings.spooled(caller.uid, recording)?)?;
+            self.recordings.spool.remove(&self.recordings.find_spooled(caller.uid, recording)?)?;
             Ok(RemoveResponse {})
         })
         .await
     }
 
     async fn candidates(&self, request: Request<CandidatesRequest>) -> Reply<CandidatesResponse> {
-        door::serve("Candidates", request, whole, async |caller, request| {
-            self.order(&caller, request.recording, Order::Candidates).await
+        admission::serve("Candidates", request, describe_fully, async |caller, request| {
+            self.send_script_command(&caller, request.recording, Order::Candidates).await
         })
         .await
     }
 
     async fn experiment(&self, request: Request<ExperimentRequest>) -> Reply<ExperimentResponse> {
-        door::serve("Experiment", request, whole, async |caller, request| {
+        admission::serve("Experiment", request, describe_fully, async |caller, request| {
             if !(1..=100).contains(&request.speedup) {
                 return Err(Error::Invalid("the speedup is a percentage from 1 to 100".to_owned()).into());
             }
-            self.order(&caller, request.recording, |reply| Order::Experiment(request, reply)).await
+            self.send_script_command(&caller, request.recording, |reply| Order::Experiment(request, reply)).await
         })
         .await
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
-        door::serve("List", request, whole, async |caller, request| {
-            self.workshop.answer(&Arc::clone(&caller), move || list::list(caller, &request)).await
+        admission::serve("List", request, describe_fully, async |caller, request| {
+            self.workers.run(&Arc::clone(&caller), move || list::list(caller, &request)).await
         })
         .await
     }
 
     async fn doctor(&self, request: Request<DoctorRequest>) -> Reply<DoctorResponse> {
-        door::serve("Doctor", request, whole, async |caller, _| {
-            self.workshop.answer(&Arc::clone(&caller), move || Ok(doctor::examine(caller))).await
+        admission::serve("Doctor", request, describe_fully, async |caller, _| {
+            self.workers.run(&Arc::clone(&caller), move || Ok(doctor::examine(caller))).await
         })
         .await
     }
 
     async fn clock(&self, request: Request<ClockRequest>) -> Reply<ClockResponse> {
-        door::serve("Clock", request, whole, async |_, _| Ok(ClockResponse { monotonic_ns: now() })).await
+        admission::serve("Clock", request, describe_fully, async |_, _| Ok(ClockResponse { monotonic_ns: now() })).await
     }
 }

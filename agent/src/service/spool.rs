@@ -1,5 +1,5 @@
-//! The profiles of detached recordings, in a folder that only the daemon can enter. A file is named for its recording
-//! and its owner, and ends in `.open` until it is whole.
+//! The spool: the profiles of detached recordings, in a folder that only the daemon can enter. A file is named for the
+//! ids of its recording and of its owner. The name ends in `.open` until the profile is complete, and then in `.rprof`.
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions},
@@ -22,27 +22,30 @@ use crate::{
     error::{Attempt, Error, Result},
 };
 
-/// Of one user.
-const MAX_FILES: usize = 1000;
+/// One user's part of the spool counts as full once it has more files than this.
+const MAX_FILES_PER_USER: usize = 1000;
+/// Completes "cannot ..." in the message of an error.
 const ACTION: &str = "use the spool";
 
+/// One profile in the spool.
 pub struct Entry {
     pub id: u64,
     pub uid: u32,
-    pub is_whole: bool,
+    pub is_complete: bool,
     pub bytes: u64,
 }
 
 impl Entry {
-    fn name(&self) -> String {
-        format!("{}-{}.{}", self.id, self.uid, if self.is_whole { "rprof" } else { "open" })
+    fn file_name(&self) -> String {
+        format!("{}-{}.{}", self.id, self.uid, if self.is_complete { "rprof" } else { "open" })
     }
 }
 
 pub struct Spool {
     path: PathBuf,
     limits: config::Spool,
-    /// Once it is open, it is reached through this, whatever becomes of its path.
+    /// The spool's folder, once it has been opened and checked. Files are reached through this descriptor, so that
+    /// replacing the folder at `path` has no effect.
     folder: Mutex<Option<File>>,
 }
 
@@ -51,30 +54,36 @@ impl Spool {
         Self { path, limits, folder: Mutex::new(None) }
     }
 
+    /// Opens the spool's folder, and checks that nobody but the daemon can enter it.
+    fn open_folder(&self) -> io::Result<File> {
+        let folder =
+            OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(&self.path)?;
+        let metadata = folder.metadata()?;
+        if metadata.uid() != nix::unistd::geteuid().as_raw() || metadata.mode() & 0o77 != 0 {
+            return Err(io::Error::other(format!("{} must be the daemon's own, with mode 700", self.path.display())));
+        }
+        Ok(folder)
+    }
+
+    /// Returns a path to the spool's folder that goes through its descriptor. The first call opens the folder.
     fn folder(&self) -> io::Result<PathBuf> {
         let mut slot = self.folder.lock().unwrap_or_else(PoisonError::into_inner);
-        let open = || {
-            let folder =
-                OpenOptions::new().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(&self.path)?;
-            let is_private =
-                folder.metadata().map(|own| own.uid() == nix::unistd::geteuid().as_raw() && own.mode() & 0o77 == 0)?;
-            is_private.then_some(folder).ok_or_else(|| {
-                io::Error::other(format!("{} must be the daemon's own, with mode 700", self.path.display()))
-            })
+        let folder = match slot.take() {
+            Some(folder) => folder,
+            None => self.open_folder()?,
         };
-        let folder = slot.take().map_or_else(open, Ok)?;
         Ok(format!("/proc/self/fd/{}", slot.insert(folder).as_raw_fd()).into())
     }
 
-    /// In the order of their ids.
+    /// Returns every profile in the spool, in the order of their ids.
     pub fn entries(&self) -> Vec<Entry> {
         let entry = |file: fs::DirEntry| {
-            let name = file.file_name().into_string().ok()?;
-            let [id, uid, ending] = *name.split(['-', '.']).collect::<Vec<_>>() else { return None };
+            let file_name = file.file_name().into_string().ok()?;
+            let [id, uid, extension] = *file_name.split(['-', '.']).collect::<Vec<_>>() else { return None };
             Some(Entry {
                 id: id.parse().ok()?,
                 uid: uid.parse().ok()?,
-                is_whole: ending == "rprof",
+                is_complete: extension == "rprof",
                 bytes: file.metadata().ok()?.len(),
             })
         };
@@ -84,47 +93,50 @@ impl Spool {
         all
     }
 
-    /// The bytes that `uid` may write after `more`. It is an error if there are none.
-    pub fn room(&self, uid: u32, more: u64) -> Result<u64> {
+    /// Returns how many bytes the user `uid` may still write once `upcoming_bytes` have been written. Fails if that
+    /// would leave none, in the user's part of the spool or in the whole of it.
+    pub fn bytes_left(&self, uid: u32, upcoming_bytes: u64) -> Result<u64> {
         let entries = self.entries();
-        let own = || entries.iter().filter(|entry| entry.uid == uid);
-        let left = |bytes: u64, limit_mb: u64| limit_mb.saturating_mul(1 << 20).saturating_sub(bytes + more);
-        let for_user = left(own().map(|entry| entry.bytes).sum(), self.limits.per_user_mb);
+        let of_user = || entries.iter().filter(|entry| entry.uid == uid);
+        let left = |bytes: u64, limit_mb: u64| limit_mb.saturating_mul(1 << 20).saturating_sub(bytes + upcoming_bytes);
+        let for_user = left(of_user().map(|entry| entry.bytes).sum(), self.limits.per_user_mb);
         let what = match left(entries.iter().map(|entry| entry.bytes).sum(), self.limits.total_mb) {
-            _ if for_user == 0 || own().count() > MAX_FILES => "your part of the spool",
+            _ if for_user == 0 || of_user().count() > MAX_FILES_PER_USER => "your part of the spool",
             0 => "the spool",
             for_all => return Ok(for_all.min(for_user)),
         };
         Err(Error::Limit(format!("{what} is full; make room with `rprofctl fetch ID --remove`")))
     }
 
+    /// Creates the file of a new profile, and the spool's folder if there is none.
     pub fn create(&self, id: u64, uid: u32) -> Result<(Entry, Writer<File>)> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.path).to(ACTION)?;
-        self.room(uid, 0)?;
-        let entry = Entry { id, uid, is_whole: false, bytes: 0 };
+        self.bytes_left(uid, 0)?;
+        let entry = Entry { id, uid, is_complete: false, bytes: 0 };
         let file = OpenOptions::new()
             .write(true)
             .create_new(true)
             .mode(0o600)
-            .open(self.folder().to(ACTION)?.join(entry.name()));
-        let writer = Writer::new(file.to(ACTION)?).inspect_err(|_| drop(self.remove(&entry))).to(ACTION)?;
+            .open(self.folder().to(ACTION)?.join(entry.file_name()));
+        let writer = Writer::new(file.to(ACTION)?).inspect_err(|_| _ = self.remove(&entry)).to(ACTION)?;
         Ok((entry, writer))
     }
 
+    /// Flushes a profile to the disk, and renames it to show that it is complete.
     pub fn complete(&self, entry: Entry) -> io::Result<()> {
-        let (folder, before) = (self.folder()?, entry.name());
-        File::open(folder.join(&before))?.sync_all()?;
-        fs::rename(folder.join(before), folder.join(Entry { is_whole: true, ..entry }.name()))
+        let (folder, open_name) = (self.folder()?, entry.file_name());
+        File::open(folder.join(&open_name))?.sync_all()?;
+        fs::rename(folder.join(open_name), folder.join(Entry { is_complete: true, ..entry }.file_name()))
     }
 
-    /// They end at the first that cannot be read.
+    /// Returns the records of a profile. If a record cannot be read, its error is the last item.
     pub fn records(&self, entry: &Entry) -> Result<impl Iterator<Item = Result<Record>> + use<>> {
-        let file = File::open(self.folder().to(ACTION)?.join(entry.name())).to(ACTION)?;
+        let file = File::open(self.folder().to(ACTION)?.join(entry.file_name())).to(ACTION)?;
         let mut reader = Some(Reader::new(BufReader::new(file)).to(ACTION)?);
         Ok(std::iter::from_fn(move || reader.as_mut()?.read().to(ACTION).inspect_err(|_| reader = None).transpose()))
     }
 
     pub fn remove(&self, entry: &Entry) -> Result<()> {
-        self.folder().and_then(|folder| fs::remove_file(folder.join(entry.name()))).to(ACTION)
+        self.folder().and_then(|folder| fs::remove_file(folder.join(entry.file_name()))).to(ACTION)
     }
 }

@@ -1,4 +1,5 @@
-//! TCP, which is only ever served with mutual TLS. A certificate stands for the local user that the operator has given it.
+//! The TCP listener, which always requires mutual TLS. A client acts as the local user to whom the operator has mapped
+//! its certificate.
 
 use std::{collections::HashMap, error::Error, sync::Arc, time::Duration};
 
@@ -18,13 +19,14 @@ use tokio_rustls::{
     },
 };
 
-use super::connection::{Connection, RESPITE, Reception};
+use super::connection::{ACCEPT_RETRY_DELAY, AccessPolicy, Connection};
 use crate::{config::Tcp, trust::Caller};
 
-const HANDSHAKE: Duration = Duration::from_secs(5);
-/// Connections that have yet to stand for a user. Further ones wait.
-const MAX_STRANGERS: usize = 128;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The most TLS handshakes in progress at once. Further connections wait to be accepted.
+const MAX_HANDSHAKES: usize = 128;
 
+/// Builds a TLS 1.3 acceptor that demands a client certificate from the configured authority.
 fn acceptor(tcp: &Tcp) -> Result<TlsAcceptor, Box<dyn Error>> {
     let certificates = |path: &std::path::Path| {
         CertificateDer::pem_file_iter(path)
@@ -32,7 +34,9 @@ fn acceptor(tcp: &Tcp) -> Result<TlsAcceptor, Box<dyn Error>> {
             .map_err(|error| format!("{}: {error}", path.display()))
     };
     let mut authorities = RootCertStore::empty();
-    certificates(&tcp.client_ca)?.into_iter().try_for_each(|certificate| authorities.add(certificate))?;
+    for certificate in certificates(&tcp.client_ca)? {
+        authorities.add(certificate)?;
+    }
     let key = PrivateKeyDer::from_pem_file(&tcp.key).map_err(|error| format!("{}: {error}", tcp.key.display()))?;
     #[expect(
         deprecated,
@@ -48,7 +52,8 @@ fn acceptor(tcp: &Tcp) -> Result<TlsAcceptor, Box<dyn Error>> {
     Ok(Arc::new(config).into())
 }
 
-/// By fingerprint, in lower case and without the colons that openssl prints.
+/// Returns the local user for each certificate fingerprint. The fingerprints are in lower case, without the colons that
+/// openssl prints.
 fn users(tcp: &Tcp) -> Result<HashMap<String, User>, Box<dyn Error>> {
     let entry = |(fingerprint, name): (&String, &String)| {
         let digits = fingerprint.to_lowercase().replace([':', ' '], "");
@@ -60,21 +65,24 @@ fn users(tcp: &Tcp) -> Result<HashMap<String, User>, Box<dyn Error>> {
     tcp.users.iter().map(entry).collect()
 }
 
-struct Gate {
+struct Authenticator {
     acceptor: TlsAcceptor,
     users: HashMap<String, User>,
-    reception: Arc<Reception>,
+    policy: Arc<AccessPolicy>,
 }
 
-impl Gate {
-    async fn shake_hands(&self, stream: TcpStream) -> Result<Connection, Box<dyn Error + Send + Sync>> {
+impl Authenticator {
+    /// Performs the TLS handshake, and identifies the client by its certificate. A client whose certificate is mapped
+    /// to no user still gets a connection, so that its requests can be refused with a reason.
+    async fn authenticate(&self, stream: TcpStream) -> Result<Connection, Box<dyn Error + Send + Sync>> {
         let address = stream.set_nodelay(true).and_then(|()| stream.peer_addr())?;
-        let stream = timeout(HANDSHAKE, self.acceptor.accept(stream)).await??;
+        let stream = timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream)).await??;
         let certificate =
             stream.get_ref().1.peer_certificates().and_then(<[_]>::first).ok_or("it has no certificate")?;
         let digest = ring::digest::digest(&ring::digest::SHA256, certificate);
         let fingerprint = hex::encode(digest);
-        let (origin, Reception { waive_yama, accounts }) = (format!("{address} with {fingerprint}"), &*self.reception);
+        let origin = format!("{address} with {fingerprint}");
+        let AccessPolicy { waive_yama, accounts } = &*self.policy;
         let Some(user) = self.users.get(&fingerprint) else {
             tracing::info!(target: "audit", from = origin, outcome = "its certificate stands for no user");
             return Ok(Connection::new(stream, None, accounts)?);
@@ -83,28 +91,29 @@ impl Gate {
     }
 }
 
-/// Sends on each connection whose handshake succeeds.
+/// Binds the TCP address, and spawns a task that sends each connection whose handshake succeeds to `connections`.
 pub async fn listen(
     tcp: &Tcp,
-    reception: Arc<Reception>,
+    policy: Arc<AccessPolicy>,
     connections: mpsc::Sender<Connection>,
 ) -> Result<(), Box<dyn Error>> {
-    let gate = Arc::new(Gate { acceptor: acceptor(tcp)?, users: users(tcp)?, reception });
-    let (listener, room) = (TcpListener::bind(tcp.listen).await?, Arc::new(Semaphore::new(MAX_STRANGERS)));
+    let authenticator = Arc::new(Authenticator { acceptor: acceptor(tcp)?, users: users(tcp)?, policy });
+    let listener = TcpListener::bind(tcp.listen).await?;
+    let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
     tracing::info!("listening on {}", listener.local_addr()?);
     tokio::spawn(async move {
-        while let Ok(seat) = Arc::clone(&room).acquire_owned().await {
+        while let Ok(permit) = Arc::clone(&handshakes).acquire_owned().await {
             let Ok((stream, from)) = listener.accept().await else {
-                tokio::time::sleep(RESPITE).await;
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
                 continue;
             };
-            let (gate, connections) = (Arc::clone(&gate), connections.clone());
+            let (authenticator, connections) = (Arc::clone(&authenticator), connections.clone());
             tokio::spawn(async move {
-                match gate.shake_hands(stream).await {
-                    Ok(connection) => drop(connections.send(connection).await),
+                match authenticator.authenticate(stream).await {
+                    Ok(connection) => _ = connections.send(connection).await,
                     Err(error) => tracing::info!(target: "audit", from = from.to_string(), outcome = error.to_string()),
                 }
-                drop(seat);
+                drop(permit);
             });
         }
     });

@@ -1,4 +1,5 @@
-//! What each user may have of the daemon at once. Root has only the daemon's own limits.
+//! Quotas: how much of the daemon's resources each user may have at once. Root is bound only by the daemon's own
+//! limits.
 
 use std::{
     collections::HashMap,
@@ -14,63 +15,74 @@ use crate::{
     parser,
 };
 
-/// Records that wait for a slow client take no more than this.
-const MAX_BACKLOG: u64 = 256 << 20;
+/// The most bytes of one recording's records that may wait for a slow client.
+const MAX_BACKLOG_BYTES: u64 = 256 << 20;
 
-/// Something that is counted. A permit gives its part back when it is dropped.
+/// A user's quota of one resource.
 pub struct Allowance {
-    what: &'static str,
+    /// The name of the resource, for the message of an error.
+    resource: &'static str,
     limit: usize,
     left: Arc<Semaphore>,
 }
 
 impl Allowance {
-    fn new(what: &'static str, limit: usize) -> Self {
-        Self { what, limit, left: Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS))) }
+    fn new(resource: &'static str, limit: usize) -> Self {
+        Self { resource, limit, left: Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS))) }
     }
 
+    /// Takes `count` units of the resource, or fails if fewer are left. Dropping the permit gives the units back.
     pub fn take(&self, count: usize) -> Result<OwnedSemaphorePermit> {
-        let Self { what, limit, left } = self;
+        let Self { resource, limit, left } = self;
         let refusal = |_| {
             Error::Limit(format!(
-                "your quota of {limit} {what} at once is used up; the operator sets it in rprofd.toml"
+                "your quota of {limit} {resource} at once is used up; the operator sets it in rprofd.toml"
             ))
         };
         Arc::clone(left).try_acquire_many_owned(count.try_into().unwrap_or(u32::MAX)).map_err(refusal)
     }
 }
 
+/// The quotas of one user, which all of that user's connections and recordings share.
 pub struct Account {
-    /// Recordings, and other requests while they are at work.
+    /// The quota of recordings. Other requests count too, for as long as they have a worker thread.
     pub recordings: Allowance,
     pub probes: Allowance,
     pub connections: Allowance,
-    /// Backlogs, which can outlive their recordings, and the rings of perf events.
+    /// The quota of bytes for the ring buffers of perf events, and for records that wait for a slow client. Such
+    /// records can outlive their recording.
     pub buffers: Allowance,
-    /// For each recording.
-    pub parser: parser::Limits,
+    /// The limits of each recording's parser process.
+    pub parser_limits: parser::Limits,
+    /// The most bytes of records that may wait for a slow client, in each recording.
     pub backlog_bytes: usize,
     requests_per_second: u32,
-    /// When the requests so far will have been paid for.
-    paid_at: Mutex<Instant>,
+    /// The state of the rate limit: the time at which the requests so far would end if they came at exactly the allowed
+    /// rate.
+    rate_limited_until: Mutex<Instant>,
 }
 
 impl Account {
-    /// A second's worth may come at once.
+    /// Counts one request against the user's rate limit, or fails if that would exceed the limit. A burst of one
+    /// second's worth of requests is allowed.
     pub fn charge_request(&self) -> Result<()> {
-        let (mut paid_at, now, second) =
-            (self.paid_at.lock().unwrap_or_else(PoisonError::into_inner), Instant::now(), Duration::from_secs(1));
-        let next = second
-            .checked_div(self.requests_per_second)
-            .map(|cost| now.max(*paid_at) + cost)
-            .filter(|&next| next <= now + second);
-        let refusal = || {
-            Error::Limit(format!("your quota of {} requests a second is used up; slow down", self.requests_per_second))
-        };
-        next.map(|next| *paid_at = next).ok_or_else(refusal)
+        const SECOND: Duration = Duration::from_secs(1);
+        let mut rate_limited_until = self.rate_limited_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
+        match SECOND.checked_div(self.requests_per_second).map(|interval| now.max(*rate_limited_until) + interval) {
+            Some(next) if next <= now + SECOND => {
+                *rate_limited_until = next;
+                Ok(())
+            }
+            _ => Err(Error::Limit(format!(
+                "your quota of {} requests a second is used up; slow down",
+                self.requests_per_second
+            ))),
+        }
     }
 }
 
+/// The account of each user who has connected.
 pub struct Accounts {
     quota: Quota,
     parser: crate::config::Parser,
@@ -82,33 +94,35 @@ impl Accounts {
         Self { quota: config.quota, parser: config.parser, by_user: Mutex::default() }
     }
 
+    /// Returns the account of the user `uid`, which is created on first use.
     pub fn of(&self, uid: u32) -> Arc<Account> {
-        let open = || {
-            let (many, share) =
-                (usize::MAX, self.quota.memory_mb.saturating_mul(1 << 20) / self.quota.recordings.max(1) as u64);
+        let create = || {
+            let bytes_per_recording =
+                self.quota.memory_mb.saturating_mul(1 << 20) / self.quota.recordings.max(1) as u64;
             let unlimited = Quota {
-                recordings: many,
-                probes: many,
+                recordings: usize::MAX,
+                probes: usize::MAX,
                 memory_mb: 0,
                 requests_per_second: u32::MAX,
-                connections: many,
+                connections: usize::MAX,
             };
-            let (quota, share) = if uid == 0 { (unlimited, u64::MAX) } else { (self.quota, share) };
-            let backlog = MAX_BACKLOG.min(share / 8);
+            let (quota, bytes_per_recording) =
+                if uid == 0 { (unlimited, u64::MAX) } else { (self.quota, bytes_per_recording) };
+            let backlog = MAX_BACKLOG_BYTES.min(bytes_per_recording / 8);
             Arc::new(Account {
                 recordings: Allowance::new("recordings", quota.recordings),
                 probes: Allowance::new("probes", quota.probes),
                 connections: Allowance::new("connections", quota.connections),
                 buffers: Allowance::new("bytes of buffers", (backlog as usize).saturating_mul(quota.recordings)),
-                parser: parser::Limits {
+                parser_limits: parser::Limits {
                     time: Duration::from_secs_f64(self.parser.seconds),
-                    memory_bytes: self.parser.memory_mb.saturating_mul(1 << 20).min(share - backlog),
+                    memory_bytes: self.parser.memory_mb.saturating_mul(1 << 20).min(bytes_per_recording - backlog),
                 },
                 backlog_bytes: backlog as usize,
                 requests_per_second: quota.requests_per_second,
-                paid_at: Mutex::new(Instant::now()),
+                rate_limited_until: Mutex::new(Instant::now()),
             })
         };
-        Arc::clone(self.by_user.lock().unwrap_or_else(PoisonError::into_inner).entry(uid).or_insert_with(open))
+        Arc::clone(self.by_user.lock().unwrap_or_else(PoisonError::into_inner).entry(uid).or_insert_with(create))
     }
 }

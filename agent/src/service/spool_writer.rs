@@ -1,4 +1,5 @@
-//! Takes the place of the client for a detached recording, and writes its records to the spool.
+//! The spool writer. It reads the records of a detached recording, as a client otherwise would, and writes them to the
+//! spool.
 
 use std::{fs::File, io};
 
@@ -10,23 +11,27 @@ use rprofd_proto::{
 use tokio::sync::oneshot;
 use tonic::Status;
 
-use super::{recordings::Running, spool::Spool, work::MAX_REQUESTS};
+use super::{recordings::Running, spool::Spool, workers::MAX_REQUESTS};
 use crate::{error::Attempt, recording::Outlet};
 
-/// Returns why it has stopped early, if it has. After an error nothing more may be written, or all of the file would
-/// look damaged.
+/// Writes records until the recording ends. If the recording fails or the spool fills up first, returns a warning that
+/// says so.
+///
+/// After an I/O error nothing more may be written to the file: a frame that follows a partial one would make the whole
+/// file look damaged.
 fn write_all(spool: &Spool, owner: u32, mut records: Outlet, writer: &mut Writer<File>) -> io::Result<Option<Warning>> {
-    // What may be written before the spool is measured again, even if every other recording writes as much.
-    let mut credit = 0u64;
+    // The bytes that may be written before the spool's free space is measured again. The number is small enough that
+    // every other recording can write as much meanwhile.
+    let mut unchecked_bytes = 0u64;
     while let Some(record) = records.blocking_next() {
         let record = match record {
             Ok(record) => record,
             Err(status) => return Ok(Some(Warning::new("recording_failed", status.message()))),
         };
         let bytes = record.encoded_len() as u64;
-        let measure = || spool.room(owner, bytes).map(|room| room / (2 * MAX_REQUESTS as u64));
-        credit = match credit.checked_sub(bytes).map_or_else(measure, Ok) {
-            Ok(credit) => credit,
+        let measure = || spool.bytes_left(owner, bytes).map(|left| left / (2 * MAX_REQUESTS as u64));
+        unchecked_bytes = match unchecked_bytes.checked_sub(bytes).map_or_else(measure, Ok) {
+            Ok(unchecked_bytes) => unchecked_bytes,
             Err(error) => {
                 return Ok(Some(Warning::new("spool_full", format!("the recording was ended, because {error}"))));
             }
@@ -36,8 +41,9 @@ fn write_all(spool: &Spool, owner: u32, mut records: Outlet, writer: &mut Writer
     Ok(None)
 }
 
-/// Writes a recording until it ends, and tells `started` how it began. If nobody hears that, nobody knows of the
-/// recording, so it is stopped.
+/// Writes a recording to the spool until it ends. Its `Started` record, or the error that kept it from starting, is
+/// sent to `started`. If the client no longer waits for that, nobody knows the recording's id, so the recording is
+/// stopped.
 pub fn store(
     spool: &Spool,
     id: u64,
@@ -45,7 +51,7 @@ pub fn store(
     mut records: Outlet,
     started: oneshot::Sender<Result<Started, Status>>,
 ) {
-    let begin = |first: Option<Result<Record, Status>>| {
+    let create_file = |first: Option<Result<Record, Status>>| {
         let first = first.ok_or(Status::internal("the recording has vanished"))??;
         let Some(Kind::Started(started)) = first.kind.clone() else {
             return Err(Status::internal("the recording has no start"));
@@ -54,13 +60,16 @@ pub fn store(
         writer.write(&first).to("write to the spool")?;
         Ok((started, entry, writer))
     };
-    let (entry, mut writer) = match begin(records.blocking_next()) {
-        Err(status) => return drop(started.send(Err(status))),
-        Ok((first, entry, writer)) => {
-            started.send(Ok(first)).unwrap_or_else(|_| running.handle.stop());
-            (entry, writer)
+    let (first, entry, mut writer) = match create_file(records.blocking_next()) {
+        Ok(created) => created,
+        Err(status) => {
+            let _ = started.send(Err(status));
+            return;
         }
     };
+    if started.send(Ok(first)).is_err() {
+        running.handle.stop();
+    }
     let written = write_all(spool, running.owner, records, &mut writer).and_then(|warning| match warning {
         None => spool.complete(entry),
         Some(warning) => writer.write(&Kind::Warning(warning).into()),
