@@ -28,7 +28,7 @@ pub type Obstacle = &'static str;
 pub const NOT_MAPPED: Obstacle = "it could not map the helper, for lack of memory, descriptors or permission";
 
 fn is_helper(module: &Module, image: &[u8]) -> bool {
-    module.name().contains("rprofd-helper") && module.name().ends_with(&rprofd_helper::name_of(image))
+    module.name().contains("rprofd-helper") && module.name().ends_with(&rprofd_helper::file_name_of(image))
 }
 
 /// If a module, given with its number, is the helper `image`, has its reports take `role`.
@@ -107,7 +107,7 @@ pub fn call_helper(
     let rip = room_for_stub(context, held).ok_or("none of its modules has room for the code that maps the helper")?;
     let rsp = held.registers.rsp - (stub::RED_ZONE + size_of::<Frame>()) as u64;
 
-    let (mut frame, name) = (Frame::new_zeroed(), rprofd_helper::name_of(image));
+    let (mut frame, name) = (Frame::new_zeroed(), rprofd_helper::file_name_of(image));
     (frame.return_address, frame.base, frame.image_len) = (held.registers.rip, base.unwrap_or(0), image.len() as u64);
     frame.entry.as_mut_bytes().copy_from_slice(&image[ENTRY..ENTRY + 8]);
     frame.name[..name.len()].copy_from_slice(name.as_bytes());

@@ -30,7 +30,7 @@ pub fn list(caller: Arc<Caller>, request: &ListRequest) -> Result<ListResponse> 
     let pattern = request.pattern.trim();
     let glob = GlobBuilder::new(if pattern.is_empty() { "*" } else { pattern }).case_insensitive(true).build();
     let glob = glob.map_err(|error| Error::Invalid(error.to_string()))?.compile_matcher();
-    let process = caller.reach(request.pid)?;
+    let process = caller.open_target(request.pid)?;
     let mut library = Library::new(Arc::clone(&caller), &request.debug_dirs)?;
     library.scan(&process);
     // Nothing keeps it from an exec while it is read.

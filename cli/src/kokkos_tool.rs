@@ -15,10 +15,10 @@ fn install() -> Result<PathBuf> {
     let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache"))).context("there is no home folder")?;
     let folder = cache.join("rprofd");
     let path = folder.join(rprofd_helper::name());
-    if !fs::read(&path).is_ok_and(|image| image == rprofd_helper::IMAGE) {
+    if !fs::read(&path).is_ok_and(|image| image == rprofd_helper::KOKKOS_IMAGE) {
         fs::create_dir_all(&folder)?;
         let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-        file.write_all(rprofd_helper::IMAGE)?;
+        file.write_all(rprofd_helper::KOKKOS_IMAGE)?;
         file.persist(&path)?;
     }
     Ok(path)

@@ -25,7 +25,7 @@ impl Recording {
         while descendants && !generation.is_empty() {
             let mut children = children_by_parent();
             generation = generation.iter().filter_map(|parent| children.remove(parent)).flatten().collect();
-            generation.retain(|&pid| pid != std::process::id() && !self.context.caller.is(pid));
+            generation.retain(|&pid| pid != std::process::id() && !self.context.caller.is_process(pid));
             for &pid in &generation {
                 let joined =
                     Process::open(pid).and_then(|process| self.vet(process)).and_then(|process| self.seize(process));

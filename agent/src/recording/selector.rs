@@ -26,7 +26,9 @@ pub fn targets(caller: &Caller, request: &RecordRequest) -> Result<Vec<Process>>
     let too_many = || Error::Invalid(format!("name from 1 to {MAX_PROCESSES} processes"));
     let Some(selector) = &request.selector else {
         let is_sound = (1..=MAX_PROCESSES).contains(&request.pids.len());
-        return is_sound.then(|| request.pids.iter().map(|&pid| caller.reach(pid)).collect()).ok_or_else(too_many)?;
+        return is_sound
+            .then(|| request.pids.iter().map(|&pid| caller.open_target(pid)).collect())
+            .ok_or_else(too_many)?;
     };
     if !request.pids.is_empty()
         || *selector == Selector::default()
@@ -46,7 +48,7 @@ pub fn targets(caller: &Caller, request: &RecordRequest) -> Result<Vec<Process>>
     let is_open = |process: &Process| {
         process.namespace("net") == network
             && confinement.is_none_or(|own| process.namespace("pid") == own)
-            && !caller.is(process.pid)
+            && !caller.is_process(process.pid)
             && process.require_user_program().is_ok()
             && caller.authorise(process).is_ok()
     };

@@ -5,7 +5,7 @@
 
 use std::{arch::global_asm, mem::offset_of};
 
-use rprofd_helper::{CODE_LEN, Kokkos};
+use rprofd_helper::{CODE_LEN, MAX_ARGUMENT_WORDS};
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 pub const RED_ZONE: usize = 128;
@@ -21,7 +21,7 @@ pub struct Frame {
     pub image_len: u64,
     pub name: [u8; 64],
     /// The entry point is given the address of these.
-    pub arguments: [u64; size_of::<Kokkos>() / 8],
+    pub arguments: [u64; MAX_ARGUMENT_WORDS],
     pub image: [u8; 28 << 10],
 }
 

@@ -53,7 +53,7 @@ impl Library {
         if debug_dirs.len() > MAX_DEBUG_DIRS || debug_dirs.iter().any(|folder| folder.is_relative()) {
             return Err(Error::Invalid(format!("give at most {MAX_DEBUG_DIRS} debug folders, each by its full path")));
         }
-        let parser = Rc::new(Parser::new(caller.account.parser));
+        let parser = Rc::new(Parser::new(caller.account.parser_limits));
         Ok(Self { caller, parser, debug_dirs, modules: Vec::new(), numbers: HashMap::new(), problems: Vec::new() })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use libc::user_regs_struct;
-use rprofd_helper::IMAGE;
+use rprofd_helper::KOKKOS_IMAGE;
 use rprofd_shared::probe::Action;
 
 use super::runtime::Runtime;
@@ -74,7 +74,7 @@ impl Hooks {
     }
 
     pub fn add_module(&mut self, context: &mut Context, number: u32, module: &Module) {
-        inject::listen(context, self.helpers, (number, module), IMAGE, Action::KOKKOS);
+        inject::listen(context, self.helpers, (number, module), KOKKOS_IMAGE, Action::KOKKOS);
         if let Some(runtime) = Runtime::find(module) {
             if let Some(address) = runtime.safe_point {
                 context.probes.add(self.safe_points, number, Site::plain(address, Action::new(Action::SUMMON, 0)));
@@ -137,7 +137,7 @@ impl Hooks {
         let (module, bias) = context.members.get(held.pid)?.modules().find(|&(module, _)| module == target.module)?;
         let outcome = match target.stage {
             Stage::Wanted if target.attempts < MAX_ATTEMPTS => {
-                inject::call_helper(context, held, IMAGE, &self.runtimes[&module].arguments(bias)?)
+                inject::call_helper(context, held, KOKKOS_IMAGE, &self.runtimes[&module].arguments(bias)?)
             }
             Stage::Wanted => Err("Kokkos is not initialised"),
             // It is back, and the helper has said nothing.

@@ -1,7 +1,7 @@
 //! The functions of Kokkos in one module.
 
 use rprofd_code::Symbol;
-use rprofd_helper::CALLBACKS;
+use rprofd_helper::KOKKOS_CALLBACKS;
 use rprofd_shared::kokkos::{END_REGION, REGION};
 
 use crate::parser::Module;
@@ -13,7 +13,7 @@ const IS_TOOL_LOADED: &str = "5Tools20profileLibraryLoadedEv";
 pub struct Runtime {
     /// Where a thread may be stopped to take the helper.
     pub safe_point: Option<u64>,
-    /// As in [`rprofd_helper::Kokkos`], unless the linker has removed some.
+    /// As in [`rprofd_helper::KokkosArguments`], unless the linker has removed some.
     functions: Option<Vec<u64>>,
     /// Where regions begin and end, each with its event.
     pub region_sites: Vec<(u64, u32)>,
@@ -37,8 +37,9 @@ impl Runtime {
             let site = |name: &str| module.argument_site(find(&format!("{scope}{name}"))?);
             Some(vec![(site("10pushRegionERKNSt7__cxx11")?, REGION), (site("9popRegionEv")?, END_REGION)])
         });
-        let setters = CALLBACKS.map(|name| tools(&format!("set_{name}_callback")).map_or(0, start));
-        let has_setters = CALLBACKS.iter().zip(setters).all(|(name, setter)| setter != 0 || name.ends_with("fence"));
+        let setters = KOKKOS_CALLBACKS.map(|name| tools(&format!("set_{name}_callback")).map_or(0, start));
+        let has_setters =
+            KOKKOS_CALLBACKS.iter().zip(setters).all(|(name, setter)| setter != 0 || name.ends_with("fence"));
         let functions = find("14is_initializedEv").zip(tools("get_callbacks")).filter(|_| has_setters);
         let runtime = Self {
             safe_point: find(IS_TOOL_LOADED).and_then(|symbol| module.probe_site(start(symbol))),

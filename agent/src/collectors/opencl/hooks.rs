@@ -4,7 +4,7 @@
 use std::{collections::HashMap, os::unix::fs::FileExt};
 
 use procfs::process::{MMPermissions, MemoryMap};
-use rprofd_helper::{OPENCL_IMAGE, TABLE_LEN};
+use rprofd_helper::{DISPATCH_TABLE_LEN, OPENCL_IMAGE};
 use rprofd_shared::event;
 
 use crate::{
@@ -47,7 +47,7 @@ fn examine(process: &Process, table: u64) -> Result<bool, Obstacle> {
     let rights = |address: u64| {
         maps.iter().find(|map| (map.address.0..map.address.1).contains(&address)).map(|map: &MemoryMap| map.perms)
     };
-    let mut entries = [[0; 8]; TABLE_LEN];
+    let mut entries = [[0; 8]; DISPATCH_TABLE_LEN];
     process
         .memory()
         .ok()
