@@ -1,51 +1,54 @@
-//! Memory: samples accesses, and names the data that they hit.
+//! The memory collector: samples memory accesses, and names the data object that each one hit.
+//!
+//! Samples come from one of the [`sources`]. The [`object_resolver`] looks each address up in what is known of the
+//! [`process_memory`]. It learns the bounds of heap blocks from the [`allocator_probes`], and their names from a
+//! [`pointer_scan`].
 
-mod allocations;
-mod atlas;
+mod allocator_probes;
 mod blocks;
+mod definitions;
 mod headers;
-mod names;
-mod search;
+mod object_resolver;
+mod pointer_scan;
+mod process_memory;
 mod sources;
-mod space;
 
 use rprofd_code::data::Shape;
-use rprofd_proto::v1::{MemorySource, RecordRequest, memory_options::Array, record::Kind};
+use rprofd_proto::v1::{MemorySource, memory_options::Array, record::Kind};
 use rprofd_shared::{
-    event::{self, STACK_POINTER},
+    arch::STACK_POINTER,
+    event::{AllocationEvent, ArrayDeclaration, KokkosEvent, MemorySample, StackSnapshot},
     kokkos,
-    memory::{ALLOCATED, FREED, MAX_RANK},
+    memory::{ALLOCATED, FREED, MAX_RANK, MemoryControl},
 };
 
 pub use self::sources::choose as choose_source;
 use self::{
-    allocations::Allocations,
-    atlas::Atlas,
-    names::{Instruction, Object},
-    sources::{rings::Rings, timer::Timer},
-    space::Space,
+    allocator_probes::AllocatorProbes,
+    definitions::{Instruction, Object},
+    object_resolver::ObjectResolver,
+    process_memory::{ProcessMemory, WHOLE_RECORDING},
+    sources::{rings::Rings, timer::TimerDecoder},
 };
-use super::{Collector, Event, MAX_LISTED, MILLISECOND, Next, text};
 use crate::{
-    error::{Attempt, Error, Result},
+    collector::{Collector, CollectorType, Context, Event, MAX_LISTED, Next, Setup, c_string},
+    error::{Error, Result},
+    kernel::{ControlSection, RawEvent},
     probes::spec::MAX_LEN,
-    recording::Context,
-    sys::now,
+    time::{MILLISECOND, now},
+    tracer::SamplingSwitch,
 };
 
-/// The rings of perf events are looked at this often.
-const RING_PERIOD: u64 = 5 * MILLISECOND;
-const SAMPLES_IN_RECORD: usize = 1 << 15;
+pub const TYPE: CollectorType = CollectorType::new(build);
 
-pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Option<Box<dyn Collector>>> {
-    let Some(options) = &request.memory else { return Ok(None) };
-    let is_sound = |array: &Array| {
-        let end = array.dimensions.iter().try_fold(array.element_bytes, |bytes, &len| bytes.checked_mul(len));
-        (1..=MAX_LEN).contains(&array.name.len())
-            && (1..=MAX_RANK).contains(&array.dimensions.len())
-            && end.is_some_and(|bytes| bytes > 0 && array.address.checked_add(bytes).is_some())
-    };
-    if options.arrays.len() > MAX_LISTED || !options.arrays.iter().all(is_sound) {
+/// The time between two reads of the perf events' ring buffers.
+const RING_POLL_INTERVAL_NS: u64 = 5 * MILLISECOND;
+/// A record is sent early once it holds this many samples.
+const MAX_SAMPLES_PER_RECORD: usize = 1 << 15;
+
+fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
+    let Some(options) = &setup.request.memory else { return Ok(None) };
+    if options.arrays.len() > MAX_LISTED || !options.arrays.iter().all(is_valid_array) {
         return Err(Error::Invalid(format!(
             "give at most {MAX_LISTED} arrays, each with a name, 1 to {MAX_RANK} dimensions, and a size that is above zero and fits"
         )));
@@ -54,119 +57,151 @@ pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Opt
     if !matches!(source, MemorySource::Pebs | MemorySource::Ibs)
         && (options.period != 0 || options.min_latency_cycles.is_some())
     {
-        context.warn(
+        setup.sink.warn(
             "option_unused",
             format!("the source is `{}`, which has no period and no latency to set", source.name()),
         );
     }
-    let rings = (!events.is_empty()).then(|| Rings::new(context, events)).transpose().to("share a program")?;
-    context.kernel.control.hold_for_code.set(1);
-    context.kernel.control.wants_touches.set(1);
-    let (allocations, arrays) = (Allocations::new(context, options.overhead_budget)?, options.arrays.clone());
-    Ok(Some(Box::new(Memory { source, rings, timer: Timer::default(), allocations, atlas: Atlas::default(), arrays })))
+    let rings = if events.is_empty() { None } else { Some(Rings::new(setup, events)?) };
+    setup.needs.hold_for_new_code = true;
+    let control = setup.control::<MemoryControl>();
+    control.wants_samples.set(1);
+    control.wants_mappings.set(1);
+    Ok(Some(Box::new(MemoryCollector {
+        source,
+        control,
+        sampling: setup.sampling_switch(),
+        rings,
+        timer: TimerDecoder::default(),
+        allocator_probes: AllocatorProbes::new(setup.probes, options.overhead_budget)?,
+        resolver: ObjectResolver::default(),
+        requested_arrays: options.arrays.clone(),
+    })))
 }
 
-struct Memory {
-    source: MemorySource,
-    /// `None` for the timer.
-    rings: Option<Rings>,
-    timer: Timer,
-    allocations: Allocations,
-    atlas: Atlas,
-    arrays: Vec<Array>,
+fn is_valid_array(array: &Array) -> bool {
+    let bytes = array.dimensions.iter().try_fold(array.element_bytes, |bytes, &len| bytes.checked_mul(len));
+    (1..=MAX_LEN).contains(&array.name.len())
+        && (1..=MAX_RANK).contains(&array.dimensions.len())
+        && bytes.is_some_and(|bytes| bytes > 0 && array.address.checked_add(bytes).is_some())
 }
 
-fn array(name: String, element_bytes: u64, dimensions: Vec<u64>) -> Object {
+fn array_object(name: String, element_bytes: u64, dimensions: Vec<u64>) -> Object {
     Object { shape: Shape { element_bytes, dimensions, ..Shape::default() }, ..Object::new("array", name) }
 }
 
-impl Memory {
-    /// Takes the samples of the rings up to `time`, so that each finds memory as it was.
-    fn catch_up(&mut self, context: &mut Context, time: u64) {
-        while let Some(reading) = self.rings.as_mut().and_then(|rings| rings.next_until(context, time)) {
-            let place = context.members.place_of(reading.pid, reading.ip);
-            self.atlas.add(context, reading, Instruction { place, obstacle: "" });
+struct MemoryCollector {
+    source: MemorySource,
+    control: ControlSection<MemoryControl>,
+    sampling: SamplingSwitch,
+    /// `None` if the source is the timer, whose samples arrive as eBPF events.
+    rings: Option<Rings>,
+    timer: TimerDecoder,
+    allocator_probes: AllocatorProbes,
+    resolver: ObjectResolver,
+    /// The arrays that the user has described in the request. They apply to every process.
+    requested_arrays: Vec<Array>,
+}
+
+impl MemoryCollector {
+    /// Resolves the samples that the rings took up to `time`. Called before each change to the known memory layout, so
+    /// that a sample is resolved against the layout of its own time.
+    fn read_rings_until(&mut self, context: &mut Context, time: u64) {
+        let Some(rings) = &mut self.rings else { return };
+        while let Some(sample) = rings.next_until(context.sink, time) {
+            let location = context.targets.members.module_address(sample.pid, sample.ip);
+            let instruction = Instruction { location, unresolved_reason: None };
+            self.resolver.add_sample(context.targets, context.status.started_at, sample, instruction);
         }
     }
 
-    fn join(&mut self, pid: u32) {
-        let fresh = || {
-            let mut space = Space::default();
-            for Array { name, address, element_bytes, dimensions } in self.arrays.iter().cloned() {
-                space.declare(&mut self.atlas.names, array(name, element_bytes, dimensions), address, 0);
+    /// Starts to track a process if it is new, and drops the cached globals, which may have moved.
+    fn handle_mappings_changed(&mut self, pid: u32) {
+        let new_process = || {
+            let mut memory = ProcessMemory::new(pid);
+            for Array { name, address, element_bytes, dimensions } in self.requested_arrays.iter().cloned() {
+                let object = array_object(name, element_bytes, dimensions);
+                memory.declare(&mut self.resolver.definitions, object, address, WHOLE_RECORDING);
             }
-            space
+            memory
         };
-        self.atlas.spaces.entry(pid).or_insert_with(fresh).forget_globals();
+        self.resolver.processes.entry(pid).or_insert_with(new_process).forget_globals();
     }
 
-    fn declare(&mut self, context: &mut Context, (pid, time): (u32, u64), object: Object, address: u64) {
-        self.catch_up(context, time);
-        if self.atlas.has_room(context)
-            && let Some(space) = self.atlas.spaces.get_mut(&pid)
+    /// Registers an object that the program itself has named at `time`.
+    fn declare(&mut self, context: &mut Context, pid: u32, time: u64, object: Object, address: u64) {
+        self.read_rings_until(context, time);
+        if self.resolver.admit_block(context.sink)
+            && let Some(memory) = self.resolver.processes.get_mut(&pid)
         {
-            space.declare(&mut self.atlas.names, object, address, time);
+            memory.declare(&mut self.resolver.definitions, object, address, time);
         }
     }
 
-    fn take_kokkos(&mut self, context: &mut Context, event: &event::Kokkos) {
-        let (pid, time, address) = (event.header.pid, event.time, event.address);
-        if event.what == kokkos::ALLOCATE {
-            self.declare(
-                context,
-                (pid, time),
-                Object { bytes: event.size, ..Object::new("view", text(&event.label)) },
-                address,
-            );
-        } else if event.what == kokkos::FREE {
-            self.catch_up(context, time);
-            self.atlas
-                .spaces
-                .get_mut(&pid)
-                .into_iter()
-                .for_each(|space| space.declared.clear(address..address.saturating_add(1)));
+    fn handle_kernel_event(&mut self, context: &mut Context, raw: RawEvent) {
+        if let Some(sample) = raw.get::<MemorySample>() {
+            self.handle_timer_sample(context, sample);
+        } else if let Some(event) = raw.get::<AllocationEvent>() {
+            self.read_rings_until(context, event.time);
+            if [ALLOCATED, FREED].contains(&event.code) {
+                self.allocator_probes.charge(event);
+            }
+            self.resolver.handle_allocation_event(context.targets, context.sink, event);
+        } else if let Some(snapshot) = raw.get::<StackSnapshot>() {
+            self.resolver.scan_pointers(context.targets, snapshot);
+        } else if let Some(array) = raw.get::<ArrayDeclaration>()
+            && array.rank <= MAX_RANK as u64
+        {
+            // Mitos lists the fastest-varying dimension first, and a profile lists it last.
+            let dimensions = array.dimensions[..array.rank as usize].iter().rev().copied().collect();
+            let object = array_object(c_string(&array.name), array.element_bytes, dimensions);
+            self.declare(context, array.header.pid, array.time, object, array.address);
+        } else if let Some(event) = raw.get::<KokkosEvent>() {
+            self.handle_kokkos_event(context, event);
+        }
+    }
+
+    fn handle_timer_sample(&mut self, context: &Context, sample: &MemorySample) {
+        if let Some(memory) = self.resolver.processes.get_mut(&sample.header.pid) {
+            memory.note_stack_pointer(context.targets, sample.registers[STACK_POINTER]);
+        }
+        if self.rings.is_none() {
+            let (sample, instruction) = self.timer.decode(context.targets, sample);
+            self.resolver.add_sample(context.targets, context.status.started_at, sample, instruction);
+        }
+    }
+
+    /// Tracks the allocation and the release of Kokkos Views.
+    fn handle_kokkos_event(&mut self, context: &mut Context, event: &KokkosEvent) {
+        let &KokkosEvent { header, time, address, .. } = event;
+        if event.code == kokkos::ALLOCATE {
+            let view = Object { bytes: event.size, ..Object::new("view", c_string(&event.label)) };
+            self.declare(context, header.pid, time, view, address);
+        } else if event.code == kokkos::FREE {
+            self.read_rings_until(context, time);
+            if let Some(memory) = self.resolver.processes.get_mut(&header.pid) {
+                memory.declared.remove_overlapping(address..address.saturating_add(1));
+            }
         }
     }
 }
 
-impl Collector for Memory {
-    fn start(&mut self, context: &mut Context) -> Result<()> {
-        // The other sources need the timer too, to learn where the stacks are and what is on them.
-        context.tracer.sample(true);
+impl Collector for MemoryCollector {
+    fn start(&mut self, _: &mut Context) -> Result<()> {
+        // Every source needs timer samples, to learn where the stacks are and which variables are on them.
+        self.sampling.set(true);
         Ok(())
     }
 
     fn handle(&mut self, context: &mut Context, event: &Event) -> Result<()> {
         match *event {
-            Event::Touch(touch) => {
-                let (pid, sp) = (touch.header.pid, touch.registers[STACK_POINTER]);
-                self.atlas.spaces.get_mut(&pid).into_iter().for_each(|space| space.note_stack(context, pid, sp));
-                if self.rings.is_none() {
-                    let (reading, instruction) = self.timer.read(context, touch);
-                    self.atlas.add(context, reading, instruction);
-                }
-            }
-            Event::Block(block) => {
-                self.catch_up(context, block.time);
-                if [ALLOCATED, FREED].contains(&block.what) {
-                    self.allocations.charge(block);
-                }
-                self.atlas.change(context, block);
-            }
-            Event::Snapshot(snapshot) => self.atlas.search(context, snapshot),
-            Event::Declared(declared) if declared.rank <= MAX_RANK as u64 => {
-                // Mitos has the fastest dimension first.
-                let dimensions = declared.dimensions[..declared.rank as usize].iter().rev().copied().collect();
-                let object = array(text(&declared.name), declared.element_bytes, dimensions);
-                self.declare(context, (declared.header.pid, declared.time), object, declared.address);
-            }
-            Event::Kokkos(event) => self.take_kokkos(context, event),
-            Event::Module(number, module) => self.allocations.add_module(context, number, module),
-            Event::Remapped(pid) => self.join(pid),
-            Event::Left(pid) => {
-                self.catch_up(context, now());
-                self.atlas.settle(context, now());
-                self.atlas.spaces.remove(&pid);
+            Event::Kernel(raw) => self.handle_kernel_event(context, raw),
+            Event::NewModule(id, module) => self.allocator_probes.add_module(context.probes, id, module),
+            Event::MappingsChanged(pid) => self.handle_mappings_changed(pid),
+            Event::ProgramEnded(pid) => {
+                self.read_rings_until(context, now());
+                self.resolver.emit_resolved(&context.targets.modules, now());
+                self.resolver.processes.remove(&pid);
             }
             _ => {}
         }
@@ -174,36 +209,39 @@ impl Collector for Memory {
     }
 
     fn advance(&mut self, context: &mut Context) -> Result<Next> {
-        self.rings.iter_mut().for_each(|rings| rings.drain(context));
-        self.catch_up(context, context.heard_until);
-        // An event that was lost may have been a free.
-        if self
-            .allocations
-            .enforce(context, self.atlas.is_full() || context.kernel.control.counters.ring_full.get() > 0)
-        {
-            self.atlas.go_blind();
+        if let Some(rings) = &mut self.rings {
+            rings.drain(context.sink);
         }
-        let search_at = self.atlas.advance(context);
-        if self.atlas.names.record.samples.len() >= SAMPLES_IN_RECORD {
-            self.send(context);
+        self.read_rings_until(context, context.status.handled_until);
+        // A lost event may have been a free, so after any loss the known blocks can no longer be trusted.
+        let cannot_keep_up = self.resolver.is_full() || context.status.has_lost_events;
+        if self.allocator_probes.drop_if_overloaded(context, cannot_keep_up) {
+            self.resolver.stop_tracking_allocations();
         }
-        Ok(Next::At(if self.rings.is_some() { search_at.min(now() + RING_PERIOD) } else { search_at }))
+        let next_scan_at = self.resolver.advance(&context.targets.modules, &self.control);
+        if self.resolver.definitions.record.samples.len() >= MAX_SAMPLES_PER_RECORD {
+            self.flush(context);
+        }
+        let next_poll_at = if self.rings.is_some() { now() + RING_POLL_INTERVAL_NS } else { u64::MAX };
+        Ok(Next::At(next_scan_at.min(next_poll_at)))
     }
 
-    fn stop(&mut self, context: &mut Context) {
-        context.tracer.sample(false);
-        self.rings.iter_mut().for_each(Rings::stop);
-    }
-
-    fn send(&mut self, context: &mut Context) {
-        self.atlas.names.record.set_source(self.source);
-        context.sink.send(Kind::Memory(std::mem::take(&mut self.atlas.names.record)));
+    fn stop(&mut self, _: &mut Context) {
+        self.sampling.set(false);
+        if let Some(rings) = &mut self.rings {
+            rings.stop();
+        }
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {
-        self.catch_up(context, now());
-        self.atlas.settle(context, u64::MAX);
-        self.send(context);
+        self.read_rings_until(context, now());
+        self.resolver.emit_resolved(&context.targets.modules, u64::MAX);
         Ok(())
+    }
+
+    fn flush(&mut self, context: &mut Context) {
+        let mut record = std::mem::take(&mut self.resolver.definitions.record);
+        record.set_source(self.source);
+        context.sink.send(Kind::Memory(record));
     }
 }

@@ -1,4 +1,4 @@
-//! Intel's PEBS and AMD's IBS. Their events are put together from what the kernel says of them in sysfs.
+//! Intel's PEBS and AMD's IBS. Their perf events are built from the kernel's description of each PMU in sysfs.
 
 use std::{fs, path::Path};
 
@@ -9,14 +9,14 @@ use perf_event::{
 };
 use rprofd_proto::v1::memory::Level;
 
-use super::rings::Event;
+use super::rings::EventConfig;
 
-const NONE: &str = "the kernel shows no such counters, as is usual in a virtual machine";
+const NO_COUNTERS: &str = "the kernel shows no such counters, as is usual in a virtual machine";
 
-/// A unit's folder in sysfs.
-struct Unit<'a>(&'a Path);
+/// The folder of a performance monitoring unit in sysfs.
+struct Pmu<'a>(&'a Path);
 
-impl Unit<'_> {
+impl Pmu<'_> {
     fn read(&self, file: &str) -> Result<String, String> {
         let path = self.0.join(file);
         fs::read_to_string(&path)
@@ -28,9 +28,11 @@ impl Unit<'_> {
         self.0.join(file).exists()
     }
 
-    /// A format is a word of the attributes and ranges of its bits, such as `config:0-7,32-35`.
-    fn set(&self, builder: &mut Builder, field: &str, mut value: u64) -> Option<()> {
-        let (format, attributes) = (self.read(&format!("format/{field}")).ok()?, builder.attrs_mut());
+    /// Stores `value` in a field of the event's attributes. The field's format file names a word of the attributes and
+    /// ranges of its bits, such as `config:0-7,32-35`. `None` if there is no such field, or the value does not fit.
+    fn set_field(&self, builder: &mut Builder, field: &str, mut value: u64) -> Option<()> {
+        let format = self.read(&format!("format/{field}")).ok()?;
+        let attributes = builder.attrs_mut();
         let (word, ranges) = format.split_once(':')?;
         let word = match word {
             "config" => &mut attributes.config,
@@ -48,64 +50,73 @@ impl Unit<'_> {
         (value == 0).then_some(())
     }
 
-    /// Takes terms such as `event=0xcd,ldlat=3`. Of two for one field the later holds.
+    /// Builds an event from terms such as `event=0xcd,ldlat=3`. Of two terms for one field, the later one holds.
     fn event(&self, terms: &str) -> Result<Builder<'static>, String> {
         let mut builder = Builder::new(Software::CPU_CLOCK);
         let kind = self.read("type")?.parse().map_err(|_| "its type in sysfs is no number")?;
-        (builder.attrs_mut().type_, builder.attrs_mut().config) = (kind, 0);
+        builder.attrs_mut().type_ = kind;
+        builder.attrs_mut().config = 0;
         for term in terms.split(',').filter(|term| !term.is_empty()) {
             let (field, value) = term.split_once('=').unwrap_or((term, "1"));
             let value =
                 value.strip_prefix("0x").map_or_else(|| value.parse(), |digits| u64::from_str_radix(digits, 16));
             value
                 .ok()
-                .and_then(|value| self.set(&mut builder, field, value))
+                .and_then(|value| self.set_field(&mut builder, field, value))
                 .ok_or(format!("it cannot take {term}"))?;
         }
         Ok(builder)
     }
 }
 
-fn measuring(mut builder: Builder<'static>, period: u64, min_latency: u32) -> Event {
+/// Makes an event's samples report the latency and the data source of each access.
+fn with_latency_and_source(mut builder: Builder<'static>, period: u64, min_latency: u32) -> EventConfig {
     builder.sample(SampleFlag::WEIGHT | SampleFlag::DATA_SRC);
-    Event { min_latency, ..Event::new(builder, period) }
+    EventConfig { min_latency, ..EventConfig::new(builder, period) }
 }
 
-/// Loads and stores, on each kind of core.
-pub fn pebs(devices: &Path, period: u64, min_latency: u32) -> Result<Vec<Event>, String> {
+/// The PEBS events for loads and for stores, on each kind of core. `devices` is the folder of the PMUs in sysfs.
+pub fn pebs(devices: &Path, period: u64, min_latency: u32) -> Result<Vec<EventConfig>, String> {
     let mut events = Vec::new();
     for folder in ["cpu", "cpu_core", "cpu_atom"].map(|name| devices.join(name)) {
-        let unit = Unit(&folder);
-        if !unit.has("events/mem-loads") {
+        let pmu = Pmu(&folder);
+        if !pmu.has("events/mem-loads") {
             continue;
         }
-        let named = |name: &str, more: &str| unit.event(&(unit.read(&format!("events/{name}"))? + more));
-        let precise = |name: &str, more: &str| {
-            named(name, more)
-                .map(|mut builder| measuring(builder.precise_ip(SampleSkid::RequestZero).clone(), period, min_latency))
+        let named_event =
+            |name: &str, extra_terms: &str| pmu.event(&(pmu.read(&format!("events/{name}"))? + extra_terms));
+        let precise_event = |name: &str, extra_terms: &str| {
+            named_event(name, extra_terms).map(|mut builder| {
+                with_latency_and_source(builder.precise_ip(SampleSkid::RequestZero).clone(), period, min_latency)
+            })
         };
-        // Since Sapphire Rapids, the level of a load is known only in a group that this event leads.
-        let leader = unit.has("events/mem-loads-aux").then(|| named("mem-loads-aux", "")).transpose()?;
-        // The processor takes no threshold below 3.
-        events.push(Event { leader, ..precise("mem-loads", &format!(",ldlat={}", min_latency.max(3)))? });
-        events.extend(unit.has("events/mem-stores").then(|| precise("mem-stores", "")).transpose()?);
+        // Since Sapphire Rapids, the level of a load is known only in a group that `mem-loads-aux` leads.
+        let leader = pmu.has("events/mem-loads-aux").then(|| named_event("mem-loads-aux", "")).transpose()?;
+        // The processor takes no latency threshold below 3.
+        events.push(EventConfig { leader, ..precise_event("mem-loads", &format!(",ldlat={}", min_latency.max(3)))? });
+        if pmu.has("events/mem-stores") {
+            events.push(precise_event("mem-stores", "")?);
+        }
     }
-    if events.is_empty() { Err(NONE.to_owned()) } else { Ok(events) }
+    if events.is_empty() { Err(NO_COUNTERS.to_owned()) } else { Ok(events) }
 }
 
-/// IBS samples every kind of operation, so most of the choice is made afterwards. Its own threshold of latency is not
-/// used, since that would leave only the misses of L3.
-pub fn ibs(devices: &Path, period: u64, min_latency: u32) -> Result<Vec<Event>, String> {
+/// The IBS event. IBS samples every kind of operation, so the daemon filters most samples out afterwards. The
+/// hardware's latency threshold is not used, since that would leave only the misses of L3.
+pub fn ibs(devices: &Path, period: u64, min_latency: u32) -> Result<Vec<EventConfig>, String> {
     let folder = devices.join("ibs_op");
-    let unit = Some(Unit(&folder)).filter(|unit| unit.has("type")).ok_or(NONE)?;
-    let can_filter = unit.has("format/swfilt");
-    let terms = [unit.has("format/cnt_ctl").then_some("cnt_ctl"), can_filter.then_some("swfilt")];
-    let mut builder = unit.event(&terms.into_iter().flatten().collect::<Vec<_>>().join(","))?;
+    let pmu = Pmu(&folder);
+    if !pmu.has("type") {
+        return Err(NO_COUNTERS.to_owned());
+    }
+    let can_filter = pmu.has("format/swfilt");
+    let terms = [pmu.has("format/cnt_ctl").then_some("cnt_ctl"), can_filter.then_some("swfilt")];
+    let mut builder = pmu.event(&terms.into_iter().flatten().collect::<Vec<_>>().join(","))?;
     builder.exclude_kernel(can_filter).exclude_hv(false);
-    Ok(vec![measuring(builder, period.next_multiple_of(16), min_latency)])
+    Ok(vec![with_latency_and_source(builder, period.next_multiple_of(16), min_latency)])
 }
 
-/// Where a load was served. Processors fill in one or the other of two descriptions.
+/// The level of the memory hierarchy that served a load. A processor reports either flags or a level number.
 pub fn level(source: DataSource) -> Level {
     let (flags, is_remote) = (source.mem_lvl(), source.mem_remote());
     let has = |wanted: MemLevel| flags.intersects(wanted);
@@ -126,7 +137,7 @@ pub fn level(source: DataSource) -> Level {
             (MemLevel::UNC, MemLevelNum(8), Level::Uncached),
         ]
         .into_iter()
-        .find_map(|(flag, own, level)| (has(flag) || number == own).then_some(level))
+        .find_map(|(flag, level_number, level)| (has(flag) || number == level_number).then_some(level))
         .unwrap_or(Level::Unmeasured),
     }
 }
@@ -163,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn ibs_keeps_to_what_its_driver_takes() {
+    fn the_ibs_event_has_only_settings_that_its_driver_accepts() {
         let devices = sysfs(&[("ibs_op/type", "11"), ("ibs_op/format/cnt_ctl", "config:19")]);
         let events = ibs(devices.path(), 4001, 10).unwrap();
         let attributes = events[0].builder.attrs();
