@@ -1,108 +1,97 @@
-//! Sums up what the targets and the host have been doing, for the ranking by CPU time and for the warnings.
+//! Sums up what the targets and the host have been doing, for the ranking by CPU time and for the validity warnings.
 
 use std::collections::BTreeMap;
 
 use procfs::{CurrentSI, KernelStats};
 use rprofd_proto::v1::{Activity, activity::Outsider};
-use rprofd_shared::control::Counters;
 
-use crate::{recording::Context, sys::now, target::describe};
+use crate::{
+    process::describe,
+    time::{SECOND, now},
+    virtual_clock::{Statistics, VirtualClock},
+};
 
-/// Outside processes named in one record.
-const OUTSIDERS: usize = 3;
+/// The most processes outside the recording that one record names for having woken recorded threads.
+const MAX_OUTSIDE_WAKERS: usize = 3;
 
-/// Running totals, so that a record can hold their growth.
+/// The running totals at one moment. A record holds the difference between two snapshots.
 #[derive(Clone, Copy, Default)]
-struct Totals([u64; 11]);
+struct Snapshot {
+    time: u64,
+    statistics: Statistics,
+    /// The CPU time that the hypervisor has taken from the host.
+    stolen_ns: u64,
+    host_busy_ns: u64,
+}
 
-impl Totals {
-    fn read(counters: &Counters) -> Self {
-        let (stolen, busy) = KernelStats::current().map_or((0, 0), |KernelStats { total, .. }| {
-            let tick = 1_000_000_000 / procfs::ticks_per_second();
-            (
-                total.steal.unwrap_or(0) * tick,
-                (total.user + total.nice + total.system + total.softirq.unwrap_or(0)) * tick,
-            )
+impl Snapshot {
+    fn take(clock: &VirtualClock) -> Self {
+        let (stolen_ns, host_busy_ns) = KernelStats::current().map_or((0, 0), |KernelStats { total, .. }| {
+            let tick_ns = SECOND / procfs::ticks_per_second();
+            let busy_ticks = total.user + total.nice + total.system + total.softirq.unwrap_or(0);
+            (total.steal.unwrap_or(0) * tick_ns, busy_ticks * tick_ns)
         });
-        let Counters {
-            sampled_time,
-            queued_behind_own,
-            queued_behind_others,
-            hits,
-            spread_hits,
-            pauses,
-            unpausable,
-            timer_time,
-            ..
-        } = counters;
-        let [cpu, own, others, hits, spread, pauses, unpausable, timer] =
-            [sampled_time, queued_behind_own, queued_behind_others, hits, spread_hits, pauses, unpausable, timer_time]
-                .map(|word| word.get());
-        Self([now(), cpu, own, others, stolen, busy, hits, spread, pauses, unpausable, timer])
+        Self { statistics: clock.statistics(), time: now(), stolen_ns, host_busy_ns }
     }
 }
 
+/// What has been seen since the last `Activity` record.
 #[derive(Default)]
-pub struct Tally {
-    since: Totals,
+pub struct ActivityTotals {
+    start: Snapshot,
     samples: u64,
-    pub candidate_cpu_ns: BTreeMap<u32, u64>,
-    pub point_visits: BTreeMap<u32, u64>,
+    candidate_cpu_ns: BTreeMap<u32, u64>,
+    point_visits: BTreeMap<u32, u64>,
 }
 
-impl Tally {
+impl ActivityTotals {
     /// When the present record began.
     pub fn began_at(&self) -> u64 {
-        self.since.0[0]
+        self.start.time
+    }
+
+    /// Whether a sample has counted for a candidate since the present record began.
+    pub fn has_candidates(&self) -> bool {
+        !self.candidate_cpu_ns.is_empty()
     }
 
     pub fn add_sample(&mut self, candidates: &[u32], cpu_ns: u64) {
         self.samples += 1;
-        candidates.iter().for_each(|&candidate| *self.candidate_cpu_ns.entry(candidate).or_default() += cpu_ns);
+        for &candidate in candidates {
+            *self.candidate_cpu_ns.entry(candidate).or_default() += cpu_ns;
+        }
     }
 
-    /// Ends the present record and begins the next.
-    pub fn take(&mut self, context: &mut Context) -> Activity {
-        let totals = Totals::read(&context.kernel.control.counters);
-        let Self { since, samples, candidate_cpu_ns, point_visits } =
-            std::mem::replace(self, Self { since: totals, ..Self::default() });
-        let [
-            elapsed_ns,
-            cpu_ns,
-            queued_behind_own_ns,
-            queued_behind_others_ns,
-            stolen_ns,
-            host_busy_ns,
-            hits,
-            spread_hits,
-            pauses,
-            unpausable,
-            timer_ns,
-        ] = std::array::from_fn(|index| totals.0[index].saturating_sub(since.0[index]));
+    pub fn add_visits(&mut self, point: u32, visits: u64) {
+        *self.point_visits.entry(point).or_default() += visits;
+    }
 
-        let mut waits = context.kernel.take_outsiders();
-        waits.sort_by_key(|&(_, waited)| std::cmp::Reverse(waited));
-        let outsiders = waits
-            .into_iter()
-            .take(OUTSIDERS)
-            .map(|(pid, waited_ns)| Outsider { name: describe(pid), waited_ns })
-            .collect();
+    /// Ends and returns the present record, and begins the next.
+    pub fn take_record(&mut self, clock: &mut VirtualClock) -> Activity {
+        let end = Snapshot::take(clock);
+        let Self { start, samples, candidate_cpu_ns, point_visits } =
+            std::mem::replace(self, Self { start: end, ..Self::default() });
+        let growth = |total: fn(&Snapshot) -> u64| total(&end).saturating_sub(total(&start));
+
+        let mut wakers = clock.take_outside_wakers();
+        wakers.sort_by_key(|&(_, waited_ns)| std::cmp::Reverse(waited_ns));
+        wakers.truncate(MAX_OUTSIDE_WAKERS);
         Activity {
-            elapsed_ns,
-            cpu_ns,
+            elapsed_ns: growth(|at| at.time),
+            cpu_ns: growth(|at| at.statistics.sampled_ns),
             samples,
             candidate_cpu_ns,
             point_visits,
-            queued_behind_own_ns,
-            queued_behind_others_ns,
-            stolen_ns,
-            host_busy_ns,
-            outsiders,
-            hits,
-            spread_hits,
-            pauses,
-            unpausable,
-            timer_ns,
+            queued_behind_own_ns: growth(|at| at.statistics.queued_behind_targets_ns),
+            queued_behind_others_ns: growth(|at| at.statistics.queued_behind_others_ns),
+            stolen_ns: growth(|at| at.stolen_ns),
+            host_busy_ns: growth(|at| at.host_busy_ns),
+            outsiders: wakers.into_iter().map(|(pid, waited_ns)| Outsider { name: describe(pid), waited_ns }).collect(),
+            hits: growth(|at| at.statistics.selected_samples),
+            spread_hits: growth(|at| at.statistics.spread_samples),
+            pauses: growth(|at| at.statistics.pauses),
+            unpausable: growth(|at| at.statistics.unpausable),
+            timer_ns: growth(|at| at.statistics.timer_ns),
         }
     }
 }

@@ -6,12 +6,13 @@ use globset::{Glob, GlobSet};
 use rprofd_code::{Frame, names, system_code};
 use rprofd_proto::v1::{self, CausalOptions};
 
-use super::MAX_LISTED;
 use crate::{
+    collector::MAX_LISTED,
     error::{Error, Result},
     parser::Module,
 };
 
+/// The globs that the user gave for one kind of name.
 struct Filter {
     include: GlobSet,
     exclude: GlobSet,
@@ -36,7 +37,7 @@ impl Filter {
         if any_in(&self.exclude) { Some(false) } else { (!self.include.is_empty()).then(|| any_in(&self.include)) }
     }
 
-    /// A glob may match the whole path or any tail of it.
+    /// Like [`Self::decide`], for a path. A glob may match the whole path or any tail of it.
     fn decide_path(&self, path: &Path) -> Option<bool> {
         self.decide(
             path.ancestors()
@@ -69,7 +70,7 @@ impl Scope {
         self.binaries.decide_path(module.path()).unwrap_or(!system_code::is_system_library(module.name()))
     }
 
-    /// For a frame in a module that is in scope.
+    /// Whether a frame is in scope, given that its module is.
     pub fn has_frame(&self, module: &Module, frame: &Frame) -> bool {
         let file = frame.file.as_deref();
         let by_source =
@@ -79,7 +80,7 @@ impl Scope {
                 .decide([names::readable(&frame.function).as_str(), &frame.function].map(Path::new).into_iter())
         };
         match (by_source, (!self.functions.is_empty()).then(by_name).flatten()) {
-            // A standard library is in scope only if it was asked for, and then all of it is.
+            // A system library is in scope only if the user asked for it, and then all of its code is.
             (None, None) => {
                 system_code::is_system_library(module.name())
                     || !module.origins().is_system_or_third_party(&frame.function, file)

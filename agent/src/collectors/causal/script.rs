@@ -1,4 +1,6 @@
-//! The orders of a script, which take the planner's place.
+//! Serves the requests of a script, which chooses the trials in place of the planner.
+
+use std::sync::Arc;
 
 use rprofd_estimate::{Analysis, Trial};
 use rprofd_proto::v1::{
@@ -6,37 +8,41 @@ use rprofd_proto::v1::{
 };
 use tokio::sync::oneshot::Sender;
 
-use super::{SECOND, lab::Lab};
+use super::baseline_schedule::BaselineSchedule;
 use crate::{
     error::{Error, Result},
+    handle::{Handle, ScriptRequest},
     probes::spec::suggest,
-    recording::{Context, Order},
-    sys::now,
+    time::SECOND,
 };
 
-const DEFAULT_DURATION: u64 = SECOND;
+/// How long a trial is repeated if the request gives no duration.
+const DEFAULT_DURATION_NS: u64 = SECOND;
 
-struct Running {
+/// A request for a trial, which is repeated until the first block that ends after `ends_at`.
+struct RunningRequest {
     trial: Trial,
     ends_at: u64,
     reply: Sender<Result<ExperimentResponse>>,
 }
 
-#[derive(Default)]
-pub struct Script(Option<Running>);
+pub struct Script {
+    handle: Arc<Handle>,
+    running: Option<RunningRequest>,
+}
 
-fn candidates(analysis: &Analysis) -> CandidatesResponse {
-    let entry = |one: &rprofd_proto::v1::Candidate| Entry {
-        code: one.name.clone(),
-        module: one.module.clone(),
-        samples: analysis.samples(one.id),
+fn candidates_response(analysis: &Analysis) -> CandidatesResponse {
+    let entry = |candidate: &rprofd_proto::v1::Candidate| Entry {
+        code: candidate.name.clone(),
+        module: candidate.module.clone(),
+        samples: analysis.samples(candidate.id),
     };
     let mut candidates: Vec<Entry> = analysis.candidates().map(entry).collect();
     candidates.sort_by(|a, b| b.samples.total_cmp(&a.samples));
     CandidatesResponse { candidates, points: analysis.points().map(|(point, _)| point.name.clone()).collect() }
 }
 
-fn trial(analysis: &Analysis, request: &ExperimentRequest) -> Result<Trial> {
+fn requested_trial(analysis: &Analysis, request: &ExperimentRequest) -> Result<Trial> {
     let code = request.code.trim();
     let candidate = analysis.candidates().find(|candidate| candidate.name == code).ok_or_else(|| {
         let hint = suggest(code, analysis.candidates().map(|candidate| candidate.name.clone()));
@@ -45,7 +51,7 @@ fn trial(analysis: &Analysis, request: &ExperimentRequest) -> Result<Trial> {
     Ok(Trial { candidate: candidate.id, speedup: request.speedup })
 }
 
-fn result(analysis: &Analysis, trial: Trial) -> ExperimentResponse {
+fn experiment_response(analysis: &Analysis, trial: Trial) -> ExperimentResponse {
     let curves = analysis.curves().into_iter().filter(|curve| curve.candidate.id == trial.candidate);
     let gains = curves.filter_map(|curve| {
         let (_, estimate) = curve.gains.iter().find(|(speedup, _)| *speedup == trial.speedup)?;
@@ -56,31 +62,44 @@ fn result(analysis: &Analysis, trial: Trial) -> ExperimentResponse {
 }
 
 impl Script {
-    /// Whether the script has stopped waiting for the experiment under way. It is then forgotten.
-    pub fn is_cancelled(&mut self) -> bool {
-        self.0.take_if(|running| running.reply.is_closed()).is_some()
+    pub fn new(handle: Arc<Handle>) -> Self {
+        Self { handle, running: None }
     }
 
-    /// Call between windows. Answers what can be answered, and returns the trial to go on with.
-    pub fn proceed(&mut self, context: &Context, lab: &mut Lab) -> Option<Trial> {
-        if let Some(Running { trial, reply, .. }) =
-            self.0.take_if(|running| now() >= running.ends_at && lab.is_between_blocks())
-        {
-            let _ = reply.send(Ok(result(&lab.analysis, trial)));
+    /// The trial that the script is waiting for, if there is one.
+    pub fn trial(&self) -> Option<Trial> {
+        self.running.as_ref().map(|running| running.trial)
+    }
+
+    /// Tells whether the script has stopped waiting for the trial under way, and if so forgets that request.
+    pub fn take_cancellation(&mut self) -> bool {
+        self.running.take_if(|running| running.reply.is_closed()).is_some()
+    }
+
+    /// Answers the requests that can be answered by `time`, up to the next one that needs a trial to be run. Call this
+    /// between experiments.
+    pub fn serve(&mut self, time: u64, analysis: &Analysis, schedule: &mut BaselineSchedule) {
+        if let Some(done) = self.running.take_if(|running| time >= running.ends_at && schedule.is_between_blocks()) {
+            let _ = done.reply.send(Ok(experiment_response(analysis, done.trial)));
         }
-        while self.0.is_none() {
-            match context.handle.next_order()? {
-                Order::Candidates(reply) => drop(reply.send(Ok(candidates(&lab.analysis)))),
-                Order::Experiment(request, reply) => match trial(&lab.analysis, &request) {
-                    Err(error) => drop(reply.send(Err(error))),
+        while self.running.is_none()
+            && let Some(request) = self.handle.next_script_request()
+        {
+            match request {
+                ScriptRequest::Candidates(reply) => {
+                    let _ = reply.send(Ok(candidates_response(analysis)));
+                }
+                ScriptRequest::Experiment(request, reply) => match requested_trial(analysis, &request) {
                     Ok(trial) => {
-                        let length = if request.duration_ns == 0 { DEFAULT_DURATION } else { request.duration_ns };
-                        self.0 = Some(Running { trial, ends_at: now().saturating_add(length), reply });
-                        lab.break_block();
+                        let length = if request.duration_ns == 0 { DEFAULT_DURATION_NS } else { request.duration_ns };
+                        self.running = Some(RunningRequest { trial, ends_at: time.saturating_add(length), reply });
+                        schedule.restart();
+                    }
+                    Err(error) => {
+                        let _ = reply.send(Err(error));
                     }
                 },
             }
         }
-        self.0.as_ref().map(|running| running.trial)
     }
 }

@@ -1,0 +1,70 @@
+//! The candidates of a recording. Each has an id, and gets a unique name when it is announced to the client.
+
+use std::collections::HashSet;
+
+use rprofd_proto::v1;
+
+use super::candidate::{Candidate, CandidateKind};
+use crate::{interner::Interner, parser::Module};
+
+#[derive(Default)]
+pub struct CandidateRegistry {
+    ids: Interner<CandidateKind>,
+    /// By id, which counts from zero. The user's selections come first.
+    candidates: Vec<Candidate>,
+    announced: HashSet<u32>,
+    used_names: HashSet<String>,
+}
+
+impl CandidateRegistry {
+    pub fn new(selections: Vec<CandidateKind>) -> Self {
+        let mut registry = Self::default();
+        for selection in selections {
+            registry.register(selection, "");
+        }
+        registry
+    }
+
+    /// Returns the id of a candidate that was seen in the module with this name, and adds the candidate if it is new.
+    pub fn register(&mut self, kind: CandidateKind, module: &str) -> u32 {
+        let add = |_, kind: &CandidateKind| {
+            self.candidates.push(Candidate { kind: kind.clone(), module: module.to_owned() });
+        };
+        self.ids.intern(kind, add) - 1
+    }
+
+    pub fn get(&self, id: u32) -> Option<&Candidate> {
+        self.candidates.get(id as usize)
+    }
+
+    /// The candidates that the user selected, with their ids.
+    pub fn selections(&self) -> impl Iterator<Item = (u32, &CandidateKind)> {
+        (0..).zip(self.candidates.iter().map(|candidate| &candidate.kind).take_while(|kind| kind.is_selection()))
+    }
+
+    /// Whether the user selected any candidates, in which case there are no others.
+    pub fn has_selections(&self) -> bool {
+        self.selections().next().is_some()
+    }
+
+    /// Looks for every selection in a module that is new, and tells whether the module has code of any.
+    pub fn search_module(&mut self, module: &Module) -> bool {
+        let mut has_selected_code = false;
+        for candidate in self.candidates.iter_mut().take_while(|candidate| candidate.kind.is_selection()) {
+            has_selected_code |= candidate.kind.search_module(module);
+        }
+        has_selected_code
+    }
+
+    /// Returns the record for a candidate, with the shortest name that is still free. `None` after the first call.
+    pub fn announce(&mut self, id: u32, is_inclusive: bool) -> Option<v1::Candidate> {
+        let candidate = self.candidates.get(id as usize)?;
+        if !self.announced.insert(id) {
+            return None;
+        }
+        let mut names = candidate.kind.possible_names();
+        names.push(format!("{} #{id}", names[0]));
+        let name = names.into_iter().find(|name| self.used_names.insert(name.clone()))?;
+        Some(candidate.to_record(id, name, is_inclusive))
+    }
+}

@@ -1,0 +1,228 @@
+//! The experiment runner: starts and ends each experiment on the virtual clock, and publishes what was measured.
+
+use rprofd_estimate::{Analysis, Planner, Trial};
+use rprofd_proto::v1::{CausalOptions, Experiment, experiment::Measurement, record::Kind};
+use rprofd_shared::clock::PAUSES_PER_ITERATION;
+
+use super::{
+    activity::ActivityTotals,
+    baseline_schedule::BaselineSchedule,
+    candidate::CandidateKind,
+    candidate_index::CandidateIndex,
+    measurement::{Instruments, Reading},
+    pacing::Experiments,
+    script::Script,
+    spin_loops::SpinLoops,
+};
+use crate::{
+    collector::{Context, Event, Setup},
+    error::Result,
+    kernel::ProgressCounters,
+    output::Sink,
+    target::ModuleCache,
+    time::{MILLISECOND, now},
+    tracer::SamplingSwitch,
+    virtual_clock::{Statistics, VirtualClock},
+};
+
+const DEFAULT_SPEEDUPS: [u32; 4] = [10, 25, 50, 75];
+/// A thread that synchronises with others may always defer its pause until it has this much pending delay.
+const MIN_DEFERRED_DELAY_NS: u64 = MILLISECOND / 2;
+/// No thread may defer more pending delay than this, however long the program's iterations are.
+const MAX_DEFERRED_DELAY_NS: u64 = 2 * MILLISECOND;
+
+pub struct ExperimentRunner {
+    pub index: CandidateIndex,
+    pub activity: ActivityTotals,
+    pub schedule: BaselineSchedule,
+    clock: VirtualClock,
+    counters: ProgressCounters,
+    sampling: SamplingSwitch,
+    spin_loops: SpinLoops,
+    /// The analysis of every record that has been published, from which the next trial is chosen.
+    analysis: Analysis,
+    planner: Planner,
+    /// In a scripted recording, the script chooses the trials instead of the planner.
+    script: Option<Script>,
+}
+
+impl ExperimentRunner {
+    pub fn new(setup: &mut Setup, options: &CausalOptions) -> Result<Self> {
+        let mut speedups =
+            if options.speedups.is_empty() { DEFAULT_SPEEDUPS.to_vec() } else { options.speedups.clone() };
+        speedups.retain(|&speedup| speedup > 0);
+        speedups.sort_unstable();
+        speedups.dedup();
+        let runs = options.end_to_end_runs as usize;
+        let total_trials = (runs > 0).then_some(BaselineSchedule::trials_among(runs));
+        let default_scheme = setup.default_region_scheme();
+        let selections = CandidateKind::selections(&options.select, setup.probes, default_scheme)?;
+        Ok(Self {
+            index: CandidateIndex::new(options, selections)?,
+            activity: ActivityTotals::default(),
+            schedule: BaselineSchedule::default(),
+            clock: setup.take_virtual_clock()?,
+            counters: setup.progress_counters(),
+            sampling: setup.sampling_switch(),
+            spin_loops: SpinLoops::default(),
+            analysis: Analysis::default(),
+            planner: Planner::new(speedups, options.seed.unwrap_or_else(rand::random), total_trials),
+            script: options.scripted.then(|| Script::new(setup.handle())),
+        })
+    }
+
+    /// The virtual clock, for reading. Only the runner changes it.
+    pub fn clock(&self) -> &VirtualClock {
+        &self.clock
+    }
+
+    /// Sends a record to the client, and adds it to the runner's own analysis.
+    pub fn publish(&mut self, sink: &mut Sink, record: Kind) {
+        self.analysis.add(&record);
+        sink.send(record);
+    }
+
+    /// Publishes the record of each of these candidates that has had none yet.
+    fn announce(&mut self, sink: &mut Sink, candidates: &[u32]) {
+        for &id in candidates {
+            if let Some(record) = self.index.registry.announce(id, self.index.is_inclusive) {
+                self.publish(sink, Kind::Candidate(record));
+            }
+        }
+    }
+
+    /// Finds candidates in samples and in new modules.
+    pub fn handle(&mut self, context: &mut Context, event: &Event) {
+        let modules = &context.targets.modules;
+        match *event {
+            Event::Sample(sample) => {
+                let is_spinning = sample.frames.first().is_some_and(|&ip| self.spin_loops.contains(modules, ip));
+                let candidates =
+                    if is_spinning { Vec::new() } else { self.index.attribute(sample, modules, context.sink) };
+                self.announce(context.sink, &candidates);
+                self.activity.add_sample(&candidates, sample.cpu_ns);
+            }
+            Event::NewModule(id, module) => {
+                self.index.add_module(id, module);
+                let found = self.index.registry.selections().filter(|(_, kind)| kind.is_found());
+                let found: Vec<u32> = found.map(|(id, _)| id).collect();
+                self.announce(context.sink, &found);
+            }
+            _ => {}
+        }
+    }
+
+    /// For each selection, why it has not been found, if it has not.
+    pub fn reasons_not_found(&self, modules: &ModuleCache) -> Vec<Option<String>> {
+        self.index.registry.selections().map(|(_, kind)| kind.reason_not_found(modules)).collect()
+    }
+
+    /// Switches sampling on or off. What happens while sampling is off is left out of the activity records.
+    pub fn set_sampling(&mut self, sink: &mut Sink, on: bool) {
+        if on != self.sampling.is_on() {
+            self.report_activity(sink);
+            self.sampling.set(on);
+        }
+    }
+
+    pub fn report_activity(&mut self, sink: &mut Sink) {
+        let activity = self.activity.take_record(&mut self.clock);
+        if self.sampling.is_on() {
+            self.publish(sink, Kind::Activity(activity));
+        }
+    }
+
+    /// Tells whether a script has stopped waiting for the trial that it asked for, and if so forgets that request.
+    pub fn take_script_cancellation(&mut self) -> bool {
+        self.script.as_mut().is_some_and(Script::take_cancellation)
+    }
+
+    /// Starts the next experiment and returns its trial, which is `None` for a baseline. `iteration_ns` is the time
+    /// between visits of the slowest progress point, or zero if that is unknown.
+    pub fn start_experiment(&mut self, iteration_ns: u64) -> Option<Trial> {
+        let deferred_ns = (iteration_ns / PAUSES_PER_ITERATION).clamp(MIN_DEFERRED_DELAY_NS, MAX_DEFERRED_DELAY_NS);
+        self.clock.set_max_deferred_delay(deferred_ns);
+        let scripted = self.script.as_ref().and_then(Script::trial);
+        let trial = self.schedule.next_experiment(|| scripted.or_else(|| self.planner.next(&self.analysis)));
+        match trial {
+            Some(Trial { candidate, speedup }) => {
+                let mut selection = self.index.selection_of(candidate);
+                selection.table.extend(self.spin_loops.table_entries());
+                self.clock.start_speedup(&selection, speedup);
+            }
+            None => self.clock.reset(),
+        }
+        trial
+    }
+
+    /// Ends the virtual speedup, sets every thread's delay to zero, and lets every thread run.
+    pub fn end_experiment(&mut self) {
+        self.clock.reset();
+    }
+
+    pub fn reading(&self) -> Reading {
+        Reading { time: now(), statistics: self.clock.statistics() }
+    }
+
+    /// The record of an experiment that was measured from `start` until now.
+    pub fn experiment_record(
+        &self,
+        recording_started_at: u64,
+        trial: Option<Trial>,
+        start: &Reading,
+        measurements: Vec<Measurement>,
+    ) -> Experiment {
+        let end = self.reading();
+        let Trial { candidate, speedup } = trial.unwrap_or(Trial { candidate: 0, speedup: 0 });
+        Experiment {
+            candidate,
+            speedup,
+            measurements,
+            start_ns: start.time - recording_started_at,
+            duration_ns: end.time - start.time,
+            hits: end.statistics.selected_samples - start.statistics.selected_samples,
+            hit_ns: end.statistics.selected_ns - start.statistics.selected_ns,
+            pauses: end.statistics.pauses - start.statistics.pauses,
+            paused_ns: end.statistics.paused_ns - start.statistics.paused_ns,
+        }
+    }
+
+    /// Does `work` while every thread is made to pause. Call this between experiments.
+    pub fn with_all_paused<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        self.clock.with_all_paused(work)
+    }
+}
+
+impl Experiments for ExperimentRunner {
+    fn schedule(&mut self) -> &mut BaselineSchedule {
+        &mut self.schedule
+    }
+
+    fn has_candidates(&self) -> bool {
+        self.analysis.candidates().any(|candidate| candidate.selected || self.analysis.samples(candidate.id) > 0.0)
+    }
+
+    fn is_settled(&self) -> bool {
+        self.planner.is_settled(&self.analysis)
+    }
+
+    fn serve_script(&mut self, time: u64) -> bool {
+        let Some(script) = &mut self.script else { return false };
+        script.serve(time, &self.analysis, &mut self.schedule);
+        script.trial().is_some()
+    }
+}
+
+impl Instruments for ExperimentRunner {
+    fn request_boundary(&mut self, point: u8, wanted: bool) {
+        self.counters.request_boundary(point, wanted);
+    }
+
+    fn in_flight_before_start(&self, point: u8) -> u64 {
+        self.counters.in_flight_before_start(point)
+    }
+
+    fn statistics(&self) -> Statistics {
+        self.clock.statistics()
+    }
+}
