@@ -8,20 +8,21 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::{
     collectors::choose_memory_source,
-    error::Error,
+    error::{Error, Result},
     kernel::{self, Kernel},
     probes::cost::HitCost,
-    sys::{self, perf::CpuTimer},
-    target::{Library, Process},
+    process::Process,
+    sys::{self, bpf::UprobeProgram, perf::CpuTimer},
+    target::ModuleCache,
     trust::Caller,
 };
 
-fn check(name: &str, required: bool, outcome: Result<(), String>, fine: &str) -> Check {
+fn check(name: &str, required: bool, outcome: Result<(), String>, if_passed: &str) -> Check {
     Check {
         name: name.to_owned(),
         passed: outcome.is_ok(),
         required,
-        detail: outcome.err().unwrap_or_else(|| fine.to_owned()),
+        detail: outcome.err().unwrap_or_else(|| if_passed.to_owned()),
     }
 }
 
@@ -38,19 +39,27 @@ fn require(holds: bool, otherwise: &str) -> Result<(), String> {
 
 /// Reads the daemon's own code as it would a target's.
 fn read_code(caller: Arc<Caller>) -> Result<(), String> {
-    let mut library = Library::new(caller, &[]).map_err(cause)?;
-    let found = library.scan(&Process::open(std::process::id()).map_err(cause)?).len() > 1;
+    let mut modules = ModuleCache::new(caller, &[]).map_err(cause)?;
+    let found = modules.scan(&Process::open(std::process::id()).map_err(cause)?).len() > 1;
     let problem =
-        library.take_warnings().pop().map_or("mapped files cannot be opened".to_owned(), |warning| warning.message);
+        modules.take_warnings().pop().map_or("mapped files cannot be opened".to_owned(), |warning| warning.message);
     require(found, &format!("{problem}; rprofd needs CAP_CHECKPOINT_RESTORE, CAP_SETUID and CAP_SETGID"))
 }
 
-/// Changes the calling thread's priority, so it needs a thread of its own.
+/// Loads and attaches the eBPF programs as a recording would, and returns the program for uprobes.
+fn load_programs() -> Result<UprobeProgram> {
+    let (mut kernel, probe_program) = Kernel::load()?;
+    kernel.perf_event_program("sample")?;
+    kernel.attach_tracepoints()?;
+    Ok(probe_program)
+}
+
+/// Runs every check. One of them changes the calling thread's priority, so call this on a thread of its own.
 pub fn examine(caller: Arc<Caller>) -> DoctorResponse {
     let may_trace = capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::SYS_PTRACE));
-    let kernel = kernel::load().map(|(kernel, _)| kernel);
-    let probing = |kernel: &Kernel| HitCost::measure(kernel).map(|_| kernel.probe_program.takes_many).map_err(cause);
-    let probes = kernel.as_ref().map_err(|_| "there is no program to attach".to_owned()).and_then(probing);
+    let programs = load_programs();
+    let probing = |program: &UprobeProgram| HitCost::measure(program).map(|_| program.has_uprobe_multi).map_err(cause);
+    let probes = programs.as_ref().map_err(|_| "there is no program to attach".to_owned()).and_then(probing);
     let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let timer = CpuTimer::open(0, SAMPLE_PERIOD).map(drop);
     let memory_source =
@@ -61,7 +70,7 @@ pub fn examine(caller: Arc<Caller>) -> DoctorResponse {
         check("privilege", true, require(may_trace, "rprofd lacks CAP_SYS_PTRACE; start it as root"), "rprofd may trace other processes"),
         check("parser", true, read_code(caller), "code is read in a child that has no privilege"),
         check("ptrace", true, require(yama.trim() != "3", "kernel.yama.ptrace_scope is 3; lower it and reboot"), "Yama does not forbid it"),
-        check("eBPF", true, kernel.map(drop).map_err(cause), "the programs load and attach"),
+        check("eBPF", true, programs.map(drop).map_err(cause), "the programs load and attach"),
         check("uprobes", true, probes.clone().map(drop).map_err(|cause| format!("{cause}; before Linux 6.10, rprofd may need CAP_SYS_ADMIN")), "a probe can be attached"),
         check(
             "batches",

@@ -18,6 +18,7 @@ pub enum Error {
     Denied { pid: u32, reason: &'static str },
     #[error("cannot profile process {pid}: {reason}")]
     Unsuitable { pid: u32, reason: String },
+    /// The host or the recording lacks something that the request needs.
     #[error("{0}")]
     Lacking(String),
     #[error("{0}")]
@@ -26,7 +27,7 @@ pub enum Error {
     Host { action: &'static str, cause: String },
 }
 
-/// Makes an [`Error::Host`] of any error, with all its causes.
+/// Turns any error into an [`Error::Host`] with all its causes: `result.to("open a file")` reads "cannot open a file: ...".
 pub trait Attempt<T> {
     fn to(self, action: &'static str) -> Result<T>;
 }

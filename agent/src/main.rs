@@ -1,23 +1,31 @@
 //! The profiling daemon. Data flows one way: from the kernel, through a recording's collectors, into a stream of records.
+//!
+//! `docs/design.md` shows the layers that the modules below form.
 
 mod arch;
+mod collector;
 mod collectors;
 mod config;
 mod doctor;
 mod error;
+mod handle;
 mod inject;
+mod interner;
 mod kernel;
 mod list;
+mod output;
 mod parser;
 mod privilege;
 mod probes;
+mod process;
 mod recording;
 mod service;
-mod spans;
 mod sys;
 mod target;
+mod time;
 mod tracer;
 mod trust;
+mod virtual_clock;
 
 use std::{
     error::Error,

@@ -6,15 +6,16 @@ use std::io;
 use rprofd_shared::clock::SAMPLE_PERIOD;
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 
-use crate::{kernel, probes::cost::HitCost, sys::perf::CpuTimer};
+use crate::{kernel::Kernel, probes::cost::HitCost, sys::perf::CpuTimer};
 
-/// Gives it up for good if timers and probes work without it. Other threads would keep it, so none may be running.
+/// Gives `CAP_SYS_ADMIN` up for good if timers and probes work without it. Other threads would keep the capability, so
+/// call this before any is started.
 pub fn drop_admin_if_unneeded() -> io::Result<()> {
     let own = capabilities(None)?;
     let lowered = CapabilitySets { effective: own.effective - CapabilitySet::SYS_ADMIN, ..own };
     set_capabilities(None, lowered)?;
     let unneeded = CpuTimer::open(0, SAMPLE_PERIOD).is_ok()
-        && kernel::load().and_then(|(kernel, _)| HitCost::measure(&kernel)).is_ok();
+        && Kernel::load().and_then(|(_, program)| HitCost::measure(&program)).is_ok();
     if unneeded {
         set_capabilities(None, CapabilitySets { permitted: own.permitted - CapabilitySet::SYS_ADMIN, ..lowered })?;
         tracing::info!("gave up CAP_SYS_ADMIN");

@@ -1,110 +1,134 @@
-//! The page of memory through which the daemon steers a recording's programs and reads their counts.
+//! The shared memory through which the daemon steers a recording's eBPF programs and reads their counters.
+//! All times are in nanoseconds.
 
-use crate::{Word, probe::SHARDS};
+use crate::{Word, memory::MemoryControl, trace::TraceControl};
 
-/// Progress points in one recording, those on trial included.
+/// The progress points of one recording, with the functions that progress point discovery is counting.
 pub const MAX_POINTS: usize = 256;
-/// Entries in [`Control::syscall_probes`].
+/// The length of [`Control::syscall_actions`].
 pub const MAX_SYSCALLS: usize = 512;
-/// In [`Control::snapshot_wanted`].
-pub const ANY_THREAD: u64 = u64::MAX;
 
 #[repr(C)]
 pub struct Control {
-    /// Counts experiments.
-    pub round: Word,
-    /// When the round began.
-    pub round_at: Word,
-    /// The largest `local` that credit has led to. Rounds alternate, so a late write cannot spoil the next one.
-    pub global: [Word; 2],
-    /// Percent; zero in a baseline.
-    pub speedup: Word,
-    /// A smaller debt is carried along.
-    pub least_pause: Word,
-    /// How much later a thread gets going on a CPU because its timer has to be started.
-    pub timer_cost: Word,
-    /// Non-zero if the selected code includes all that it calls.
-    pub inclusive: Word,
-    /// The length of the selection table.
-    pub boundaries: Word,
-    /// The thread that holds the targets' threads.
-    pub tracer: Word,
-    /// When a thread last exited, and its `local` then.
-    pub exit_at: Word,
-    pub exit_local: Word,
-    /// Non-zero if a thread that maps code waits until that code has its probes.
-    pub hold_for_code: Word,
-    /// By shard, the probes of [`crate::probe::Action::TRACE`] that count. Zero while nothing is traced.
-    pub generations: [Word; SHARDS],
-    /// The bits of [`crate::kokkos::OpenLabels`] that are in use, and the one that is sped up.
-    pub watched_labels: Word,
-    pub selected_labels: Word,
-    /// Non-zero if timer samples are to report their stacks, and their registers.
+    pub experiment: Experiment,
+    pub statistics: Statistics,
+    pub losses: Losses,
+    pub between: Between,
+    pub last_exit: LastExit,
+    /// The id of the daemon's thread that is the targets' ptrace tracer.
+    pub tracer_tid: Word,
+    /// Non-zero if a thread that maps code is held until that code has its probes.
+    pub hold_for_new_code: Word,
+    /// Non-zero if timer samples walk and report their stacks.
     pub wants_stacks: Word,
-    pub wants_touches: Word,
-    /// Non-zero if mappings are reported as they come and go.
-    pub wants_blocks: Word,
-    /// The thread whose next sample is to send a copy of its stack, or zero.
-    pub snapshot_wanted: Word,
-    pub gate: Gate,
-    pub counters: Counters,
-    pub points: [Point; MAX_POINTS],
-    /// By syscall number, up to four [`crate::probe::Action`]s of 16 bits each.
-    pub syscall_probes: [Word; MAX_SYSCALLS],
+    /// The bits of [`crate::region::OpenRegions`] that stand for a region.
+    pub tracked_regions: Word,
+    pub trace: TraceControl,
+    pub memory: MemoryControl,
+    pub points: [ProgressPoint; MAX_POINTS],
+    /// By syscall number, up to four [`crate::probe::Action`]s of 16 bits each, done when the syscall returns.
+    pub syscall_actions: [Word; MAX_SYSCALLS],
 }
 
-impl Control {
+/// A part of [`Control`] that belongs to one collector. The daemon gives that collector this part and no other.
+pub trait CollectorControl: 'static {
+    fn within(control: &Control) -> &Self;
+}
+
+/// The causal experiment under way.
+#[repr(C)]
+pub struct Experiment {
+    /// Grows by one with each experiment.
+    pub id: Word,
+    pub started_at: Word,
+    /// Consecutive experiments use different words, so that a late write cannot spoil the next experiment.
+    global_delays: [Word; 2],
+    /// The virtual speedup in percent; zero in a baseline.
+    pub speedup: Word,
+    /// A thread that synchronises with others does not pause for less pending delay than this.
+    pub max_deferred_delay: Word,
+    /// How much later a thread starts to run after a context switch because its sampling timer has to be started.
+    pub timer_start_cost: Word,
+    /// Non-zero if the selected code includes all that it calls.
+    pub is_inclusive: Word,
+    /// The number of entries in the [selection table](crate::selection).
+    pub selection_len: Word,
+    /// The bits of the [regions](crate::region) that are selected.
+    pub selected_regions: Word,
+}
+
+impl Experiment {
+    /// The global delay of the experiment with this id: the largest local delay that credit has led to.
     #[inline(always)]
-    pub fn global(&self, round: u64) -> &Word {
-        &self.global[(round & 1) as usize]
+    pub fn global_delay(&self, id: u64) -> &Word {
+        &self.global_delays[(id & 1) as usize]
     }
 }
 
-/// The state of `--between`.
+/// The state of `--between`, which collects only from one point of the program to another.
 #[repr(C)]
-pub struct Gate {
-    /// The virtual time at which it closed; zero while it is open.
-    pub closed_at: Word,
-    /// The virtual time it has spent closed.
-    pub closed_for: Word,
+pub struct Between {
+    /// The virtual time at which the program left the interval; zero while the program is inside it.
+    pub left_at: Word,
+    /// The virtual time that the program has spent outside the interval.
+    pub time_outside: Word,
+}
+
+impl Between {
+    /// Whether collection is suspended. That is never so without `--between`.
+    #[inline(always)]
+    pub fn is_outside(&self) -> bool {
+        self.left_at.get() != 0
+    }
+}
+
+/// The most recent exit of a thread of the recording.
+#[repr(C)]
+pub struct LastExit {
+    pub time: Word,
+    pub local_delay: Word,
 }
 
 #[repr(C)]
-pub struct Point {
+pub struct ProgressPoint {
     /// Visits count only while this is set, so that the probes of a latency point all start at one moment.
-    pub armed: Word,
+    pub is_enabled: Word,
     pub visits: Word,
-    /// Set by the daemon; the next visit clears it and reports itself as an edge.
-    pub edge_wanted: Word,
-    /// See [`crate::latency::Ledger`].
-    pub ledger: Word,
-    /// How far ends have ever been ahead of begins.
-    pub deficit: Word,
-    /// Threads that ended a request before they first began one.
-    pub carried_in: Word,
+    /// Set by the daemon. The next visit clears it, and reports itself as a [`crate::event::BoundaryVisit`].
+    pub wants_boundary: Word,
+    /// The [`crate::latency::InFlight`] sum of a latency point.
+    pub in_flight: Word,
+    /// The most by which ends have ever outnumbered begins, which shows requests that began before the recording.
+    pub max_unmatched_ends: Word,
+    /// The number of threads that ended a request before they first began one.
+    pub threads_ending_first: Word,
 }
 
-/// Totals since the recording began. Times are in nanoseconds.
+/// Counts of what the programs had no room for.
 #[repr(C)]
-pub struct Counters {
+pub struct Losses {
     pub ring_full: Word,
-    /// Tasks that found the thread table full.
-    pub threads_full: Word,
-    /// Samples in the selected code, and the CPU time they stand for.
-    pub hits: Word,
-    pub hit_time: Word,
-    /// Hits whose credit was spread.
-    pub spread_hits: Word,
+    pub thread_table_full: Word,
+}
+
+/// Totals of sampling, pausing and scheduling since the recording began.
+#[repr(C)]
+pub struct Statistics {
+    /// The samples in the selected code, and the CPU time that they stand for.
+    pub selected_samples: Word,
+    pub selected_time: Word,
+    /// The selected samples whose credit was spread over a [`crate::clock::Segment`].
+    pub spread_samples: Word,
     /// The CPU time of all samples.
     pub sampled_time: Word,
-    /// The time credited for starting timers.
+    /// The time credited for starting sampling timers.
     pub timer_time: Word,
-    /// Pauses asked for, and the time they took.
+    /// The pauses that were requested, and the time that they took.
     pub pauses: Word,
     pub pause_time: Word,
-    /// Debts left unpaid because no safe way to stop the thread was open.
+    /// How often a thread had pending delay and there was no safe way to stop it.
     pub unpausable: Word,
-    /// Time spent runnable behind a thread of the recording, and behind any other.
-    pub queued_behind_own: Word,
+    /// The time that threads spent runnable behind a thread of the recording, and behind any other thread.
+    pub queued_behind_targets: Word,
     pub queued_behind_others: Word,
 }

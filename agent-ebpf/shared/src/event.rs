@@ -1,220 +1,237 @@
-//! What the programs send to the daemon. Each event begins with its kind.
+//! The events that the eBPF programs send to the daemon. Each begins with a [`Header`] that tells its type.
+//! Times are in nanoseconds of the monotonic clock, and texts end at a zero byte.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::{
+    address::ModuleAddress,
+    arch::{GeneralRegisters, PAGE_SIZE},
     memory::MAX_RANK,
     opencl::{DEVICE_LEN, NAME_LEN},
-    place::Place,
     probe::Key,
 };
 
-/// Frames kept of one stack, innermost first.
-pub const MAX_FRAMES: usize = 128;
+pub trait KernelEvent: FromBytes + Immutable + KnownLayout {
+    /// The value of [`Header::kind`].
+    const KIND: u32;
+}
 
-pub const SAMPLE: u32 = 1;
-pub const EDGE: u32 = 2;
-/// A process mapped code. The event is a bare [`Header`].
-pub const MAPPED: u32 = 3;
-pub const NEW_KEY: u32 = 4;
-pub const HIT: u32 = 5;
-pub const KOKKOS: u32 = 6;
-pub const CALL: u32 = 7;
-pub const OPENCL: u32 = 8;
-pub const BOUND: u32 = 9;
-pub const TOUCH: u32 = 10;
-pub const SNAPSHOT: u32 = 11;
-pub const BLOCK: u32 = 12;
-pub const DECLARED: u32 = 13;
+/// Set in the kind of each event that probes can send in floods. The daemon takes such events in batches.
+pub const FREQUENT: u32 = 1 << 8;
+
+macro_rules! event_kinds {
+    ($($event:ident = $kind:expr,)*) => {$(
+        impl KernelEvent for $event {
+            const KIND: u32 = $kind;
+        }
+    )*};
+}
+
+// The only list of the events.
+event_kinds! {
+    StackSample = 1,
+    BoundaryVisit = 2,
+    CodeMapped = 3,
+    NewMarkName = 4,
+    MemorySample = 5,
+    TraceHit = FREQUENT | 6,
+    KokkosEvent = FREQUENT | 7,
+    OpenClCall = FREQUENT | 8,
+    OpenClEvent = FREQUENT | 9,
+    RunBoundary = FREQUENT | 10,
+    StackSnapshot = FREQUENT | 11,
+    AllocationEvent = FREQUENT | 12,
+    ArrayDeclaration = FREQUENT | 13,
+}
 
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
 pub struct Header {
     pub kind: u32,
     pub pid: u32,
 }
 
-/// Sent cut off after its last frame.
+/// The most frames that are kept of one stack, counted from the innermost.
+pub const MAX_FRAMES: usize = 128;
+
+/// A timer sample. In the ring buffer the [`StackFrames`] follow it, up to the outermost one that was found.
 #[repr(C)]
-#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
-pub struct Sample {
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct StackSample {
     pub header: Header,
-    pub tid: u64,
+    pub tid: u32,
+    pub in_syscall: u32,
     pub time: u64,
-    /// The selected Kokkos labels that are open.
-    pub labels: u64,
-    pub in_syscall: u64,
-    /// The nanoseconds that it stands for.
-    pub cpu_time: u64,
-    /// The sampled instruction, then the last byte of each call that led to it.
-    pub frames: [Place; MAX_FRAMES],
+    /// The bits of the tracked [regions](crate::region) that the process is inside.
+    pub open_regions: u64,
+    /// The CPU time that the sample stands for.
+    pub cpu_ns: u64,
 }
+
+/// The sampled instruction, then the last byte of each call instruction that led to it.
+pub type StackFrames = [ModuleAddress; MAX_FRAMES];
 
 /// The visit of a progress point at which a measurement starts or ends.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
-pub struct Edge {
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct BoundaryVisit {
     pub header: Header,
     pub point: u64,
-    pub round: u64,
-    /// Real time, less the time that the gate was closed.
+    /// The id of the experiment under way.
+    pub experiment: u64,
+    /// The real time, less the time spent outside the `--between` interval.
     pub time: u64,
-    pub local: u64,
+    /// The local delay of the visiting thread. Its virtual time is `time` less this.
+    pub local_delay: u64,
+    /// The visits of the point so far, this one included.
     pub visits: u64,
-    pub ledger: u64,
+    /// The [`crate::latency::InFlight`] sum of a latency point.
+    pub in_flight: u64,
 }
 
-/// A keyed probe saw a name for the first time.
+/// A process has mapped code, or made memory executable.
 #[repr(C)]
-#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
-pub struct NewKey {
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct CodeMapped {
+    pub header: Header,
+}
+
+/// A program has passed a name to its progress API for the first time.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct NewMarkName {
     pub header: Header,
     pub key: Key,
 }
 
-/// In [`Hit::site`]: the thread has exited.
+/// The value of [`TraceHit::probe`] that says that the thread has exited.
 pub const THREAD_EXIT: u32 = u32::MAX;
 
-/// A thread passed a probe of the trace collector.
+/// A thread has passed a probe of the trace collector.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
-pub struct Hit {
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct TraceHit {
     pub header: Header,
     pub tid: u32,
-    /// The number that the probe carries.
-    pub site: u32,
-    /// The processor's flags, which tell where a branch will go.
+    /// The id in the probe's cookie.
+    pub probe: u32,
+    /// The processor's flags, which tell where a conditional branch will go.
     pub flags: u32,
-    pub gate_closed: u32,
+    /// Non-zero if the program was outside the `--between` interval.
+    pub is_outside: u32,
     pub time: u64,
-    /// In a goroutine, whose stack can move, this counts from the stack's top.
+    /// The stack pointer. In a goroutine, whose stack can move, it counts from the top of the stack.
     pub sp: u64,
-    /// Zero outside Go.
+    /// The address of the goroutine's `g` structure; zero outside Go.
     pub goroutine: u64,
 }
 
-/// Kokkos told its tool of something. Each text ends at a zero.
+/// Kokkos has called its tool, or a probed region function.
 #[repr(C)]
-#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
-pub struct Kokkos {
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct KokkosEvent {
     pub header: Header,
     pub tid: u32,
     /// One of the constants in [`crate::kokkos`].
-    pub what: u32,
+    pub code: u32,
     pub from_helper: u32,
-    pub gate_closed: u32,
+    /// Non-zero if the program was outside the `--between` interval.
+    pub is_outside: u32,
     pub time: u64,
     pub size: u64,
     pub address: u64,
     pub label: [u8; 256],
-    /// The space of an allocation, or the source of a copy.
-    pub other: [u8; 64],
+    /// The memory space of an allocation, or the label of the source of a deep copy.
+    pub detail: [u8; 64],
 }
 
-/// In [`Call::status`]: the call returned no handle, and the program had not asked why.
+/// The value of [`OpenClCall::status`] for a call that returned no handle, where the program had not asked why.
 pub const NO_HANDLE: i32 = 1;
-
-/// What is kept from the entry of an OpenCL call or an allocation until its return.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct OpenCall {
-    /// When it began, or the size that it asks for.
-    pub detail: u64,
-    pub return_address: u64,
-    /// Where it will put its status or its block, or zero.
-    pub result_at: u64,
-    /// Of an allocation.
-    pub site: u64,
-    pub is_held: u32,
-    pub gate_closed: u32,
-}
 
 /// An OpenCL call has returned.
 #[repr(C)]
-#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
-pub struct Call {
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct OpenClCall {
     pub header: Header,
     pub tid: u32,
-    /// The number that the probe carries.
+    /// The id in the probe's cookie.
     pub function: u32,
     pub start: u64,
     pub end: u64,
     pub status: i32,
-    /// Non-zero if the thread was stopped in it, to take the helper.
-    pub is_held: u16,
-    pub gate_closed: u16,
+    /// Non-zero if the thread was held during the call, for the injection of the helper.
+    pub was_held: u16,
+    /// Non-zero if the program was outside the `--between` interval when the call began.
+    pub is_outside: u16,
 }
 
-/// One of the events in [`crate::opencl`].
+/// A report of the OpenCL helper, or a probe's request for that helper.
 #[repr(C)]
-#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
-pub struct OpenCl {
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct OpenClEvent {
     pub header: Header,
     pub tid: u32,
-    pub what: u32,
+    /// One of the constants in [`crate::opencl`], which also say what `number` and `address` hold.
+    pub code: u32,
     pub time: u64,
-    pub gate_closed: u64,
+    /// Non-zero if the program was outside the `--between` interval.
+    pub is_outside: u64,
     pub number: u64,
     pub address: u64,
     /// The names of a launch's kernel and device, or the commands that are done.
     pub payload: [u8; NAME_LEN + DEVICE_LEN],
 }
 
-/// A thread passed a point that bounds the runs of a benchmark.
+/// A thread has passed a point that begins or ends a run of a benchmark.
 #[repr(C)]
-#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
-pub struct Bound {
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct RunBoundary {
     pub header: Header,
     pub time: u64,
-    /// What its action has in place of a point.
-    pub what: u64,
+    /// The parameter of the probe's action.
+    pub parameter: u64,
 }
 
-pub const PAGE: usize = 4096;
-/// In [`Touch::registers`].
-pub const STACK_POINTER: usize = 4;
-
-/// A timer sample, with the registers of user mode.
+/// A timer sample with the user-mode registers, from which the daemon works out the address that was accessed.
 #[repr(C)]
-#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
-pub struct Touch {
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct MemorySample {
     pub header: Header,
     pub tid: u32,
     pub cpu: u32,
     pub time: u64,
     pub ip: u64,
     pub in_kernel: u64,
-    /// In the order of their encoding.
-    pub registers: [u64; 16],
+    pub registers: GeneralRegisters,
 }
 
-/// The same, with the top of the stack from the page that the stack pointer is in.
+/// A memory sample with a copy of the top of the stack, from the page that the stack pointer is in.
 #[repr(C)]
-#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
-pub struct Snapshot {
-    pub touch: Touch,
-    pub pages: [[u8; PAGE]; 7],
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct StackSnapshot {
+    pub sample: MemorySample,
+    pub pages: [[u8; PAGE_SIZE]; 7],
 }
 
-/// Memory has come or gone.
+/// Memory has been allocated, freed, mapped or unmapped.
 #[repr(C)]
-#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
-pub struct Block {
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct AllocationEvent {
     pub header: Header,
     pub tid: u32,
     /// One of the constants in [`crate::memory`].
-    pub what: u32,
+    pub code: u32,
     pub time: u64,
     pub address: u64,
     pub size: u64,
-    /// Where the call returns to.
+    /// The return address of the call that made the allocation.
     pub site: u64,
 }
 
-/// The program has called `Mitos_add_symbol`.
+/// The program has described an array by calling `Mitos_add_symbol`.
 #[repr(C)]
-#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
-pub struct Declared {
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct ArrayDeclaration {
     pub header: Header,
     pub time: u64,
     pub address: u64,

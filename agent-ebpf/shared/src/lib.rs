@@ -1,9 +1,11 @@
 //! What the daemon and its eBPF programs agree on: memory layouts, and the arithmetic that runs in the kernel.
-//! It builds for both, so the host can test it.
+//! The crate builds for both, so the host can test it. It is internal to rprofd, and promises no stable interface.
 
 #![cfg_attr(not(test), no_std)]
 #![cfg_attr(target_arch = "bpf", feature(core_intrinsics), allow(internal_features))]
 
+pub mod address;
+pub mod arch;
 pub mod clock;
 pub mod control;
 pub mod event;
@@ -11,11 +13,12 @@ pub mod kokkos;
 pub mod latency;
 pub mod memory;
 pub mod opencl;
-pub mod place;
 pub mod probe;
+pub mod region;
+pub mod selection;
 mod sys;
 pub mod task;
+pub mod trace;
 pub mod unwind;
-pub mod x86_64;
 
 pub use sys::Word;

@@ -1,4 +1,4 @@
-//! The word that kernel and daemon both write, and the promises that aya wants about our layouts.
+//! A word of memory that the kernel and the daemon both write, and the promises that aya wants about our layouts.
 
 #![allow(unsafe_code)]
 
@@ -47,29 +47,29 @@ impl Word {
 
     /// Stores `new` if the word holds `old`, and tells whether it did.
     #[inline(always)]
-    pub fn replace(&self, old: u64, new: u64) -> bool {
+    pub fn compare_and_swap(&self, old: u64, new: u64) -> bool {
         use core::intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg};
         // SAFETY: as in `add`.
         unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(self.0.get(), old, new).1 }
     }
 
-    /// Lifts the word to `value`. It gives up after two lost races, since a program may not spin.
+    /// Raises the word to at least `value`. The method gives up after two lost races, since a program may not spin.
     #[inline(always)]
     pub fn raise(&self, value: u64) {
         for _ in 0..2 {
             let seen = self.get();
-            if seen >= value || self.replace(seen, value) {
+            if seen >= value || self.compare_and_swap(seen, value) {
                 return;
             }
         }
     }
 }
 
-// Both are `repr(C)` integers with no padding, which their zerocopy derives check.
+// The two types below are `repr(C)` integers with no padding, which their zerocopy derives check.
 #[cfg(feature = "aya")]
 const _: () = {
     // SAFETY: any bit pattern is a valid value, and no byte is padding.
     unsafe impl aya::Pod for crate::task::Thread {}
     // SAFETY: any bit pattern is a valid value, and no byte is padding.
-    unsafe impl aya::Pod for crate::place::AddressSpace {}
+    unsafe impl aya::Pod for crate::address::AddressSpace {}
 };

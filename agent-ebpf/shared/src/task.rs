@@ -1,72 +1,80 @@
-//! What the programs keep for each thread of a recording, and what they need to know of the kernel's own tasks.
+//! What the eBPF programs keep for each thread of a recording, and what they need to know of the kernel's own tasks.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::clock::Clock;
+use crate::clock::ThreadClock;
 
-/// Threads alive at once in one recording.
+/// The most threads that are alive at once in one recording.
 pub const MAX_THREADS: usize = 1 << 15;
-/// Processes alive at once in one recording.
+/// The most processes that are alive at once in one recording.
 pub const MAX_PROCESSES: usize = 1 << 12;
 
 /// Signals that do nothing unless they are handled: SIGURG and SIGWINCH.
 pub const IGNORED_BY_DEFAULT: [u32; 2] = [23, 28];
-/// C libraries keep this signal to themselves and never let it be blocked. Their handler disregards one that the
-/// process did not send itself.
+/// A signal that C libraries keep to themselves and never let be blocked. Their handler disregards an instance that
+/// the process did not send itself.
 pub const LIBC_SIGNAL: u32 = 33;
-/// In [`Thread::asked`]: no signal would do, so the tracer was asked to interrupt the thread.
+/// The value of [`Thread::stop_request`] when no signal was safe to send, so the tracer is to use `PTRACE_INTERRUPT`.
 pub const BY_INTERRUPT: u32 = 255;
+/// The value of [`Thread::hold_reason`] for a thread that has mapped code which may need probes.
+pub const HOLD_FOR_NEW_CODE: u8 = u8::MAX;
 
-/// Times are in nanoseconds of the monotonic clock; zero means "not now".
+/// The state of one thread. Times are in nanoseconds of the monotonic clock, and zero where they do not apply.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
 pub struct Thread {
-    pub clock: Clock,
-    /// When it last went to sleep of its own accord. Outlasts the syscall only if that was interrupted.
+    pub clock: ThreadClock,
+    /// When the thread last went to sleep of its own accord. The end of the syscall clears this, unless the syscall
+    /// was interrupted.
     pub slept_at: u64,
-    /// Since when it has been waiting for a CPU.
+    /// Since when the thread has been waiting for a CPU.
     pub queued_at: u64,
-    /// Since when we have kept it from running.
-    pub held_at: u64,
-    /// When a stop was last asked for.
-    pub asked_at: u64,
-    /// When it last woke, or was woken by, a thread of the recording.
-    pub synced_at: u64,
-    /// Where in its routine it is; see [`crate::clock::Stretch`].
-    pub stretch: u64,
-    /// Until it runs again: the `local` of the thread that woke it.
-    pub waker_local: u64,
+    /// Since when the daemon has kept the thread from running, by a stop or by taking its CPU.
+    pub delayed_since: u64,
+    /// When a stop was last requested.
+    pub stop_requested_at: u64,
+    /// When the thread last woke, or was woken by, a thread of the recording.
+    pub last_sync_at: u64,
+    /// The key of the [`crate::clock::Segment`] that the thread is in.
+    pub segment: u64,
+    /// From a wake-up until the thread runs: the local delay of the thread that woke it.
+    pub waker_delay: u64,
     /// The caller of `operator new` or `mmap`, until the allocation is made.
     pub allocation_site: u64,
-    /// Syscalls finished.
-    pub syscalls: u64,
-    /// The syscall in which it last slept, as the value that `syscalls` has after it. Zero if that was outside one.
-    pub slept_in: u64,
-    /// By index of latency point, modulo 64: it has begun a request; it ended one before that.
-    pub has_begun: u64,
-    pub ended_first: u64,
-    /// The signal sent to stop it, or [`BY_INTERRUPT`]. Cleared when it runs again.
-    pub asked: u32,
-    /// What it is doing off the CPU: one of the constants below.
+    /// The number of syscalls that the thread has finished.
+    pub syscall_count: u64,
+    /// The syscall in which the thread last slept, as the value that `syscall_count` has after it. Zero if the sleep
+    /// was outside a syscall.
+    pub slept_in_syscall: u64,
+    /// A bit for each latency point, by its index modulo 64: the thread has begun a request.
+    pub has_begun_request: u64,
+    /// A bit for each latency point, by its index modulo 64: the thread ended a request before it first began one.
+    pub ended_request_first: u64,
+    /// The signal that was sent to stop the thread, or [`BY_INTERRUPT`]. Cleared when the thread runs again.
+    pub stop_request: u32,
+    /// [`Self::RUNNABLE`], [`Self::ASLEEP`] or [`Self::STOPPED`].
     pub state: u32,
-    /// Interrupt handlers now running on top of it.
-    pub interrupts: u32,
-    /// Times it has lately woken, or been woken by, a thread of the recording, in units of [`Self::ONE_SYNC`].
-    pub syncs: u32,
-    /// Non-zero once it has moved a block of data so large that an interruption could cut one short.
-    pub bulk_io: u32,
-    /// Non-zero if the stop that was asked for is to hand it to the recording.
-    pub summoned: u32,
+    /// The number of interrupt handlers that are now running on top of the thread.
+    pub interrupt_depth: u32,
+    /// How often the thread has lately woken, or been woken by, a thread of the recording, in units of
+    /// [`Self::ONE_SYNC`]. The count decays with each sample.
+    pub recent_syncs: u32,
+    /// Non-zero once the thread has transferred a block of data so large that an interruption could cut one short.
+    pub does_bulk_io: u32,
+    /// Non-zero if the requested stop is a hold and not a pause: [`HOLD_FOR_NEW_CODE`], or a
+    /// [role](crate::probe::Action) of the collector that wants the thread.
+    pub hold_reason: u32,
 }
 
 impl Thread {
     pub const RUNNABLE: u32 = 0;
     pub const ASLEEP: u32 = 1;
+    /// In a ptrace stop.
     pub const STOPPED: u32 = 2;
     pub const ONE_SYNC: u32 = 256;
 }
 
-/// Byte offsets in the running kernel's structures, from its BTF.
+/// Byte offsets in the running kernel's structures, from its BTF. The first five are fields of `task_struct`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
 pub struct Offsets {
@@ -75,9 +83,9 @@ pub struct Offsets {
     pub ptrace: u32,
     pub blocked: u32,
     pub sighand: u32,
-    /// Of the array of actions in `sighand_struct`.
+    /// The array of signal actions in `sighand_struct`.
     pub actions: u32,
     pub action_size: u32,
-    /// Of the handler in one action.
+    /// The handler in one signal action.
     pub handler: u32,
 }

@@ -1,8 +1,11 @@
 //! Unwind rules small enough for the kernel, and the step from one frame to its caller.
 
-use crate::x86_64::{SIGNAL_BP, SIGNAL_IP, SIGNAL_SP};
+use crate::arch::{SIGNAL_FRAME_BP, SIGNAL_FRAME_IP, SIGNAL_FRAME_SP, plt_frame_size};
 
-/// How to find the canonical frame address, below which the return address lies.
+/// The most unwind rows of all modules together. A row is a [`Rule`] and the address from which it applies.
+pub const MAX_UNWIND_ROWS: usize = 4 << 20;
+
+/// How to find the canonical frame address (CFA), below which the return address lies.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Base {
     /// Nothing is known, so try the frame pointer.
@@ -11,15 +14,15 @@ pub enum Base {
     FramePointer = 2,
     /// A procedure linkage table, whose entries push one word part of the way through.
     Linkage = 3,
-    /// The stack was realigned, and the address was saved below the frame pointer.
+    /// The stack was realigned, and the CFA was saved below the frame pointer.
     Realigned = 4,
     /// The kernel's frame under a signal handler.
     Signal = 5,
     Outermost = 6,
 }
 
-/// A base in 4 bits, its offset in 18, and in 10 how far below the frame the frame pointer was saved, if it was.
-/// Both are counted in words.
+/// How to leave one frame: a [`Base`] in 4 bits, the CFA's offset from that base in 18 bits, and in 10 bits how far
+/// below the CFA the frame pointer was saved, if it was. The two distances are counted in words.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Rule(pub u32);
 
@@ -33,7 +36,7 @@ pub struct Registers {
 impl Rule {
     pub const UNKNOWN: Self = Self(0);
 
-    /// Takes offsets in bytes. A rule that does not fit becomes [`Self::UNKNOWN`].
+    /// Makes a rule from distances in bytes. A rule that does not fit becomes [`Self::UNKNOWN`].
     pub fn new(base: Base, offset: i64, saved_bp: i64) -> Self {
         let fits = |bytes: i64, bits: u32| bytes % 8 == 0 && (0..8 << bits).contains(&bytes);
         if !fits(offset, 18) || !fits(saved_bp, 10) {
@@ -42,13 +45,13 @@ impl Rule {
         Self((base as u32) << 28 | (offset as u32 / 8) << 10 | (saved_bp as u32 / 8))
     }
 
-    /// An entry of a module's table: this rule holds from `address` up to the next entry.
+    /// The row of a module's table that applies this rule from `address` up to the next row.
     #[inline(always)]
-    pub fn from(self, address: u32) -> u64 {
+    pub fn row_from(self, address: u32) -> u64 {
         (address as u64) << 32 | self.0 as u64
     }
 
-    /// The caller's registers. Its `ip` lies inside the instruction it is executing, which is usually a call.
+    /// Returns the caller's registers. Their `ip` lies inside the instruction that the caller is executing, usually a call.
     #[inline(always)]
     pub fn step(self, at: Registers, read: impl Fn(u64) -> Option<u64>) -> Option<Registers> {
         const UNKNOWN: u32 = Base::Unknown as u32;
@@ -65,11 +68,11 @@ impl Rule {
             UNKNOWN if at.bp >= at.sp => (at.bp.wrapping_add(16), at.bp),
             STACK => below(at.sp.wrapping_add(offset)),
             FRAME => below(at.bp.wrapping_add(offset)),
-            LINKAGE => below(at.sp.wrapping_add(if at.ip & 15 >= 11 { 16 } else { 8 })),
+            LINKAGE => below(at.sp.wrapping_add(plt_frame_size(at.ip))),
             REALIGNED => (read(at.bp.wrapping_sub(offset))?, at.bp),
             SIGNAL => {
                 let saved = |slot: u64| read(at.sp.wrapping_add(slot));
-                return Some(Registers { ip: saved(SIGNAL_IP)?, sp: saved(SIGNAL_SP)?, bp: saved(SIGNAL_BP)? });
+                return Some(Registers { ip: saved(SIGNAL_FRAME_IP)?, sp: saved(SIGNAL_FRAME_SP)?, bp: saved(SIGNAL_FRAME_BP)? });
             }
             _ => return None,
         };

@@ -1,18 +1,27 @@
-//! One module for each group of kernel events, over the maps and the task accessors that they share.
+//! The programs, with one module for each group of kernel events, and what they share.
+//!
+//! A causal experiment runs through them in this order. [`sampler`] finds a thread in the selected code and credits it,
+//! which raises the global delay. [`virtual_clock`] finds another thread behind that delay, and [`stop`] makes that
+//! thread stop for the daemon's tracer. [`scheduler`] adds the time for which it was stopped to its local delay.
+//! [`progress`] stamps the visits of progress points with the visiting thread's virtual time.
 
+mod arch;
+mod collectors;
+mod events;
 mod interrupts;
-mod kokkos;
 mod lifecycle;
 mod maps;
-mod memory;
-mod opencl;
-mod pause;
-mod points;
+mod open_calls;
+mod probe;
+mod progress;
+mod regions;
 mod sampler;
 mod scheduler;
+mod stack_walk;
+mod stop;
 mod syscalls;
 mod task;
-mod trace;
+mod virtual_clock;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]
@@ -20,6 +29,6 @@ static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    // The verifier refuses any program in which this can be reached.
+    // The verifier refuses any program in which this loop can be reached.
     loop {}
 }

@@ -1,21 +1,33 @@
-//! Follows threads on and off the CPU: credits the time we keep them waiting, and passes credit on at wake-ups.
+//! Follows threads on and off the CPU. The time for which the daemon keeps a thread from running is added to its local
+//! delay, and a wake-up passes the waker's local delay on to the sleeper.
 
-use aya_ebpf::{Global, bindings::BPF_NOEXIST, macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{
+    Global,
+    bindings::BPF_NOEXIST,
+    btf_maps::LruHashMap,
+    macros::{btf_map, btf_tracepoint},
+    programs::BtfTracePointContext,
+};
 use rprofd_shared::{
     control::Control,
     task::{BY_INTERRUPT, Thread},
 };
 
 use super::{
-    maps::{self, OUTSIDERS},
-    pause,
-    task::{Task, current_pid, current_tid},
+    maps,
+    task::{Task, current_pid, current_tid, now},
+    virtual_clock::update_clock,
 };
 
+/// The kernel's task state for a ptrace stop.
 const TASK_TRACED: u32 = 8;
 
 #[unsafe(no_mangle)]
-static DAEMON: Global<u32> = Global::new(0);
+static DAEMON_PID: Global<u32> = Global::new(0);
+
+/// By process outside the recording: how long recorded threads slept until that process woke them.
+#[btf_map]
+static OUTSIDE_WAKERS: LruHashMap<u32, u64, 1024> = LruHashMap::new();
 
 #[btf_tracepoint(function = "sched_switch")]
 pub fn sched_switch(context: BtfTracePointContext) -> u32 {
@@ -24,73 +36,80 @@ pub fn sched_switch(context: BtfTracePointContext) -> u32 {
         return 0;
     }
     let Some(control) = maps::control() else { return 0 };
-    let now = maps::now();
-    let mut predecessor = None;
+    let now = now();
+    let mut previous_delay = None;
     if let Some(thread) = maps::thread(previous) {
-        let preempted = context.arg::<u64>(0) as u8 != 0;
-        leave(control, thread, if preempted { 0 } else { context.arg(3) }, next, now);
-        predecessor = Some(thread.clock.local);
+        let was_preempted = context.arg::<u64>(0) as u8 != 0;
+        switch_out(control, thread, if was_preempted { 0 } else { context.arg(3) }, next, now);
+        previous_delay = Some(thread.clock.local_delay);
     }
     if let Some(thread) = maps::thread(next) {
-        arrive(control, thread, previous, predecessor, now);
+        switch_in(control, thread, previous, previous_delay, now);
     }
     0
 }
 
+/// Notes why a thread leaves its CPU. `task_state` is the kernel's, and zero if the thread stays runnable.
 #[inline(always)]
-fn leave(control: &Control, thread: &mut Thread, state: u32, next: Task, now: u64) {
-    let signalled = thread.asked != 0 && thread.asked != BY_INTERRUPT;
-    pause::wind(control, thread, if signalled { thread.asked_at } else { now });
-    if state == 0 {
+fn switch_out(control: &Control, thread: &mut Thread, task_state: u32, next: Task, now: u64) {
+    let was_signalled = thread.stop_request != 0 && thread.stop_request != BY_INTERRUPT;
+    update_clock(control, thread, if was_signalled { thread.stop_requested_at } else { now });
+    if task_state == 0 {
         thread.queued_at = now;
-        if next.pid() == DAEMON.load() {
-            thread.held_at = now;
+        if next.pid() == DAEMON_PID.load() {
+            thread.delayed_since = now;
         }
-    } else if state & TASK_TRACED != 0 {
+    } else if task_state & TASK_TRACED != 0 {
         thread.state = Thread::STOPPED;
-        thread.held_at = now;
+        thread.delayed_since = now;
     } else {
         thread.state = Thread::ASLEEP;
         thread.slept_at = now;
-        thread.slept_in = if Task::current().user_registers().in_syscall() { thread.syscalls + 1 } else { 0 };
+        let in_syscall = Task::current().user_registers().in_syscall();
+        thread.slept_in_syscall = if in_syscall { thread.syscall_count + 1 } else { 0 };
     }
-    // It has done no work of its own since it was signalled.
-    if signalled && thread.held_at != 0 {
-        thread.held_at = thread.asked_at;
+    // A thread does no work of its own between our signal and its stop, so that time is part of its pause.
+    if was_signalled && thread.delayed_since != 0 {
+        thread.delayed_since = thread.stop_requested_at;
     }
 }
 
+/// Adds to the local delay of a thread that gets a CPU. `previous_delay` is the local delay of the thread that had the
+/// CPU, if that thread belongs to the recording.
 #[inline(always)]
-fn arrive(control: &Control, thread: &mut Thread, previous: Task, predecessor: Option<u64>, now: u64) {
-    thread.clock.enter(control.round.get());
-    thread.clock.ran_until = now;
+fn switch_in(control: &Control, thread: &mut Thread, previous: Task, previous_delay: Option<u64>, now: u64) {
+    let (experiment, statistics) = (&control.experiment, &control.statistics);
+    thread.clock.join_experiment(experiment.id.get());
+    thread.clock.credited_until = now;
     let queued_at = if thread.queued_at == 0 { now } else { thread.queued_at };
     let queued = now.saturating_sub(queued_at);
-    let behind_us = previous.tid() == 0 || previous.pid() == DAEMON.load();
+    let follows_idle_or_daemon = previous.tid() == 0 || previous.pid() == DAEMON_PID.load();
 
-    if thread.held_at != 0 {
-        // A wait for a CPU that the program or a stranger was using would have happened without us.
-        let until = if behind_us { now } else { queued_at };
-        let held = until.saturating_sub(thread.held_at.max(control.round_at.get()));
-        thread.clock.local += held;
-        if thread.state == Thread::STOPPED && thread.asked != 0 {
-            control.counters.pause_time.add(held);
-            (thread.asked, thread.summoned) = (0, 0);
+    if thread.delayed_since != 0 {
+        // A wait for a CPU that the program or another process was using would have happened without the profiler.
+        let until = if follows_idle_or_daemon { now } else { queued_at };
+        let served = until.saturating_sub(thread.delayed_since.max(experiment.started_at.get()));
+        thread.clock.local_delay += served;
+        if thread.state == Thread::STOPPED && thread.stop_request != 0 {
+            statistics.pause_time.add(served);
+            (thread.stop_request, thread.hold_reason) = (0, 0);
         }
-        thread.asked_at = now;
+        thread.stop_requested_at = now;
     }
-    // A thread that is later than its waker in virtual time would not have slept, and so not have had to be woken.
-    // And a CPU is handed over like a lock. Neither wait puts a clock back.
-    let waker_local = if queued_at >= control.round_at.get() { thread.waker_local } else { 0 };
-    thread.clock.follow(predecessor.unwrap_or(waker_local).max(thread.clock.local), queued);
-    thread.clock.local += control.timer_cost.get();
-    control.counters.timer_time.add(control.timer_cost.get());
-    if predecessor.is_some() {
-        control.counters.queued_behind_own.add(queued);
-    } else if !behind_us {
-        control.counters.queued_behind_others.add(queued);
+    // The time in the run queue can serve pending delay too. A thread that is later than its waker in virtual time
+    // would not have slept, and so would not have had to be woken. And a CPU is handed over like a lock. Neither kind of
+    // wait lowers the local delay.
+    let waker_delay = if queued_at >= experiment.started_at.get() { thread.waker_delay } else { 0 };
+    thread.clock.inherit_from_waker(previous_delay.unwrap_or(waker_delay).max(thread.clock.local_delay), queued);
+    thread.clock.local_delay += experiment.timer_start_cost.get();
+    statistics.timer_time.add(experiment.timer_start_cost.get());
+    if previous_delay.is_some() {
+        statistics.queued_behind_targets.add(queued);
+    } else if !follows_idle_or_daemon {
+        statistics.queued_behind_others.add(queued);
     }
-    (thread.state, thread.queued_at, thread.held_at, thread.waker_local) = (Thread::RUNNABLE, 0, 0, 0);
+    thread.state = Thread::RUNNABLE;
+    (thread.queued_at, thread.delayed_since, thread.waker_delay) = (0, 0, 0);
 }
 
 #[btf_tracepoint(function = "sched_waking")]
@@ -99,6 +118,7 @@ pub fn sched_waking(context: BtfTracePointContext) -> u32 {
     0
 }
 
+/// Accounts for the end of the sleep of `task`, which the current task is waking.
 #[inline(always)]
 fn wake(task: Task) -> Option<()> {
     let sleeper = maps::thread(task)?;
@@ -107,33 +127,33 @@ fn wake(task: Task) -> Option<()> {
     if sleeper.state == Thread::RUNNABLE {
         return None;
     }
-    let now = maps::now();
+    let now = now();
     sleeper.queued_at = now;
     if sleeper.state == Thread::STOPPED {
         return None;
     }
     sleeper.state = Thread::RUNNABLE;
-    sleeper.clock.enter(control.round.get());
+    sleeper.clock.join_experiment(control.experiment.id.get());
     let slept = now.saturating_sub(sleeper.slept_at);
 
     if let Some(waker) = maps::thread(Task::current()) {
-        if waker.interrupts == 0 && Task::current().user_registers().in_syscall() {
-            pause::wind(control, waker, now);
-            sleeper.clock.follow(waker.clock.local, slept);
-            sleeper.waker_local = waker.clock.local;
-            waker.syncs = waker.syncs.saturating_add(Thread::ONE_SYNC);
-            sleeper.syncs = sleeper.syncs.saturating_add(Thread::ONE_SYNC);
-            (waker.synced_at, sleeper.synced_at) = (now, now);
+        if waker.interrupt_depth == 0 && Task::current().user_registers().in_syscall() {
+            update_clock(control, waker, now);
+            sleeper.clock.inherit_from_waker(waker.clock.local_delay, slept);
+            sleeper.waker_delay = waker.clock.local_delay;
+            waker.recent_syncs = waker.recent_syncs.saturating_add(Thread::ONE_SYNC);
+            sleeper.recent_syncs = sleeper.recent_syncs.saturating_add(Thread::ONE_SYNC);
+            (waker.last_sync_at, sleeper.last_sync_at) = (now, now);
         }
-    } else if u64::from(current_tid()) == control.tracer.get() {
-        // The parent of a traced process hears of its exit through the tracer.
-        sleeper.clock.follow(control.exit_local.get().max(sleeper.clock.local), slept);
+    } else if u64::from(current_tid()) == control.tracer_tid.get() {
+        // The parent of a traced process is told of its exit through the tracer, so the real waker is the one that exited.
+        sleeper.clock.inherit_from_waker(control.last_exit.local_delay.get().max(sleeper.clock.local_delay), slept);
     } else if current_tid() != 0 && Task::current().user_registers().in_syscall() {
         let pid = current_pid();
-        match OUTSIDERS.get_ptr_mut(pid) {
+        match OUTSIDE_WAKERS.get_ptr_mut(pid) {
             // SAFETY: the entry outlives the program; a lost race only loses one wait from an estimate.
             Some(total) => unsafe { *total += slept },
-            None => OUTSIDERS.insert(pid, slept, BPF_NOEXIST.into()).ok()?,
+            None => OUTSIDE_WAKERS.insert(pid, slept, BPF_NOEXIST.into()).ok()?,
         }
     }
     Some(())

@@ -1,21 +1,26 @@
-//! The end of each syscall: a safe place to pause, a progress point, and the news that code was mapped.
+//! The end of each syscall, which begins a segment, may be a progress point, may have mapped code, and is a safe place
+//! to pause.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use rprofd_shared::{
+    arch::{MAP_ANONYMOUS, SYS_MMAP, SYS_MPROTECT, SYS_RT_SIGRETURN, fails_when_stopped, may_transfer_partially},
     control::MAX_SYSCALLS,
-    event::{self, Header},
+    event::CodeMapped,
     probe::Action,
-    x86_64::{MAP_ANONYMOUS, MMAP, MPROTECT, RT_SIGRETURN, fails_when_stopped, moves_data},
+    task::HOLD_FOR_NEW_CODE,
 };
 
 use super::{
-    maps, memory, pause, points,
-    task::{Task, UserRegisters, current_pid},
+    arch::UserRegisters,
+    collectors::memory,
+    events, maps, progress, stop,
+    task::{Task, now},
+    virtual_clock::{pause_if_behind, segment_key, update_clock},
 };
 
 const EINTR: i64 = 4;
 const PROT_EXEC: u64 = 4;
-/// A pipe takes this much in one piece or not at all.
+/// A pipe takes a write of up to this many bytes in one piece or not at all.
 const PIPE_BUF: i64 = 4096;
 
 #[btf_tracepoint(function = "sys_exit")]
@@ -25,43 +30,43 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
     let (registers, result) = (UserRegisters(context.arg(0)), context.arg::<i64>(1));
     let syscall = registers.syscall();
 
-    let (speeding, slept) = (control.speedup.get() != 0, thread.slept_at != 0);
-    if speeding {
-        pause::wind(control, thread, maps::now());
+    let (is_speeding_up, has_slept) = (control.experiment.speedup.get() != 0, thread.slept_at != 0);
+    if is_speeding_up {
+        update_clock(control, thread, now());
     }
-    thread.stretch = registers.stretch() ^ syscall << 1 ^ u64::from(slept);
-    thread.syscalls += 1;
-    thread.interrupts = 0;
-    if result > PIPE_BUF && moves_data(syscall) {
-        thread.bulk_io = 1;
+    thread.segment = segment_key(registers) ^ syscall << 1 ^ u64::from(has_slept);
+    thread.syscall_count += 1;
+    thread.interrupt_depth = 0;
+    if result > PIPE_BUF && may_transfer_partially(syscall) {
+        thread.does_bulk_io = 1;
     }
-    if (syscall == MMAP || syscall == MPROTECT) && result >= 0 && registers.third_argument() & PROT_EXEC != 0 {
-        let header = Header { kind: event::MAPPED, pid: current_pid() };
-        maps::send(control, &header, size_of::<Header>(), syscall == MMAP);
-        if syscall == MMAP && registers.fourth_argument() & MAP_ANONYMOUS == 0 && control.hold_for_code.get() != 0 {
-            pause::summon(thread);
+    if (syscall == SYS_MMAP || syscall == SYS_MPROTECT) && result >= 0 && registers.third_argument() & PROT_EXEC != 0 {
+        events::send(control, &CodeMapped { header: events::header::<CodeMapped>() }, syscall == SYS_MMAP);
+        let maps_file = syscall == SYS_MMAP && registers.fourth_syscall_argument() & MAP_ANONYMOUS == 0;
+        if maps_file && control.hold_for_new_code.get() != 0 {
+            stop::request_hold(thread, HOLD_FOR_NEW_CODE);
         }
     }
 
-    memory::note_syscall(control, thread, registers, result);
+    memory::report_mapping_change(control, thread, registers, result);
 
     let actions =
-        if registers.in_syscall() { control.syscall_probes[syscall as usize % MAX_SYSCALLS].get() } else { 0 };
+        if registers.in_syscall() { control.syscall_actions[syscall as usize % MAX_SYSCALLS].get() } else { 0 };
     if actions != 0 {
         for slot in 0..4 {
-            points::act(control, thread, Action((actions >> (16 * slot)) as u16));
+            progress::reach_point(control, thread, Action((actions >> (16 * slot)) as u16));
         }
     }
 
     if result == -EINTR && fails_when_stopped(syscall) {
         // Under ptrace even an ignored signal wakes a thread, and another thread may have taken that signal by now.
-        // The tracer must see this one all the same, to repeat the call.
-        pause::signal(thread, maps::now());
+        // The tracer must see this thread stop all the same, to repeat the call.
+        stop::request_by_signal(thread, now());
         return 0;
     }
     thread.slept_at = 0;
-    if speeding && syscall != RT_SIGRETURN {
-        pause::settle(control, thread);
+    if is_speeding_up && syscall != SYS_RT_SIGRETURN {
+        pause_if_behind(control, thread);
     }
     0
 }

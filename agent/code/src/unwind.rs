@@ -24,7 +24,7 @@ pub fn function_bounds(elf: &Elf) -> Result<Vec<Range<u64>>, Error> {
     Ok(bounds)
 }
 
-/// A module's unwind table, in order of address, with each row as [`Rule::from`] encodes it.
+/// A module's unwind table, in order of address, with each row as [`Rule::row_from`] encodes it.
 pub fn rows(elf: &Elf) -> Result<Vec<u64>, Error> {
     let mut rows = Vec::new();
     read_all_sections(elf, &mut Output::Rows(&mut rows))?;
@@ -32,7 +32,7 @@ pub fn rows(elf: &Elf) -> Result<Vec<u64>, Error> {
     rows.sort_unstable_by_key(|&(address, rule)| (address, rule.is_none()));
     rows.dedup_by_key(|row| row.0);
     rows.dedup_by_key(|row| row.1);
-    Ok(rows.into_iter().map(|(address, rule)| rule.unwrap_or(Rule::UNKNOWN).from(address)).collect())
+    Ok(rows.into_iter().map(|(address, rule)| rule.unwrap_or(Rule::UNKNOWN).row_from(address)).collect())
 }
 
 /// The section addresses to which pointers in call frame information may be relative.

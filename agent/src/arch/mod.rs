@@ -1,5 +1,7 @@
-//! Everything in the daemon that depends on the architecture.
+//! All that the daemon knows of the processor. Another architecture would provide the same names.
+
+#![allow(unsafe_code)]
 
 mod x86_64;
 
-pub use self::x86_64::{PARSER_SYSCALLS, SECCOMP_ARCH};
+pub use x86_64::*;

@@ -1,28 +1,36 @@
-//! Bounds the runs of a benchmark by launches or by points, and ends the recording after the last. The calls of a
-//! function are followed by the trace collector.
+//! Benchmarks: begins and ends each run at a launch and its exit, or at two points, and ends the recording after the last
+//! run. Where each call of a function is a run, the trace collector begins and ends the runs.
+
+use std::rc::Rc;
 
 use rprofd_proto::v1::{RecordRequest, bench_options::Bounds};
-use rprofd_shared::probe::Action;
+use rprofd_shared::{event::RunBoundary, probe::Action};
 
-use super::{Collector, Event, MILLISECOND, Next, SECOND};
 use crate::{
+    collector::{Collector, CollectorType, Context, Event, Next, Setup},
     error::{Error, Result},
-    probes::{Group, spec::Spec},
-    recording::Context,
-    sys::now,
+    output::{Runs, Sink},
+    probes::Group,
+    time::{MILLISECOND, SECOND, now},
 };
 
+pub const TYPE: CollectorType = CollectorType { complete_request, named_code, ..CollectorType::new(build) };
+
 const MAX_RUNS: u32 = 1_000_000;
-/// After the last run, the commands that it has enqueued get this long to end.
-const PATIENCE: u64 = 5 * SECOND;
-/// It matters if a run was held for one part in this many.
-const NOTABLE_HOLD: u64 = 20;
-const BEGINS: u8 = 1;
-const ENDS: u8 = 2;
+/// After the last run, the asynchronous work that the runs have started gets this long to end.
+const PENDING_WORK_TIMEOUT_NS: u64 = 5 * SECOND;
+/// After the last run, pending work is checked this often.
+const PENDING_WORK_POLL_NS: u64 = 2 * MILLISECOND;
+/// A hold is worth a warning if it is longer than the run divided by this.
+const NOTABLE_HOLD_DIVISOR: u64 = 20;
+
+// The bits of a boundary probe's parameter. A point that has both ends one run and begins the next.
+const BEGINS_RUN: u8 = 1;
+const ENDS_RUN: u8 = 2;
 
 /// Checks a request for a benchmark, and adds the tracing that it implies.
-pub fn complete(mut request: RecordRequest) -> Result<RecordRequest> {
-    let Some(options) = &request.bench else { return Ok(request) };
+fn complete_request(request: &mut RecordRequest) -> Result<()> {
+    let Some(options) = &request.bench else { return Ok(()) };
     let rules = [
         ((1..=MAX_RUNS).contains(&options.runs) && options.dry_runs <= MAX_RUNS, "ask for 1 to 1,000,000 runs"),
         (options.bounds.is_some() || (request.launching && request.children), "name a function or two points"),
@@ -44,83 +52,116 @@ pub fn complete(mut request: RecordRequest) -> Result<RecordRequest> {
     if let Some(Bounds::Function(name)) = &options.bounds {
         request.trace.get_or_insert_default().functions.insert(0, name.clone());
     }
-    request.trace.iter_mut().for_each(|trace| trace.overhead_budget = Some(0.0));
-    Ok(request)
+    if let Some(trace) = &mut request.trace {
+        trace.overhead_budget = Some(0.0);
+    }
+    Ok(())
 }
 
-pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Option<Box<dyn Collector>>> {
-    let Some(options) = &request.bench else { return Ok(None) };
-    let points = context.probes.new_group();
+fn named_code(request: &RecordRequest) -> Vec<&str> {
+    match request.bench.as_ref().and_then(|options| options.bounds.as_ref()) {
+        Some(Bounds::Between(pair)) => vec![&pair.begin, &pair.end],
+        _ => Vec::new(),
+    }
+}
+
+fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
+    let Some(options) = &setup.request.bench else { return Ok(None) };
+    let boundary_probes = setup.probes.new_group();
     if let Some(Bounds::Between(pair)) = &options.bounds {
-        let ends = match pair.begin.trim() == pair.end.trim() {
-            true => vec![(&pair.begin, BEGINS | ENDS)],
-            false => vec![(&pair.begin, BEGINS), (&pair.end, ENDS)],
+        let points = if pair.begin.trim() == pair.end.trim() {
+            vec![(&pair.begin, BEGINS_RUN | ENDS_RUN)]
+        } else {
+            vec![(&pair.begin, BEGINS_RUN), (&pair.end, ENDS_RUN)]
         };
-        for (text, what) in ends {
-            context.probes.request(&mut context.kernel, Spec::parse(text)?, points, Action::new(Action::RUN, what))?;
+        for (text, parameter) in points {
+            setup.probes.request_point(text, boundary_probes, Action::new(Action::RUN_BOUNDARY, parameter))?;
         }
     }
-    Ok(Some(Box::new(Bench {
-        by_launch: options.bounds.is_none(),
-        points,
-        launched: None,
-        has_company: false,
-        over_at: None,
+    Ok(Some(Box::new(BenchCollector {
+        runs: setup.runs(),
+        runs_are_launches: options.bounds.is_none(),
+        boundary_probes,
+        launch: None,
+        has_concurrent_processes: false,
+        runs_over_at: None,
     })))
 }
 
-struct Bench {
-    by_launch: bool,
-    points: Group,
-    /// The process of the run under way, and how long targets had been held when it began.
-    launched: Option<(u32, u64)>,
-    /// Whether a run has had several processes at once.
-    has_company: bool,
-    over_at: Option<u64>,
+/// A run that lasts from the launch of a process to its exit.
+struct Launch {
+    pid: u32,
+    /// How long targets had been held in all when the run began.
+    held_before_ns: u64,
 }
 
-impl Bench {
-    fn end_launch(&self, context: &mut Context, held: u64) {
-        let end = context.kernel.control.exit_at.get().saturating_sub(context.started_at);
-        if self.has_company
-            && context.runs.opened_at().is_some_and(|start| NOTABLE_HOLD * held > end.saturating_sub(start))
-        {
+struct BenchCollector {
+    runs: Rc<Runs>,
+    runs_are_launches: bool,
+    boundary_probes: Group,
+    /// The run under way, if runs are launches.
+    launch: Option<Launch>,
+    /// Whether a run has had several processes at once, not counting the launcher.
+    has_concurrent_processes: bool,
+    /// When the last run was first seen to be over.
+    runs_over_at: Option<u64>,
+}
+
+impl BenchCollector {
+    fn handle_boundary(&self, sink: &mut Sink, boundary: &RunBoundary, started_at: u64) {
+        let Some(time) = boundary.time.checked_sub(started_at) else { return };
+        if boundary.parameter as u8 & ENDS_RUN != 0 {
+            self.runs.end(time, sink);
+        }
+        if boundary.parameter as u8 & BEGINS_RUN != 0 {
+            self.runs.begin(time);
+        }
+    }
+
+    /// Ends the run of a process that exited at `end`, less the time `held_ns` that it spent waiting for probes.
+    fn end_launch(&self, sink: &mut Sink, end: u64, held_ns: u64) {
+        let is_notable = |start| NOTABLE_HOLD_DIVISOR * held_ns > end.saturating_sub(start);
+        if self.has_concurrent_processes && self.runs.current_start().is_some_and(is_notable) {
             let message = "the time for which processes waited for their probes is taken off each run, but others may have \
                            worked meanwhile, so the duration can be too short; without a collector it is exact";
-            context.warn("held_for_probes", message);
+            sink.warn("held_for_probes", message);
         }
-        context.runs.end(end.saturating_sub(held), &mut context.sink);
+        self.runs.end(end.saturating_sub(held_ns), sink);
     }
 
+    /// Fails if a point that begins or ends the runs has not been found.
     fn require_points(&self, context: &Context) -> Result<()> {
-        context.probes.absence(self.points, &context.library).map_or(Ok(()), |absence| Err(Error::NotFound(absence)))
+        match context.probes.reason_not_found(self.boundary_probes, &context.targets.modules) {
+            Some(reason) => Err(Error::NotFound(reason)),
+            None => Ok(()),
+        }
     }
 }
 
-impl Collector for Bench {
+impl Collector for BenchCollector {
     fn start(&mut self, context: &mut Context) -> Result<()> {
-        if context.launching { Ok(()) } else { self.require_points(context) }
+        if context.status.is_launching { Ok(()) } else { self.require_points(context) }
     }
 
     fn handle(&mut self, context: &mut Context, event: &Event) -> Result<()> {
+        let status = context.status;
         match *event {
-            Event::Bound(bound) => {
-                let Some(time) = bound.time.checked_sub(context.started_at) else { return Ok(()) };
-                if bound.what as u8 & ENDS != 0 {
-                    context.runs.end(time, &mut context.sink);
-                }
-                if bound.what as u8 & BEGINS != 0 {
-                    context.runs.begin(time);
+            Event::Kernel(raw) => {
+                if let Some(boundary) = raw.get::<RunBoundary>() {
+                    self.handle_boundary(context.sink, boundary, status.started_at);
                 }
             }
-            Event::Launched(pid) if self.by_launch => {
-                context.runs.begin(now() - context.started_at);
-                self.launched = Some((pid, context.held_ns));
+            Event::Launched(pid) if self.runs_are_launches => {
+                self.runs.begin(now() - status.started_at);
+                self.launch = Some(Launch { pid, held_before_ns: status.held_ns });
             }
-            Event::Remapped(_) => self.has_company |= context.members.processes().len() > 2,
-            Event::Exited { pid, has_failed } => match self.launched.take_if(|(launched, _)| *launched == pid) {
-                Some(_) if has_failed => context.runs.abandon(),
-                Some((_, held_before)) => self.end_launch(context, context.held_ns - held_before),
+            Event::MappingsChanged(_) => self.has_concurrent_processes |= context.targets.members.processes().len() > 2,
+            Event::Exited { pid, time, has_failed } => match self.launch.take_if(|launch| launch.pid == pid) {
+                Some(_) if has_failed => self.runs.abandon(),
+                Some(launch) => {
+                    let end = time.saturating_sub(status.started_at);
+                    self.end_launch(context.sink, end, status.held_ns - launch.held_before_ns);
+                }
                 None => {}
             },
             _ => {}
@@ -128,18 +169,27 @@ impl Collector for Bench {
         Ok(())
     }
 
-    fn advance(&mut self, context: &mut Context) -> Result<Next> {
-        if !context.runs.are_over() {
-            return Ok(Next::At(u64::MAX));
+    fn advance(&mut self, _: &mut Context) -> Result<Next> {
+        if !self.runs.are_over() {
+            return Ok(Next::IDLE);
         }
-        // The first look may come before the other collectors have had theirs.
-        let waited = now() - *self.over_at.get_or_insert_with(now);
-        let is_due = waited >= if context.runs.has_stragglers { PATIENCE } else { MILLISECOND };
-        Ok(if is_due { Next::Settled } else { Next::At(now() + 2 * MILLISECOND) })
+        let time = now();
+        match self.runs_over_at {
+            // The first call after the last run never ends the recording. By the second, every other collector has
+            // advanced since that run, whatever the order of the calls, and has said whether it has pending work.
+            None => self.runs_over_at = Some(time),
+            Some(over_at) if !self.runs.has_pending_work.get() || time >= over_at + PENDING_WORK_TIMEOUT_NS => {
+                return Ok(Next::Settled);
+            }
+            Some(_) => {}
+        }
+        Ok(Next::At(time + PENDING_WORK_POLL_NS))
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {
-        context.runs.shortfall().into_iter().for_each(|message| context.warn("too_few_runs", message));
+        if let Some(message) = self.runs.describe_shortfall() {
+            context.sink.warn("too_few_runs", message);
+        }
         self.require_points(context)
     }
 }

@@ -3,21 +3,16 @@
 use std::{
     fs, io,
     os::{
-        fd::{AsFd, AsRawFd},
+        fd::{AsFd, AsRawFd, BorrowedFd},
         unix::fs::MetadataExt,
     },
     sync::Arc,
 };
 
-use aya::{
-    Btf, Ebpf, EbpfLoader, Endianness,
-    maps::{Map, MapError},
-    programs::{BtfTracePoint, PerfEvent},
-};
-use aya_log::EbpfLogger;
+use aya::{Btf, Ebpf, EbpfLoader, Endianness, maps::Map, programs::BtfTracePoint};
 use zerocopy::IntoBytes;
 
-use super::{Kernel, TracerMaps, btf};
+use super::{Kernel, btf};
 use crate::{
     error::{Attempt, Error, Result},
     sys::{
@@ -31,7 +26,8 @@ const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 /// The kernel gives its first PID namespace this fixed inode.
 const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-/// Each program is named for its tracepoint. Exits come before entries, so that none is counted without its end.
+/// Each program is named for its tracepoint. An interrupt's exit is attached before its entry, so that no interrupt is
+/// counted without its end.
 const TRACEPOINTS: [&str; 12] = [
     "hrtimer_expire_exit",
     "hrtimer_expire_entry",
@@ -47,87 +43,63 @@ const TRACEPOINTS: [&str; 12] = [
     "sys_exit",
 ];
 
-/// The programs see the host's process ids, so the daemon must too.
+/// Fails unless the daemon sees the host's process ids, as the eBPF programs do.
 pub fn require_host_pid_namespace() -> Result<()> {
     let action = "see the host's processes";
-    let inside = fs::metadata("/proc/self/ns/pid").to(action)?.ino() != HOST_PID_NAMESPACE;
-    if inside {
-        Err(Error::Host { action, cause: "rprofd runs in a PID namespace of its own; start it on the host".into() })
-    } else {
+    if fs::metadata("/proc/self/ns/pid").to(action)?.ino() == HOST_PID_NAMESPACE {
+        return Ok(());
+    }
+    Err(Error::Host { action, cause: "rprofd runs in a PID namespace of its own; start it on the host".into() })
+}
+
+/// What an error says that the daemon could not do, when loading fails.
+pub(super) fn loading_action() -> &'static str {
+    match nix::unistd::geteuid().is_root() {
+        true => "load the eBPF programs",
+        false => "load the eBPF programs (rprofd must run as root)",
+    }
+}
+
+impl Kernel {
+    /// Creates the maps, and loads the program for uprobes. No program is attached yet.
+    pub fn load() -> Result<(Self, UprobeProgram)> {
+        require_host_pid_namespace()?;
+        let reading = "read the kernel's BTF (it needs CONFIG_DEBUG_INFO_BTF)";
+        let bytes = fs::read(KERNEL_TYPES).to(reading)?;
+        let offsets =
+            btf::offsets(&bytes).ok_or(io::Error::other("task_struct lacks a field that is needed")).to(reading)?;
+        let kernel_types = Btf::parse(&bytes, Endianness::default()).to(reading)?;
+
+        let pid = std::process::id();
+        let ebpf = EbpfLoader::new()
+            .btf(Some(&kernel_types))
+            .override_global("OFFSETS", offsets.as_bytes(), true)
+            .override_global("DAEMON_PID", &pid, true)
+            .load(OBJECT)
+            .to(loading_action())?;
+        let probe_program = load_probe_program(&ebpf).to("load the probe program")?;
+        let (control, tables) = (Arc::new(map_array(&ebpf, "CONTROL")?), Arc::new(map_array(&ebpf, "TABLES")?));
+        Ok((Self { ebpf, kernel_types, control, tables }, probe_program))
+    }
+
+    pub fn attach_tracepoints(&mut self) -> Result<()> {
+        for name in TRACEPOINTS {
+            let program = self.ebpf.program_mut(name).expect("the embedded object has every program");
+            let tracepoint: &mut BtfTracePoint = program.try_into().to(loading_action())?;
+            tracepoint.load(name, &self.kernel_types).to(loading_action())?;
+            tracepoint.attach().to("attach to a tracepoint")?;
+        }
         Ok(())
     }
 }
 
-pub fn load() -> Result<(Kernel, TracerMaps)> {
-    require_host_pid_namespace()?;
-    let reading = "read the kernel's BTF (it needs CONFIG_DEBUG_INFO_BTF)";
-    let bytes = fs::read(KERNEL_TYPES).to(reading)?;
-    let offsets =
-        btf::offsets(&bytes).ok_or(io::Error::other("task_struct lacks a field that is needed")).to(reading)?;
-    let types = Btf::parse(&bytes, Endianness::default()).to(reading)?;
-
-    let is_root = nix::unistd::geteuid().is_root();
-    let loading = if is_root { "load the eBPF programs" } else { "load the eBPF programs (rprofd must run as root)" };
-    let pid = std::process::id();
-    let mut loader = EbpfLoader::new();
-    loader.btf(Some(&types)).override_global("OFFSETS", offsets.as_bytes(), true).override_global("DAEMON", &pid, true);
-    let mut ebpf = loader.load(OBJECT).to(loading)?;
-    let probe_program = load_probe_program(&ebpf).to("load the probe program")?;
-    let mut logger = EbpfLogger::init(&mut ebpf).to(loading)?;
-
-    let mut for_perf_event = |name: &str| {
-        let program: &mut PerfEvent = program(&mut ebpf, name).try_into().to(loading)?;
-        program.load().to(loading)?;
-        program.fd().to(loading)?.as_fd().try_clone_to_owned().to(loading)
-    };
-    let (sampler, gatekeeper) = (for_perf_event("sample")?, for_perf_event("gatekeeper")?);
-    for name in TRACEPOINTS {
-        let tracepoint: &mut BtfTracePoint = program(&mut ebpf, name).try_into().to(loading)?;
-        tracepoint.load(name, &types).to(loading)?;
-        tracepoint.attach().to("attach to a tracepoint")?;
-    }
-
-    let control = Arc::new(mapped(&ebpf, "CONTROL")?);
-    let for_tracer = TracerMaps {
-        control: Arc::clone(&control),
-        threads: take(&mut ebpf, "THREADS")?,
-        interrupts: take(&mut ebpf, "INTERRUPTS")?,
-        sampler,
-    };
-    let kernel = Kernel {
-        control,
-        tables: mapped(&ebpf, "TABLES")?,
-        rows_used: 0,
-        uses_labels: false,
-        uses_kernels: false,
-        drivers: take(&mut ebpf, "DRIVERS")?,
-        spaces: take(&mut ebpf, "SPACES")?,
-        keys: take(&mut ebpf, "KEYS")?,
-        outsiders: take(&mut ebpf, "OUTSIDERS")?,
-        events: take(&mut ebpf, "EVENTS")?,
-        probe_program,
-        gatekeeper,
-        flush_log: Box::new(move || logger.flush()),
-        _programs: ebpf,
-    };
-    Ok((kernel, for_tracer))
-}
-
-fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut aya::programs::Program {
-    ebpf.program_mut(name).expect("the embedded object has every program")
-}
-
-fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
-    ebpf.take_map(name).expect("the embedded object has every map").try_into().to("open an eBPF map")
-}
-
-fn descriptor(map: &Map) -> Option<std::os::fd::BorrowedFd<'_>> {
+fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
     use Map::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
     let (Array(data) | HashMap(data) | LruHashMap(data) | PerCpuArray(data) | RingBuf(data)) = map else { return None };
     Some(data.fd().as_fd())
 }
 
-fn mapped<T: Words>(ebpf: &Ebpf, name: &str) -> Result<SharedMemory<T>> {
+fn map_array<T: Words>(ebpf: &Ebpf, name: &str) -> Result<SharedMemory<T>> {
     SharedMemory::map(ebpf.map(name).and_then(descriptor).expect("the embedded object has every map"))
         .to("map an eBPF array")
 }

@@ -1,90 +1,107 @@
-//! Keeps account of what probes cost the target, against a share of its time.
+//! The overhead budget: keeps account of what probes cost the targets, against a share of their time.
 
 use rustc_hash::FxHashMap;
 
-use super::cost::HitCost;
+use super::{Probes, cost::HitCost};
 use crate::{
     error::{Error, Result},
-    kernel::Kernel,
-    recording::Members,
-    sys::now,
+    target::Members,
+    time::{MILLISECOND, SECOND, now},
 };
 
 const DEFAULT_PERCENT: f64 = 10.0;
-/// Accounts are settled no more often than this.
-const WINDOW_NS: u64 = 10_000_000;
-/// The part of the budget that may be used for good. The rest is for bursts, and for the time that dropping takes.
-const STEADY: f64 = 0.7;
-/// A drop goes down to this part of the budget, so that the next is far off.
-const AFTER_DROP: f64 = 0.4;
-/// The budget for this long may be spent in one burst.
-const BURST_NS: f64 = 1e9;
+/// The least time between two checks of the budget.
+const CHECK_INTERVAL_NS: u64 = 10 * MILLISECOND;
+/// The part of the budget that may be used continuously. The rest is for bursts, and for the time that dropping takes.
+const STEADY_FRACTION: f64 = 0.7;
+/// Probes are dropped until their cost is down to this part of the budget, so that the next drop is far off.
+const FRACTION_AFTER_DROP: f64 = 0.4;
+/// The budget for this much time may be spent in one burst.
+const BURST_NS: f64 = SECOND as f64;
 
-pub enum Account {
-    Open,
-    /// All the credit is back, so what was charged so far no longer matters.
-    Cleared,
-    /// Only this share of the cost since it was last cleared may stay.
-    Spent(f64),
+pub enum BudgetState {
+    /// Some of the allowance has been used.
+    WithinBudget,
+    /// The whole allowance is available again, so the hits that were charged so far no longer matter.
+    Replenished,
+    /// Probes must be dropped until only this fraction is left of their cost since the budget was last replenished.
+    Exceeded { keep_fraction: f64 },
 }
 
-pub struct Budget {
+/// A token bucket of nanoseconds.
+pub struct OverheadBudget {
+    /// The share of the targets' time that probes may take.
     share: f64,
     cost: HitCost,
-    /// Nanoseconds that may still be spent.
-    credit: f64,
-    settled_at: u64,
+    /// The nanoseconds that may still be spent.
+    allowance_ns: f64,
+    checked_at: u64,
+    /// The targets' CPU time at the last check.
     cpu_ns: u64,
-    /// Since accounts were last settled.
+    /// The cost of the hits since the last check.
     by_thread: FxHashMap<u32, u64>,
-    /// Since the credit was last full: the delay, and the time.
-    delay: f64,
-    elapsed: f64,
+    /// The time by which probes have delayed the targets since the budget was last replenished.
+    delay_ns: f64,
+    /// The time since the budget was last replenished.
+    elapsed_ns: f64,
 }
 
-impl Budget {
-    /// `None` if there is no limit.
-    pub fn new(percent: Option<f64>, kernel: &Kernel) -> Result<Option<Self>> {
+impl OverheadBudget {
+    /// `None` if `percent` is zero, which means no limit.
+    pub fn new(percent: Option<f64>, probes: &Probes) -> Result<Option<Self>> {
         let share = match percent.unwrap_or(DEFAULT_PERCENT) {
             0.0 => return Ok(None),
             percent @ 0.0..=10_000.0 => percent / 100.0,
             _ => return Err(Error::Invalid("the overhead budget is a percentage, or 0 for no limit".to_owned())),
         };
-        let (cost, credit, by_thread) = (HitCost::measure(kernel)?, share * BURST_NS, FxHashMap::default());
-        Ok(Some(Self { share, cost, credit, settled_at: now(), cpu_ns: 0, by_thread, delay: 0.0, elapsed: 0.0 }))
+        Ok(Some(Self {
+            share,
+            cost: HitCost::measure(&probes.program)?,
+            allowance_ns: share * BURST_NS,
+            checked_at: now(),
+            cpu_ns: 0,
+            by_thread: FxHashMap::default(),
+            delay_ns: 0.0,
+            elapsed_ns: 0.0,
+        }))
     }
 
-    /// Returns the cost of the hit.
-    pub fn charge(&mut self, tid: u32, cheap: bool) -> u64 {
-        let cost = if cheap { self.cost.emulated } else { self.cost.stepped };
+    /// Charges one hit of a probe to a thread, and returns its cost. `is_emulated` tells whether the kernel emulates the
+    /// probed instruction.
+    pub fn charge(&mut self, tid: u32, is_emulated: bool) -> u64 {
+        let cost = if is_emulated { self.cost.emulated_ns } else { self.cost.single_stepped_ns };
         *self.by_thread.entry(tid).or_default() += cost;
         cost
     }
 
-    pub fn settle(&mut self, members: &Members) -> Account {
+    /// Sets the hits since the last check against the time that has passed.
+    pub fn check(&mut self, members: &Members) -> BudgetState {
         let time = now();
-        if time < self.settled_at + WINDOW_NS {
-            return Account::Open;
+        if time < self.checked_at + CHECK_INTERVAL_NS {
+            return BudgetState::WithinBudget;
         }
         let cpu_ns: u64 = members.processes().filter_map(|process| process.cpu_ns()).sum();
-        let elapsed = (time - std::mem::replace(&mut self.settled_at, time)) as f64;
-        let busy_cpus = (cpu_ns - cpu_ns.min(std::mem::replace(&mut self.cpu_ns, cpu_ns))) as f64 / elapsed;
-        // Any one thread may be what the others wait for, and threads that take turns add up.
+        let elapsed = (time - std::mem::replace(&mut self.checked_at, time)) as f64;
+        let busy_cpus = cpu_ns.saturating_sub(std::mem::replace(&mut self.cpu_ns, cpu_ns)) as f64 / elapsed;
+        // Any one thread may be what the others wait for, and the costs of threads that take turns add up.
         let (worst, total) =
             self.by_thread.drain().fold((0, 0), |(worst, total), (_, cost)| (cost.max(worst), total + cost));
         let delay = (worst as f64).max(total as f64 / busy_cpus.max(1.0));
-        (self.delay, self.elapsed) = (self.delay + delay, self.elapsed + elapsed);
-        self.credit += STEADY * self.share * (elapsed - delay).max(0.0) - delay;
+        self.delay_ns += delay;
+        self.elapsed_ns += elapsed;
+        self.allowance_ns += STEADY_FRACTION * self.share * (elapsed - delay).max(0.0) - delay;
 
         let full = self.share * BURST_NS;
-        if (0.0..full).contains(&self.credit) {
-            return Account::Open;
+        if (0.0..full).contains(&self.allowance_ns) {
+            return BudgetState::WithinBudget;
         }
-        // Without the probes the program runs faster, and so hits the remaining ones more often.
-        let useful = (self.elapsed - self.delay).max(self.elapsed / 50.0);
-        let keep = (AFTER_DROP * self.share * useful / self.delay).min(1.0 - AFTER_DROP);
-        let account = if self.credit < 0.0 { Account::Spent(keep) } else { Account::Cleared };
-        (self.credit, self.delay, self.elapsed) = (self.credit.clamp(full / 10.0, full), 0.0, 0.0);
-        account
+        // Without the dropped probes the program runs faster, and so hits the remaining ones more often.
+        let useful = (self.elapsed_ns - self.delay_ns).max(self.elapsed_ns / 50.0);
+        let keep_fraction = (FRACTION_AFTER_DROP * self.share * useful / self.delay_ns).min(1.0 - FRACTION_AFTER_DROP);
+        let state =
+            if self.allowance_ns < 0.0 { BudgetState::Exceeded { keep_fraction } } else { BudgetState::Replenished };
+        self.allowance_ns = self.allowance_ns.clamp(full / 10.0, full);
+        (self.delay_ns, self.elapsed_ns) = (0.0, 0.0);
+        state
     }
 }

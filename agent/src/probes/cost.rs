@@ -1,27 +1,29 @@
-//! What a hit costs on this host. Between bare metal and a hypervisor that differs tenfold, so the daemon probes itself.
+//! What one hit of a probe costs on this host. The cost differs tenfold between bare metal and a hypervisor, so the
+//! daemon measures it by probing itself.
 
 use std::{fs::File, hint::black_box, io};
 
 use crate::{
+    arch::calibration_target,
     error::{Attempt, Result},
-    kernel::Kernel,
-    sys::{bpf::Uprobe, now, specimen},
+    sys::bpf::{Uprobe, UprobeProgram},
+    time::now,
 };
 
-/// An estimate for what the timing leaves out: sending the event, taking it, and the caches that this cools.
+/// An estimate for what the timing leaves out: sending the event, receiving it, and the cache misses that follow.
 const REPORTING_NS: u64 = 400;
 
-/// Nanoseconds for each hit.
+/// The cost of one hit, by whether the kernel emulates the probed instruction or has to single-step it.
 #[derive(Clone, Copy, Default)]
 pub struct HitCost {
-    pub emulated: u64,
-    pub stepped: u64,
+    pub emulated_ns: u64,
+    pub single_stepped_ns: u64,
 }
 
 impl HitCost {
-    pub fn measure(kernel: &Kernel) -> Result<Self> {
+    pub fn measure(program: &UprobeProgram) -> Result<Self> {
         let action = "measure what a probe costs";
-        let functions = [specimen::emulated as extern "C" fn(), specimen::stepped];
+        let functions = [calibration_target::emulated as extern "C" fn(), calibration_target::single_stepped];
         let maps = procfs::process::Process::myself().and_then(|own| own.maps()).to(action)?;
         let locate = |function: &extern "C" fn()| {
             let address = *function as usize as u64;
@@ -31,10 +33,10 @@ impl HitCost {
         let probes: Option<Vec<Uprobe>> = functions.iter().map(locate).collect();
         let attach = |file: File| {
             let probes = probes.ok_or(io::ErrorKind::NotFound)?;
-            kernel.probe_program.attach(&file, std::process::id(), &probes, false)
+            program.attach(&file, std::process::id(), &probes, false)
         };
         let link = File::open("/proc/self/exe").and_then(attach).to(action)?;
-        let [emulated, stepped] = functions.map(|function| {
+        let [emulated_ns, single_stepped_ns] = functions.map(|function| {
             let mut times = [(); 101].map(|()| {
                 let began = now();
                 black_box(function)();
@@ -42,8 +44,8 @@ impl HitCost {
             });
             *times.select_nth_unstable(50).1 + REPORTING_NS
         });
-        // Closing it takes tens of milliseconds.
+        // Closing the link takes tens of milliseconds.
         drop(std::thread::Builder::new().spawn(move || drop(link)));
-        Ok(Self { emulated, stepped })
+        Ok(Self { emulated_ns, single_stepped_ns })
     }
 }

@@ -14,31 +14,37 @@ use super::{Group, Site};
 use crate::{
     parser::Module,
     sys::bpf::{Uprobe, UprobeProgram},
-    target::Process,
+    process::Process,
 };
 
-/// Threads that close the links of one call.
+/// The most threads that one call of [`Links::close`] starts.
 const MAX_CLOSERS: usize = 256;
 
-/// A group's probes in one module of one process.
-pub type Key = (Group, u32, u32);
+/// Identifies a group's probes in one module of one process.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+pub struct LinkKey {
+    pub group: Group,
+    pub pid: u32,
+    pub module: u32,
+}
 
 #[derive(Default)]
 pub struct Links {
-    open: HashMap<Key, (Vec<OwnedFd>, OwnedSemaphorePermit)>,
+    open: HashMap<LinkKey, (Vec<OwnedFd>, OwnedSemaphorePermit)>,
     /// Closing a link waits for the kernel's readers, so each is closed on a thread of its own.
     closing: Vec<JoinHandle<()>>,
 }
 
 impl Links {
-    pub fn has(&self, key: &Key) -> bool {
+    pub fn contains(&self, key: &LinkKey) -> bool {
         self.open.contains_key(key)
     }
 
-    /// They count against a quota for as long as `permit` lives. Returns the sites that the kernel would not probe.
+    /// Attaches probes, which count against a quota for as long as `permit` lives. Returns the address of each site that
+    /// the kernel would not probe, with the reason.
     pub fn attach(
         &mut self,
-        (key, permit): (Key, OwnedSemaphorePermit),
+        (key, permit): (LinkKey, OwnedSemaphorePermit),
         program: &UprobeProgram,
         process: &Process,
         module: &Module,
@@ -49,7 +55,7 @@ impl Links {
             let offsets = module.file_offsets(&sites.iter().map(|site| site.address).collect::<Vec<_>>());
             let locate = |(site, offset): (&Site, Option<u64>)| {
                 let semaphore = site.semaphore.map_or(Some(0), |address| module.file_offsets(&[address]).pop()?)?;
-                let cookie = u64::from(site.number) << 32 | u64::from(site.action.0);
+                let cookie = u64::from(site.id) << 32 | u64::from(site.action.0);
                 Some(Uprobe { offset: offset?, semaphore, cookie })
             };
             let probes: Vec<Uprobe> = sites.iter().zip(offsets).filter_map(locate).collect();
@@ -63,11 +69,11 @@ impl Links {
                 Some(Ok(more)) => links.extend(more),
                 Some(Err(_)) if !process.is_alive() => break,
                 Some(Err(error)) if sites.len() == 1 => refused.push((sites[0].address, error)),
-                // One bad site fails them all.
+                // One bad site fails the whole call, so the bad sites are found by bisection.
                 Some(Err(_)) => pending.extend(<[_; 2]>::from(sites.split_at(sites.len() / 2))),
             }
         }
-        // The kernel went by its number, which was still its own if it lives now.
+        // The kernel found the process by its id, which meant the right process only if that is still alive.
         if !process.is_alive() {
             return Vec::new();
         }
@@ -75,14 +81,14 @@ impl Links {
         refused
     }
 
-    pub fn close(&mut self, unwanted: impl Fn(&Key) -> bool) {
+    pub fn close(&mut self, unwanted: impl Fn(&LinkKey) -> bool) {
         self.closing.retain(|thread| !thread.is_finished());
         let mut links: Vec<OwnedFd> =
             self.open.extract_if(|key, _| unwanted(key)).flat_map(|(_, (links, _))| links).collect();
         let each = links.len().div_ceil(MAX_CLOSERS);
         while !links.is_empty() {
             let part = links.split_off(links.len().saturating_sub(each));
-            // If no thread can be had, they are closed right here.
+            // If no thread can be had, the links are closed right here.
             self.closing.extend(thread::Builder::new().stack_size(64 << 10).spawn(move || drop(part)));
         }
     }

@@ -1,8 +1,9 @@
-//! The probes of a recording, kept in place in every process and module as those come and go.
+//! The uprobes of a recording, kept in place in every process and module as those come and go.
 
 pub mod budget;
 pub mod cost;
 mod links;
+mod points;
 pub mod spec;
 
 use std::{
@@ -11,299 +12,191 @@ use std::{
 };
 
 use procfs::KernelVersion;
-use rprofd_code::{
-    marks::{CozCounter, Mark, Role},
-    system_code,
-};
-use rprofd_proto::v1::Warning;
-use rprofd_shared::{
-    control::MAX_SYSCALLS,
-    probe::{Action, Key, object_key},
-};
+use rprofd_code::marks::CozCounter;
+use rprofd_shared::probe::Action;
 
 use self::{
-    links::Links,
-    spec::{Kind, Spec},
+    links::{LinkKey, Links},
+    points::PointRequest,
+    spec::Scheme,
 };
 use crate::{
     error::{Error, Result},
-    kernel::Kernel,
-    parser::Module,
-    recording::Members,
-    target::{Library, describe},
-    trust::Account,
+    kernel::Bindings,
+    output::Sink,
+    process::describe,
+    sys::bpf::UprobeProgram,
+    target::Targets,
 };
 
-/// Probes that are switched on and off together.
+/// A set of probes that are switched on and off together.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Group(u32);
 
+/// An instruction of a module that gets a probe, and what the probe does.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Site {
     pub address: u64,
+    /// The address of the USDT semaphore that the kernel raises while the probe is attached.
     pub semaphore: Option<u64>,
-    /// A way to count its visits without the probe.
+    /// A counter in the target that can count the site's visits without the probe.
     pub counter: Option<CozCounter>,
     pub action: Action,
-    /// Comes back with each hit that is reported.
-    pub number: u32,
-    /// It fires when the function that starts here returns.
+    /// The id that the probe puts in the events that it reports.
+    pub id: u32,
+    /// Whether the probe fires when the function that starts here returns.
     pub on_return: bool,
 }
 
 impl Site {
     pub fn plain(address: u64, action: Action) -> Self {
-        Self { address, semaphore: None, counter: None, action, number: 0, on_return: false }
+        Self { address, semaphore: None, counter: None, action, id: 0, on_return: false }
     }
 }
 
-/// A spec that is looked for in every module.
-struct Request {
-    spec: Spec,
-    group: Group,
-    action: Action,
-}
-
 pub struct Probes {
+    program: UprobeProgram,
+    bindings: Bindings,
+    schemes: Vec<&'static Scheme>,
     /// By group and module.
     sites: BTreeMap<(Group, u32), Vec<Site>>,
-    off: BTreeSet<Group>,
-    /// The groups that are for only some processes.
-    confined: BTreeMap<Group, BTreeSet<u32>>,
-    groups: u32,
-    requests: Vec<Request>,
+    disabled: BTreeSet<Group>,
+    /// The groups that are for only some processes, with the ids of those processes.
+    restricted: BTreeMap<Group, BTreeSet<u32>>,
+    last_group: u32,
+    requests: Vec<PointRequest>,
     links: Links,
-    /// Whether the links may have fallen behind.
-    stale: bool,
+    /// Whether some sites may lack their probes.
+    needs_attaching: bool,
+    /// An error that ends the recording, because some probes are missing and counts without them would be wrong.
+    failure: Option<Error>,
 }
 
-/// The sites that serve many marks. They are never switched off.
-const SHARED: Group = Group(0);
-
 impl Probes {
-    pub fn new() -> Self {
+    pub fn new(program: UprobeProgram, bindings: Bindings, schemes: Vec<&'static Scheme>) -> Self {
         Self {
+            program,
+            bindings,
+            schemes,
             sites: BTreeMap::new(),
-            off: BTreeSet::new(),
-            confined: BTreeMap::new(),
-            groups: 0,
+            disabled: BTreeSet::new(),
+            restricted: BTreeMap::new(),
+            last_group: 0,
             requests: Vec::new(),
             links: Links::default(),
-            stale: false,
+            needs_attaching: false,
+            failure: None,
         }
     }
 
     pub fn new_group(&mut self) -> Group {
-        self.groups += 1;
-        Group(self.groups)
+        self.last_group += 1;
+        Group(self.last_group)
     }
 
     pub fn add(&mut self, group: Group, module: u32, site: Site) {
         let sites = self.sites.entry((group, module)).or_default();
         if !sites.contains(&site) {
             sites.push(site);
-            self.stale = true;
+            self.needs_attaching = true;
         }
     }
 
     /// Gives a group all its sites in one module.
     pub fn add_all(&mut self, group: Group, module: u32, sites: Vec<Site>) {
-        self.stale |= !sites.is_empty();
+        self.needs_attaching |= !sites.is_empty();
         self.sites.insert((group, module), sites);
     }
 
-    /// Keeps a group's probes out of all processes but these.
-    pub fn confine(&mut self, group: Group, pids: BTreeSet<u32>) {
-        if self.confined.get(&group) != Some(&pids) {
-            self.links.close(|key| key.0 == group && !pids.contains(&key.1));
-            self.confined.insert(group, pids);
-            self.stale = true;
+    /// Keeps a group's probes out of all processes but `pids`.
+    pub fn restrict(&mut self, group: Group, pids: BTreeSet<u32>) {
+        if self.restricted.get(&group) != Some(&pids) {
+            self.links.close(|key| key.group == group && !pids.contains(&key.pid));
+            self.restricted.insert(group, pids);
+            self.needs_attaching = true;
         }
     }
 
-    /// Makes each visit of `mark` do `action`.
-    pub fn add_mark(
-        &mut self,
-        kernel: &mut Kernel,
-        group: Group,
-        module: u32,
-        mark: &Mark,
-        action: Action,
-    ) -> Result<()> {
-        match mark.counter_object {
-            None => self.add(
-                group,
-                module,
-                Site { semaphore: mark.semaphore, counter: mark.counter, ..Site::plain(mark.site, action) },
-            ),
-            Some(object) => {
-                kernel.bind_key(&object_key(object, mark.site), action)?;
-                self.add(SHARED, module, Site::plain(mark.site, Action::new(Action::BY_OBJECT, 0)));
-            }
-        }
-        Ok(())
-    }
-
-    /// Watches the functions through which `module` lets a program name its marks at run time, if it has any.
-    pub fn add_reporters(&mut self, number: u32, module: &Module) -> bool {
-        let sites = module.progress_api_sites();
-        sites.iter().for_each(|&site| self.add(SHARED, number, Site::plain(site, Action::new(Action::BY_NAME, 0))));
-        !sites.is_empty()
-    }
-
-    /// Makes each visit of `spec` do `action`. Call before any module is known.
-    pub fn request(&mut self, kernel: &mut Kernel, spec: Spec, group: Group, action: Action) -> Result<()> {
-        if let Kind::Syscall(syscall) = spec.kind {
-            let actions = &kernel.control.syscall_probes[syscall.id() as usize % MAX_SYSCALLS];
-            if actions.get() >> 48 != 0 {
-                return Err(Error::Limit(format!("{} can serve at most four times in one recording", spec.text)));
-            }
-            actions.set(actions.get() << 16 | u64::from(action.0));
-        }
-        match &spec.kind {
-            Kind::Kokkos(label) => kernel.bind_label(label, action, 0)?,
-            Kind::OpenCl(name) => kernel.bind_kernel(name, action)?,
-            _ => {}
-        }
-        self.requests.push(Request { spec, group, action });
-        Ok(())
-    }
-
-    /// Looks for every request in a module that is new.
-    pub fn search(&mut self, kernel: &mut Kernel, number: u32, module: &Module) -> Result<()> {
-        let mut requests = std::mem::take(&mut self.requests);
-        let result = requests.iter_mut().try_for_each(|request| self.resolve(kernel, request, number, module));
-        self.requests = requests;
-        result
-    }
-
-    fn resolve(
-        &mut self,
-        kernel: &mut Kernel,
-        Request { spec, group, action }: &mut Request,
-        number: u32,
-        module: &Module,
-    ) -> Result<()> {
-        if let Kind::Usdt { provider, name } = &spec.kind {
-            for probe in module.usdt_probes().iter().filter(|probe| probe.provider == *provider && probe.name == *name)
-            {
-                self.add(*group, number, Site { semaphore: probe.semaphore, ..Site::plain(probe.site, *action) });
-                spec.found = true;
-            }
-            return Ok(());
-        }
-        let may_be_mark = matches!(spec.kind, Kind::Name(_)) && !system_code::is_system_library(module.name());
-        let role = if action.role() == Action::BEGIN { Role::Begin } else { Role::End };
-        let mut marks = if may_be_mark { module.marks() } else { Vec::new() };
-        marks.retain(|mark| mark.name == spec.text && (mark.role == Role::Progress || mark.role == role));
-        if !marks.is_empty() {
-            spec.found = true;
-            return marks.iter().try_for_each(|mark| self.add_mark(kernel, *group, number, mark, *action));
-        }
-        for site in spec.entries(module, true).into_iter().filter_map(|entry| module.probe_site(entry)) {
-            self.add(*group, number, Site::plain(site, *action));
-        }
-        if may_be_mark && !spec.found && self.add_reporters(number, module) {
-            kernel.bind_key(&name_key(&spec.text), *action)?;
-            spec.found = true;
-        }
-        Ok(())
-    }
-
-    /// Why a request of `group` has not been found, if one has not.
-    pub fn absence(&self, group: Group, library: &Library) -> Option<String> {
-        self.requests
-            .iter()
-            .find(|request| request.group == group && !request.spec.found)
-            .map(|request| request.spec.absence(library))
-    }
-
-    /// Each with its module.
+    /// The sites of a group, each with the id of its module.
     pub fn sites_of(&self, group: Group) -> impl Iterator<Item = (u32, &Site)> {
         let modules = self.sites.range((group, 0)..=(group, u32::MAX));
         modules.flat_map(|(&(_, module), sites)| sites.iter().map(move |site| (module, site)))
     }
 
-    pub fn switch(&mut self, group: Group, on: bool) {
-        if on {
-            self.stale |= self.off.remove(&group);
-        } else if self.off.insert(group) {
-            self.links.close(|key| key.0 == group);
+    /// Takes a group's probes out, or has them put back. The group keeps its sites.
+    pub fn set_enabled(&mut self, group: Group, enabled: bool) {
+        if enabled {
+            self.needs_attaching |= self.disabled.remove(&group);
+        } else if self.disabled.insert(group) {
+            self.links.close(|key| key.group == group);
         }
     }
 
-    /// Waits until the probes that were switched off or removed have gone.
+    /// Takes a group's probes out, and forgets its sites.
+    pub fn remove(&mut self, group: Group) {
+        self.sites.retain(|&(owner, _), _| owner != group);
+        self.links.close(|key| key.group == group);
+    }
+
+    /// Waits until the probes that were disabled or removed have left the targets.
     pub fn await_removal(&mut self) {
         self.links.await_closing();
     }
 
-    pub fn remove(&mut self, group: Group) {
-        self.sites.retain(|key, _| key.0 != group);
-        self.links.close(|key| key.0 == group);
-    }
-
-    /// Call when a process has mapped other modules than before.
-    pub fn invalidate(&mut self) {
-        self.stale = true;
+    /// Notes that a process has mapped other modules than before, which may need probes.
+    pub fn mappings_changed(&mut self) {
+        self.needs_attaching = true;
     }
 
     pub fn forget_process(&mut self, pid: u32) {
-        self.links.close(|key| key.1 == pid);
+        self.links.close(|key| key.pid == pid);
     }
 
-    /// Puts in place whatever is missing.
-    pub fn attach(
-        &mut self,
-        kernel: &Kernel,
-        library: &Library,
-        members: &Members,
-        account: &Account,
-    ) -> Result<Vec<Warning>> {
-        let mut warnings = Vec::new();
-        if !std::mem::take(&mut self.stale) {
-            return Ok(warnings);
+    /// Fails if some probes could not be attached, which must end the recording.
+    pub fn check(&mut self) -> Result<()> {
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Attaches whatever probes are missing. [`Self::check`] tells whether that has worked.
+    pub fn attach(&mut self, targets: &Targets, sink: &mut Sink) {
+        if std::mem::take(&mut self.needs_attaching)
+            && let Err(error) = self.attach_missing(targets, sink)
+        {
+            self.failure = Some(error);
         }
-        for (&(group, number), sites) in self.sites.iter().filter(|((group, _), _)| !self.off.contains(group)) {
-            let Some(module) = library.get(number) else { continue };
-            let is_for = |pid: u32| self.confined.get(&group).is_none_or(|pids| pids.contains(&pid));
-            for (process, _) in members.using(number).filter(|(process, _)| is_for(process.pid)) {
+    }
+
+    fn attach_missing(&mut self, targets: &Targets, sink: &mut Sink) -> Result<()> {
+        for (&(group, id), sites) in self.sites.iter().filter(|((group, _), _)| !self.disabled.contains(group)) {
+            let Some(module) = targets.modules.get(id) else { continue };
+            let is_for = |pid: u32| self.restricted.get(&group).is_none_or(|pids| pids.contains(&pid));
+            for (process, _) in targets.members.using(id).filter(|(process, _)| is_for(process.pid)) {
                 if returns_make_syscalls() && sites.iter().any(|site| site.on_return) && process.has_seccomp_filter() {
                     let (name, module) = (describe(process.pid), module.name());
                     let message =
                         format!("{name} has a seccomp filter, so following its calls of {module} needs Linux 6.14");
-                    warnings.push(Warning::new("probe_refused", message));
+                    sink.warn("probe_refused", message);
                     continue;
                 }
-                let key = (group, process.pid, number);
-                if self.links.has(&key) {
+                let key = LinkKey { group, pid: process.pid, module: id };
+                if self.links.contains(&key) {
                     continue;
                 }
-                let permit = account.probes.take(sites.len())?;
-                for (address, error) in self.links.attach((key, permit), &kernel.probe_program, process, module, sites)
-                {
-                    warnings.push(Warning::new(
-                        "probe_refused",
-                        format!("the kernel cannot probe {}+{address:#x}: {error}", module.name()),
-                    ));
+                let permit = targets.caller.account.probes.take(sites.len())?;
+                for (address, error) in self.links.attach((key, permit), &self.program, process, module, sites) {
+                    sink.warn("probe_refused", format!("the kernel cannot probe {}+{address:#x}: {error}", module.name()));
                 }
             }
         }
-        Ok(warnings)
+        Ok(())
     }
 }
 
-/// From Linux 6.11 to 6.13 a return probe may make a syscall, which a seccomp filter could punish.
+/// Whether a return probe may make a syscall that a seccomp filter could punish, as from Linux 6.11 to 6.13.
 pub fn returns_make_syscalls() -> bool {
     static ANSWER: LazyLock<bool> = LazyLock::new(|| {
-        !KernelVersion::current()
-            .is_ok_and(|version| !(KernelVersion::new(6, 11, 0)..KernelVersion::new(6, 14, 0)).contains(&version))
+        let affected = KernelVersion::new(6, 11, 0)..KernelVersion::new(6, 14, 0);
+        KernelVersion::current().map_or(true, |version| affected.contains(&version))
     });
     *ANSWER
-}
-
-fn name_key(name: &str) -> Key {
-    let mut key: Key = [0; _];
-    let len = name.len().min(key.len() - 1);
-    key[..len].copy_from_slice(&name.as_bytes()[..len]);
-    key
 }

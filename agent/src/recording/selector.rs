@@ -7,7 +7,7 @@ use rprofd_shared::task::MAX_PROCESSES;
 
 use crate::{
     error::{Error, Result},
-    target::Process,
+    process::Process,
     trust::Caller,
 };
 
@@ -25,8 +25,8 @@ fn matches(Selector { command, variable }: &Selector, process: &Process) -> bool
 pub fn targets(caller: &Caller, request: &RecordRequest) -> Result<Vec<Process>> {
     let too_many = || Error::Invalid(format!("name from 1 to {MAX_PROCESSES} processes"));
     let Some(selector) = &request.selector else {
-        let is_sound = (1..=MAX_PROCESSES).contains(&request.pids.len());
-        return is_sound
+        let has_valid_count = (1..=MAX_PROCESSES).contains(&request.pids.len());
+        return has_valid_count
             .then(|| request.pids.iter().map(|&pid| caller.open_target(pid)).collect())
             .ok_or_else(too_many)?;
     };
@@ -38,14 +38,15 @@ pub fn targets(caller: &Caller, request: &RecordRequest) -> Result<Vec<Process>>
             "select by a command, by NAME=VALUE or by both, and give no PID with that".to_owned(),
         ));
     }
-    // Another network is another host, such as a container, which may have a daemon and a job of its own.
+    // A process in another network namespace counts as being on another host, such as a container, which
+    // may have a daemon and a job of its own.
     let daemon = Process::open(std::process::id())?;
     let network = daemon.namespace("net");
     // A caller in a PID namespace of its own sees nothing outside that.
     let confinement =
         caller.process.as_ref().map(|caller| caller.namespace("pid")).filter(|own| *own != daemon.namespace("pid"));
     // Nothing is read of a process that is out of the caller's reach.
-    let is_open = |process: &Process| {
+    let is_in_reach = |process: &Process| {
         process.namespace("net") == network
             && confinement.is_none_or(|own| process.namespace("pid") == own)
             && !caller.is_process(process.pid)
@@ -53,7 +54,7 @@ pub fn targets(caller: &Caller, request: &RecordRequest) -> Result<Vec<Process>>
             && caller.authorise(process).is_ok()
     };
     let found: Vec<Process> = Process::all()
-        .filter(|process| is_open(process) && matches(selector, process))
+        .filter(|process| is_in_reach(process) && matches(selector, process))
         .take(MAX_PROCESSES + 1)
         .collect();
     match found.len() {

@@ -26,8 +26,10 @@ use crate::{
     doctor,
     error::{Attempt, Error, Result},
     list,
-    recording::{self, Handle, Order, Outlet, Sink},
-    sys::now,
+    handle::{Handle, ScriptRequest},
+    output::{self, Sink},
+    recording,
+    time::now,
     trust::Caller,
 };
 
@@ -56,11 +58,11 @@ impl Service {
     ///
     /// A recording leaves the table when it ends, unless it is `detached`. The caller of this function removes a
     /// detached recording once its last record is in the spool.
-    fn start(&self, caller: Arc<Caller>, request: RecordRequest, detached: bool) -> Result<(u64, Running, Outlet)> {
+    fn start(&self, caller: Arc<Caller>, request: RecordRequest, detached: bool) -> Result<(u64, Running, output::RecordStream)> {
         let running = Running { owner: caller.uid, handle: Arc::new(Handle::new()?), request: Arc::new(request) };
         let id = self.recordings.add(running.clone());
-        let (sink, outlet) = Sink::new(Arc::clone(&caller.account));
-        let send_outcome = sink.last_word();
+        let (sink, records) = Sink::new(Arc::clone(&caller.account));
+        let send_outcome = sink.final_sender();
         let recordings = Arc::clone(&self.recordings);
         let on_done = move |outcome: Result<Finished, Status>| {
             if !detached {
@@ -72,7 +74,7 @@ impl Service {
         let owner = Arc::clone(&caller);
         let record = move || recording::record(id, caller, &request, sink, handle);
         self.workers.spawn(&owner, record, on_done).inspect_err(|_| self.recordings.remove_running(id))?;
-        Ok((id, running, outlet))
+        Ok((id, running, records))
     }
 
     /// Sends a script's command to one of the caller's scripted recordings, and waits for the reply.
@@ -80,14 +82,14 @@ impl Service {
         &self,
         caller: &Caller,
         id: u64,
-        command: impl FnOnce(oneshot::Sender<Result<T>>) -> Order,
+        command: impl FnOnce(oneshot::Sender<Result<T>>) -> ScriptRequest,
     ) -> Result<T, Status> {
         let running = self.recordings.find_running(caller.uid, id)?;
         if !running.request.causal.as_ref().is_some_and(|causal| causal.scripted) {
             return Err(Error::Lacking(format!("recording {id} was not opened with causal.scripted")).into());
         }
         let (reply, answer) = oneshot::channel();
-        running.handle.give(command(reply))?;
+        running.handle.submit(command(reply))?;
         // The handle owns the queued command. If this function kept the handle past the end of the recording, the reply
         // channel would never close, and the wait below would never end.
         drop(running);
@@ -102,9 +104,9 @@ impl Profiler for Service {
 
     async fn record(&self, request: Request<RecordRequest>) -> Reply<RecordStream> {
         admission::serve("Record", request, describe_recording, async |caller, request| {
-            let (_, _, mut outlet) = self.start(caller, request, false)?;
-            outlet.await_start().await?;
-            Ok(Box::pin(outlet) as RecordStream)
+            let (_, _, mut records) = self.start(caller, request, false)?;
+            records.await_start().await?;
+            Ok(Box::pin(records) as RecordStream)
         })
         .await
     }
@@ -112,11 +114,11 @@ impl Profiler for Service {
     async fn detach(&self, request: Request<RecordRequest>) -> Reply<Started> {
         admission::serve("Detach", request, describe_recording, async |caller, request| {
             self.recordings.spool.bytes_left(caller.uid, 0)?;
-            let (id, running, outlet) = self.start(caller, request, true)?;
+            let (id, running, records) = self.start(caller, request, true)?;
             let (started, answer) = oneshot::channel();
             let recordings = Arc::clone(&self.recordings);
             let store = move || {
-                spool_writer::store(&recordings.spool, id, &running, outlet, started);
+                spool_writer::store(&recordings.spool, id, &running, records, started);
                 recordings.remove_running(id);
             };
             thread::Builder::new()
@@ -174,7 +176,7 @@ impl Profiler for Service {
 
     async fn candidates(&self, request: Request<CandidatesRequest>) -> Reply<CandidatesResponse> {
         admission::serve("Candidates", request, describe_fully, async |caller, request| {
-            self.send_script_command(&caller, request.recording, Order::Candidates).await
+            self.send_script_command(&caller, request.recording, ScriptRequest::Candidates).await
         })
         .await
     }
@@ -184,7 +186,7 @@ impl Profiler for Service {
             if !(1..=100).contains(&request.speedup) {
                 return Err(Error::Invalid("the speedup is a percentage from 1 to 100".to_owned()).into());
             }
-            self.send_script_command(&caller, request.recording, |reply| Order::Experiment(request, reply)).await
+            self.send_script_command(&caller, request.recording, |reply| ScriptRequest::Experiment(request, reply)).await
         })
         .await
     }

@@ -15,7 +15,7 @@ use rprofd_proto::v1::{
 use super::spool::{self, Spool};
 use crate::{
     error::{Error, Result},
-    recording::Handle,
+    handle::Handle,
 };
 
 /// The most records that are read from the start of a spooled profile to describe it.

@@ -12,14 +12,14 @@ use tokio::sync::oneshot;
 use tonic::Status;
 
 use super::{recordings::Running, spool::Spool, workers::MAX_REQUESTS};
-use crate::{error::Attempt, recording::Outlet};
+use crate::{error::Attempt, output::RecordStream};
 
 /// Writes records until the recording ends. If the recording fails or the spool fills up first, returns a warning that
 /// says so.
 ///
 /// After an I/O error nothing more may be written to the file: a frame that follows a partial one would make the whole
 /// file look damaged.
-fn write_all(spool: &Spool, owner: u32, mut records: Outlet, writer: &mut Writer<File>) -> io::Result<Option<Warning>> {
+fn write_all(spool: &Spool, owner: u32, mut records: RecordStream, writer: &mut Writer<File>) -> io::Result<Option<Warning>> {
     // The bytes that may be written before the spool's free space is measured again. The number is small enough that
     // every other recording can write as much meanwhile.
     let mut unchecked_bytes = 0u64;
@@ -48,7 +48,7 @@ pub fn store(
     spool: &Spool,
     id: u64,
     running: &Running,
-    mut records: Outlet,
+    mut records: RecordStream,
     started: oneshot::Sender<Result<Started, Status>>,
 ) {
     let create_file = |first: Option<Result<Record, Status>>| {

@@ -29,7 +29,7 @@ impl Alarm {
         Ok(Self(id))
     }
 
-    /// Rings from `time` on, by [`super::now`], or never.
+    /// Makes the alarm fire from `time` on, by [`crate::time::now`]. `None` switches it off.
     pub fn set(&self, time: Option<u64>) {
         let spec = |ns: i64| libc::timespec { tv_sec: ns / 1_000_000_000, tv_nsec: ns % 1_000_000_000 };
         let setting = libc::itimerspec {

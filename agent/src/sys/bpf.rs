@@ -24,7 +24,7 @@ const UPROBE_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
 #[derive(Clone, Copy, Default)]
 pub struct Uprobe {
     pub offset: u64,
-    /// Zero for none.
+    /// The offset of a USDT semaphore, or zero for none.
     pub semaphore: u64,
     pub cookie: u64,
 }
@@ -43,25 +43,25 @@ unsafe fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<
 pub struct UprobeProgram {
     program: OwnedFd,
     /// Whether the kernel has a `uprobe_multi` that works.
-    pub takes_many: bool,
+    pub has_uprobe_multi: bool,
 }
 
 impl UprobeProgram {
     pub fn load(code: &[bpf_insn], license: &CStr) -> io::Result<Self> {
         // SAFETY: both pointers are borrowed for the whole call.
-        let load = |takes_many: bool| unsafe {
+        let load = |has_uprobe_multi: bool| unsafe {
             let program = bpf(bpf_cmd::BPF_PROG_LOAD, |attributes| {
                 let load = &mut attributes.__bindgen_anon_3;
                 load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-                load.expected_attach_type = if takes_many { BPF_TRACE_UPROBE_MULTI as u32 } else { 0 };
+                load.expected_attach_type = if has_uprobe_multi { BPF_TRACE_UPROBE_MULTI as u32 } else { 0 };
                 (load.insns, load.insn_cnt, load.license) =
                     (code.as_ptr() as u64, code.len() as u32, license.as_ptr() as u64);
             });
-            program.map(|program| Self { program, takes_many })
+            program.map(|program| Self { program, has_uprobe_multi })
         };
         let modern = load(true)?;
-        // A folder cannot be probed, and only a kernel that has the call gets far enough to say so. The first ones
-        // missed all threads but one, and are known by not refusing a negative process either.
+        // A folder cannot be probed, and only a kernel that has the call gets far enough to say so. The first kernels
+        // with the call probed only one thread of a process, and can be told by not refusing a negative process id.
         let refusal = |pid: u32| {
             modern.attach_many(c"/", pid, &[Uprobe::default()], false).err().and_then(|error| error.raw_os_error())
         };
@@ -72,11 +72,11 @@ impl UprobeProgram {
         }
     }
 
-    /// The probes last as long as the descriptors. Closing one takes tens of milliseconds.
+    /// Attaches probes, which last as long as the descriptors that are returned. Closing a descriptor takes tens of milliseconds.
     pub fn attach(&self, file: &File, pid: u32, probes: &[Uprobe], on_return: bool) -> io::Result<Vec<OwnedFd>> {
         assert_ne!(pid, 0, "process 0 would mean every process");
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-        match self.takes_many {
+        match self.has_uprobe_multi {
             true => Ok(vec![self.attach_many(&path, pid, probes, on_return)?]),
             false => probes.iter().map(|probe| self.attach_one(&path, pid, probe, on_return)).collect(),
         }

@@ -1,4 +1,4 @@
-//! The only door to raw syscalls and shared memory. Everything that it offers is safe to call.
+//! Safe wrappers around raw syscalls and shared memory. Apart from [`crate::arch`], no other module may use `unsafe`.
 
 #![allow(unsafe_code)]
 
@@ -7,21 +7,12 @@ pub mod bpf;
 pub mod perf;
 pub mod ptrace;
 pub mod shared_memory;
-pub mod specimen;
-pub mod stub;
 pub mod thread;
 
 use std::{
     io,
     os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
 };
-
-use nix::time::{ClockId, clock_gettime};
-
-/// Nanoseconds on the clock that the eBPF programs read.
-pub fn now() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
-}
 
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -34,7 +25,7 @@ unsafe fn descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
     checked(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
 
-/// Our number for the process that `namespace` calls `pid`.
+/// The daemon's id for the process that `namespace` calls `pid`.
 pub fn pid_from_namespace(namespace: impl AsFd, pid: u32) -> io::Result<u32> {
     // SAFETY: this request takes its argument by value.
     let result =

@@ -5,17 +5,17 @@ use std::{io, mem};
 use super::checked;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Report {
+pub enum WaitStatus {
     Exited {
         has_failed: bool,
     },
-    /// About to be given this signal.
+    /// A signal-delivery stop: the thread is about to be given this signal.
     Signal(i32),
     /// A `PTRACE_EVENT_*`, with the signal that comes with it.
     Event(i32, i32),
 }
 
-fn waitid(kind: libc::idtype_t, id: u32, flags: i32) -> io::Result<Option<(u32, Report)>> {
+fn waitid(kind: libc::idtype_t, id: u32, flags: i32) -> io::Result<Option<(u32, WaitStatus)>> {
     let flags = flags | libc::WEXITED | libc::WSTOPPED | libc::__WALL | libc::__WNOTHREAD;
     // SAFETY: all zeros is a valid `siginfo_t`, and `waitid` fills in the fields that are read.
     let (tid, code, status) = unsafe {
@@ -23,23 +23,24 @@ fn waitid(kind: libc::idtype_t, id: u32, flags: i32) -> io::Result<Option<(u32, 
         checked(libc::waitid(kind, id, &raw mut info, flags).into())?;
         (info.si_pid() as u32, info.si_code, info.si_status())
     };
-    let report = match (code, status >> 8) {
-        (libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED, _) => Report::Exited { has_failed: status != 0 },
-        (_, 0) => Report::Signal(status),
-        (_, event) => Report::Event(event, status & 0xff),
+    let status_of_wait = match (code, status >> 8) {
+        (libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED, _) => WaitStatus::Exited { has_failed: status != 0 },
+        (_, 0) => WaitStatus::Signal(status),
+        (_, event) => WaitStatus::Event(event, status & 0xff),
     };
-    Ok((tid != 0).then_some((tid, report)))
+    Ok((tid != 0).then_some((tid, status_of_wait)))
 }
 
-/// The next report from this thread's tracees. It stays in place, so that if we die now its signal is still delivered.
-pub fn peek(block: bool) -> io::Result<Option<(u32, Report)>> {
+/// The next wait status of the calling thread's tracees. The status is left in place, so that the signal of a stop is
+/// still delivered should the daemon die now.
+pub fn peek(block: bool) -> io::Result<Option<(u32, WaitStatus)>> {
     waitid(libc::P_ALL, 0, libc::WNOWAIT | if block { 0 } else { libc::WNOHANG })
 }
 
-/// Removes the report of `tid`, and with it any signal. If that was an exit, tells whether it was a failure.
+/// Takes the wait status of `tid`, and with it any signal. If the status is an exit, tells whether the exit was a failure.
 pub fn consume(tid: u32) -> Option<bool> {
     match waitid(libc::P_PID, tid, libc::WNOHANG).ok()??.1 {
-        Report::Exited { has_failed } => Some(has_failed),
+        WaitStatus::Exited { has_failed } => Some(has_failed),
         _ => None,
     }
 }

@@ -8,16 +8,16 @@ use rprofd_shared::{Word, control::Control};
 /// # Safety
 /// The type must consist of nothing but [`Word`]s, which may hold any value and change at any time.
 pub unsafe trait Words: Sync {}
-// SAFETY: see its definition.
+// SAFETY: `Control` is `repr(C)`, and nests only words, arrays of them and structures of them.
 unsafe impl Words for Control {}
-// SAFETY: it is an array of them.
+// SAFETY: the type is an array of words.
 unsafe impl<const N: usize> Words for [Word; N] {}
 
 pub struct SharedMemory<T: Words>(NonNull<libc::c_void>, PhantomData<T>);
 
 // SAFETY: the memory is reached only through `&T`, and `T` is `Sync`.
 unsafe impl<T: Words> Send for SharedMemory<T> {}
-// SAFETY: as above.
+// SAFETY: the memory is reached only through `&T`, and `T` is `Sync`.
 unsafe impl<T: Words> Sync for SharedMemory<T> {}
 
 impl<T: Words> SharedMemory<T> {

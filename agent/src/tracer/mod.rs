@@ -1,6 +1,7 @@
-//! The thread that holds a recording's targets through ptrace. The eBPF programs decide who must pause; this makes
-//! them wait off the CPU. When the thread ends, however it ends, the kernel lets every target go.
+//! The thread that is the ptrace tracer of a recording's targets. The eBPF programs decide which threads must pause or
+//! be held; the tracer makes them wait off the CPU. When the tracer ends, however it ends, the kernel resumes them all.
 
+mod handle;
 mod pauses;
 mod priority;
 mod restart;
@@ -19,41 +20,48 @@ use std::{
 };
 
 use aya::maps::{MapData, RingBuf};
-use libc::user_regs_struct;
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::eventfd::EventFd,
 };
 
-use self::stops::Worker;
+pub use self::handle::{HeldThreads, Inbox, SamplingSwitch, TracerHandle};
+use self::{stops::Worker, tracees::Tracees};
 use crate::{
+    arch::Registers,
     error::{Attempt, Result},
-    kernel::TracerMaps,
+    kernel::Kernel,
+    process::Process,
     sys::alarm::Alarm,
-    target::Process,
 };
 
-/// The number of its recording follows, so that whoever finds a target traced can tell by what.
+/// The tracer's thread is named this and the id of its recording, so that whoever finds a target traced can tell by what.
 const THREAD_NAME: &str = "rprof#";
 
-/// Takes the id of a thread.
-type Greeting = Box<dyn Fn(u32) + Send>;
+/// A function that is called with the id of each thread that joins the recording.
+pub type ThreadHook = Box<dyn Fn(u32) + Send>;
+
+pub struct Options {
+    pub recording: u64,
+    pub follow_children: bool,
+    /// The range that each thread draws its sampling period from.
+    pub sample_periods: Range<u64>,
+    pub max_pause_ns: u64,
+    pub thread_hook: Option<ThreadHook>,
+}
 
 enum Command {
     Seize(Arc<Process>, Sender<Result<()>>),
-    /// Lets a new or newly exec'd process run, or lets go of it.
+    /// Lets a new or newly exec'd process run if the flag is set, and detaches from it otherwise.
     Admit(u32, bool),
     Interrupt(u32),
-    Release(u32, Option<Box<user_regs_struct>>),
-    /// A round has begun, so nobody is in debt.
-    Forgive,
+    Release(u32, Option<Box<Registers>>),
+    EndPauses,
     Sample(bool),
-    Greet(Greeting),
-    LimitPauses(u64),
     Quit,
 }
 
-/// After `Forked` and `Execed` the process waits for [`Tracer::admit`].
+/// What the tracer tells the recording. After `Forked` and `Execed` the process waits for [`Tracer::admit`].
 pub enum Notice {
     Forked {
         pid: u32,
@@ -69,127 +77,97 @@ pub enum Notice {
     Held(Box<Held>),
 }
 
-/// A thread that a program has summoned. It waits for [`Tracer::release`].
+/// A thread that an eBPF program has stopped for the recording. The thread waits for [`HeldThreads::release`].
 pub struct Held {
     pub pid: u32,
     pub tid: u32,
-    pub registers: user_regs_struct,
-}
-
-impl Held {
-    /// A thread is also held as it leaves mmap, where it may be inside the dynamic loader.
-    pub fn is_in_syscall(&self) -> bool {
-        self.registers.orig_rax as i64 != -1
-    }
-}
-
-#[derive(Clone)]
-struct Mailbox {
-    commands: Sender<Command>,
-    alarm: Arc<Alarm>,
-}
-
-impl Mailbox {
-    fn send(&self, command: Command) {
-        if self.commands.send(command).is_ok() {
-            self.alarm.set(Some(0));
-        }
-    }
+    /// Why the thread is held: a [`rprofd_shared::task::Thread::hold_reason`].
+    pub reason: u8,
+    pub registers: Registers,
 }
 
 pub struct Tracer {
-    mailbox: Mailbox,
+    handle: TracerHandle,
     pub notices: Receiver<Notice>,
-    /// Closing it ends the relay.
-    relay_lifeline: Option<io::PipeWriter>,
+    /// Closing this pipe ends the thread that runs [`relay_interrupts`].
+    relay_lifetime: Option<io::PipeWriter>,
     threads: Vec<JoinHandle<()>>,
 }
 
 impl Tracer {
-    /// `doorbell` is rung for each notice. Each thread draws its sampling period from `periods`.
+    /// Starts the tracer, which writes to `wakeup` after each notice.
     pub fn start(
-        recording: u64,
-        maps: TracerMaps,
-        follow_children: bool,
-        periods: Range<u64>,
-        doorbell: Arc<EventFd>,
+        kernel: &mut Kernel,
+        (handle, inbox): (TracerHandle, Inbox),
+        options: Options,
+        wakeup: Arc<EventFd>,
     ) -> Result<Self> {
         let action = "start the tracer";
-        let TracerMaps { control, threads, interrupts, sampler } = maps;
-        let ((commands, inbox), (outbox, notices), (ready, started)) =
-            (mpsc::channel(), mpsc::channel(), mpsc::channel());
-        let notify = move |notice: Notice| drop((outbox.send(notice), doorbell.write(1)));
-        let work = move || match Alarm::for_this_thread().map(Arc::new) {
-            Err(error) => drop(ready.send(Err(error))),
+        let (control, sampler) = (Arc::clone(kernel.control()), kernel.perf_event_program("sample")?);
+        let (threads, interrupts) = (kernel.take_map("THREADS")?, kernel.take_map("INTERRUPT_REQUESTS")?);
+        let ((outbox, notices), (ready, started)) = (mpsc::channel(), mpsc::channel());
+        let notify = move |notice: Notice| {
+            let _ = outbox.send(notice);
+            let _ = wakeup.write(1);
+        };
+        let (name, alarm_slot) = (format!("{THREAD_NAME}{}", options.recording), Arc::clone(&handle.alarm));
+        let work = move || match Alarm::for_this_thread() {
+            Err(error) => _ = ready.send(Err(error)),
             Ok(alarm) => {
-                let _ = ready.send(Ok(Arc::clone(&alarm)));
-                let tracees = tracees::Tracees::new(threads, sampler, periods, follow_children, Box::new(notify));
-                Worker::new(control, tracees).run(&inbox, &alarm);
+                let (alarm, max_pause_ns) = (alarm_slot.get_or_init(|| alarm), options.max_pause_ns);
+                let _ = ready.send(Ok(()));
+                let tracees = Tracees::new(threads, sampler, options, Box::new(notify));
+                Worker::new(control, tracees, max_pause_ns).run(&inbox.0, alarm);
             }
         };
-        let worker = thread::Builder::new().name(format!("{THREAD_NAME}{recording}")).spawn(work).to(action)?;
-        let mailbox = Mailbox { commands, alarm: started.recv().to(action)?.to(action)? };
-        let mut tracer = Self { mailbox: mailbox.clone(), notices, relay_lifeline: None, threads: vec![worker] };
+        let worker = thread::Builder::new().name(name).spawn(work).to(action)?;
+        started.recv().to(action)?.to(action)?;
+        let mut tracer = Self { handle: handle.clone(), notices, relay_lifetime: None, threads: vec![worker] };
 
-        let (lifeline, held_end) = io::pipe().to(action)?;
-        tracer.relay_lifeline = Some(held_end);
-        tracer.threads.push(thread::Builder::new().spawn(move || relay(interrupts, &lifeline, &mailbox)).to(action)?);
+        let (lifetime, lifetime_writer) = io::pipe().to(action)?;
+        tracer.relay_lifetime = Some(lifetime_writer);
+        let relay = move || relay_interrupts(interrupts, &lifetime, &handle);
+        tracer.threads.push(thread::Builder::new().spawn(relay).to(action)?);
         Ok(tracer)
     }
 
-    /// Attaches to every thread, without stopping any.
+    /// Attaches to every thread of a process, without stopping any.
     pub fn seize(&self, process: Arc<Process>) -> Result<()> {
         let (reply, answer) = mpsc::channel();
-        self.mailbox.send(Command::Seize(process, reply));
+        self.handle.send(Command::Seize(process, reply));
         answer.recv().to("reach the tracer")?
     }
 
+    /// Lets a process run that has forked or exec'd. Unless `keep` is set, the tracer also detaches from it.
     pub fn admit(&self, pid: u32, keep: bool) {
-        self.mailbox.send(Command::Admit(pid, keep));
+        self.handle.send(Command::Admit(pid, keep));
     }
 
-    /// Lets a held thread go on, with other registers if they are given.
-    pub fn release(&self, tid: u32, registers: Option<user_regs_struct>) {
-        self.mailbox.send(Command::Release(tid, registers.map(Box::new)));
-    }
-
-    pub fn forgive_debts(&self) {
-        self.mailbox.send(Command::Forgive);
-    }
-
-    /// Threads are sampled as long as it has been switched on more often than off.
-    pub fn sample(&self, on: bool) {
-        self.mailbox.send(Command::Sample(on));
-    }
-
-    /// Has `greeting` called for each thread that joins from now on, and again after an exec. A new one waits meanwhile.
-    pub fn greet(&self, greeting: Greeting) {
-        self.mailbox.send(Command::Greet(greeting));
-    }
-
-    pub fn limit_pauses(&self, longest_ns: u64) {
-        self.mailbox.send(Command::LimitPauses(longest_ns));
+    pub fn held_threads(&self) -> HeldThreads {
+        self.handle.held_threads()
     }
 }
 
 impl Drop for Tracer {
     fn drop(&mut self) {
-        self.relay_lifeline = None;
-        self.mailbox.send(Command::Quit);
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        self.relay_lifetime = None;
+        self.handle.send(Command::Quit);
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
     }
 }
 
-/// Passes on requests for an interrupt, since the tracer cannot wait for them and for its tracees at once.
-fn relay(mut requests: RingBuf<MapData>, lifeline: &io::PipeReader, mailbox: &Mailbox) {
+/// Passes on the programs' requests for an interrupt, since the tracer cannot wait for those and for its tracees at once.
+fn relay_interrupts(mut requests: RingBuf<MapData>, lifetime: &io::PipeReader, tracer: &TracerHandle) {
     let _ = crate::sys::thread::set_real_time(true);
     loop {
-        let mut waits = [requests.as_fd(), lifeline.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut waits = [requests.as_fd(), lifetime.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         if poll(&mut waits, PollTimeout::NONE).is_ok() && waits[1].any() == Some(true) {
             return;
         }
         while let Some(request) = requests.next() {
-            mailbox.send(Command::Interrupt(request.first_chunk().map_or(0, |&tid| u32::from_ne_bytes(tid))));
+            tracer.send(Command::Interrupt(request.first_chunk().map_or(0, |&tid| u32::from_ne_bytes(tid))));
         }
     }
 }

@@ -4,12 +4,13 @@
 //! even an ignored signal causes one. Changing the result to `ERESTARTNOHAND` has the kernel repeat the call unless a
 //! handler runs, which is just when the program would have seen EINTR without us.
 
-use libc::user_regs_struct;
 use nix::{sys::ptrace, unistd::Pid};
-use rprofd_shared::{task::Thread, x86_64::fails_when_stopped};
+use rprofd_shared::{arch::fails_when_stopped, task::Thread};
 
-const INTERRUPTED: u64 = -libc::EINTR as u64;
-const RESTART_UNLESS_HANDLED: u64 = -514i64 as u64;
+use crate::arch::Registers;
+
+const INTERRUPTED: i64 = -libc::EINTR as i64;
+const RESTART_UNLESS_HANDLED: i64 = -514;
 
 /// Calls are told apart by the thread's count of finished syscalls.
 #[derive(Default)]
@@ -26,10 +27,10 @@ pub struct Restart {
 
 impl Restart {
     /// Call at each stop for a signal or an interrupt. Returns when to interrupt the repeated call to time it out.
-    pub fn repair(&mut self, tid: u32, registers: user_regs_struct, thread: &Thread, now: u64) -> Option<u64> {
-        let call = thread.syscalls;
-        if registers.rax != INTERRUPTED
-            || !fails_when_stopped(registers.orig_rax)
+    pub fn repair(&mut self, tid: u32, registers: Registers, thread: &Thread, now: u64) -> Option<u64> {
+        let call = thread.syscall_count;
+        if registers.syscall_result() != INTERRUPTED
+            || !registers.syscall().is_some_and(fails_when_stopped)
             || self.stopped_by_job_control == Some(call)
         {
             return None;
@@ -37,45 +38,37 @@ impl Restart {
         self.interrupted_at = now;
         if self.changed.is_none_or(|changed| changed + 1 != call) {
             // A call can be interrupted before it sleeps, and counting from an older sleep would end it early.
-            let began = if thread.slept_at != 0 && thread.slept_in == call { thread.slept_at } else { now };
+            let began = if thread.slept_at != 0 && thread.slept_in_syscall == call { thread.slept_at } else { now };
             self.deadline = timeout(tid, &registers).map(|timeout| began.saturating_add(timeout));
         }
         let timed_out = self.deadline.is_some_and(|deadline| deadline <= now);
         self.changed = (!timed_out).then_some(call);
-        set_result(tid, registers, if timed_out { 0 } else { RESTART_UNLESS_HANDLED });
+        registers.with_syscall_result(if timed_out { 0 } else { RESTART_UNLESS_HANDLED }).write(tid);
         self.deadline.filter(|_| !timed_out)
     }
 
     /// Whether the thread is still in the repeated call, and that has run out of time.
     pub fn is_due(&self, thread: &Thread, now: u64) -> bool {
-        self.changed == Some(thread.syscalls) && self.deadline.is_some_and(|deadline| deadline <= now)
+        self.changed == Some(thread.syscall_count) && self.deadline.is_some_and(|deadline| deadline <= now)
     }
 
     /// Call when the thread stops for job control.
-    pub fn undo(&mut self, tid: u32, registers: user_regs_struct, thread: &Thread) {
-        if self.changed == Some(thread.syscalls) && registers.rax == RESTART_UNLESS_HANDLED {
-            set_result(tid, registers, INTERRUPTED);
+    pub fn undo(&mut self, tid: u32, registers: Registers, thread: &Thread) {
+        if self.changed == Some(thread.syscall_count) && registers.syscall_result() == RESTART_UNLESS_HANDLED {
+            registers.with_syscall_result(INTERRUPTED).write(tid);
         }
-        *self = Self { stopped_by_job_control: Some(thread.syscalls), ..Self::default() };
+        *self = Self { stopped_by_job_control: Some(thread.syscall_count), ..Self::default() };
     }
 }
 
-pub fn registers(tid: u32) -> Option<user_regs_struct> {
-    ptrace::getregs(Pid::from_raw(tid as i32)).ok()
-}
-
-fn set_result(tid: u32, registers: user_regs_struct, rax: u64) {
-    let _ = ptrace::setregs(Pid::from_raw(tid as i32), user_regs_struct { rax, ..registers });
-}
-
 /// The timeout of an epoll call, in nanoseconds.
-fn timeout(tid: u32, registers: &user_regs_struct) -> Option<u64> {
+fn timeout(tid: u32, registers: &Registers) -> Option<u64> {
     let word = |offset: u64| {
-        u64::try_from(ptrace::read(Pid::from_raw(tid as i32), registers.r10.checked_add(offset)? as _).ok()?).ok()
+        u64::try_from(ptrace::read(Pid::from_raw(tid as i32), registers.syscall_arguments()[3].checked_add(offset)? as _).ok()?).ok()
     };
-    match registers.orig_rax as i64 {
+    match registers.syscall()? as i64 {
         libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
-            u64::try_from(registers.r10 as i32).ok().map(|ms| ms * 1_000_000)
+            u64::try_from(registers.syscall_arguments()[3] as i32).ok().map(|ms| ms * 1_000_000)
         }
         libc::SYS_epoll_pwait2 => word(0)?.checked_mul(1_000_000_000)?.checked_add(word(8)?),
         _ => None,

@@ -2,23 +2,25 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, mpsc::Receiver},
+    sync::mpsc::Receiver,
     time::Duration,
 };
 
-use libc::{PTRACE_EVENT_EXEC, PTRACE_EVENT_STOP, SIGTRAP, user_regs_struct};
+use libc::{PTRACE_EVENT_EXEC, PTRACE_EVENT_STOP, SIGTRAP};
 use nix::unistd::{Pid, gettid};
 use rprofd_shared::{
-    control::Control,
     task::{BY_INTERRUPT, LIBC_SIGNAL, Thread},
 };
 
-use super::{Command, pauses::Pauses, priority::Priority, restart, tracees::Tracees};
-use crate::sys::{
-    alarm::Alarm,
-    now,
-    ptrace::{self, Report},
-    shared_memory::SharedMemory,
+use super::{Command, pauses::Pauses, priority::Priority, tracees::Tracees};
+use crate::{
+    arch::Registers,
+    kernel::ControlPage,
+    sys::{
+        alarm::Alarm,
+        ptrace::{self, WaitStatus},
+    },
+    time::now,
 };
 
 /// Before the tracer ends, the stops that it has caused get this long to arrive.
@@ -27,7 +29,7 @@ const LAST_CALL: Duration = Duration::from_millis(2);
 const LATELY_NS: u64 = 1_000_000_000;
 
 pub struct Worker {
-    control: Arc<SharedMemory<Control>>,
+    control: ControlPage,
     tracees: Tracees,
     pauses: Pauses,
     /// When repeated calls run out of time.
@@ -35,9 +37,9 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(control: Arc<SharedMemory<Control>>, tracees: Tracees) -> Self {
-        control.tracer.set(gettid().as_raw() as u64);
-        Self { control, tracees, pauses: Pauses::new(), timeouts: BTreeSet::new() }
+    pub fn new(control: ControlPage, tracees: Tracees, max_pause_ns: u64) -> Self {
+        control.tracer_tid.set(gettid().as_raw() as u64);
+        Self { control, tracees, pauses: Pauses::new(max_pause_ns), timeouts: BTreeSet::new() }
     }
 
     pub fn run(mut self, inbox: &Receiver<Command>, alarm: &Alarm) {
@@ -62,13 +64,11 @@ impl Worker {
                 Command::Seize(process, reply) => drop(reply.send(self.tracees.seize(&process))),
                 Command::Admit(pid, keep) => self.tracees.admit(pid, keep),
                 Command::Interrupt(tid) => {
-                    self.interrupt_if(tid, |thread| thread.asked == BY_INTERRUPT && thread.state == Thread::RUNNABLE)
+                    self.interrupt_if(tid, |thread| thread.stop_request == BY_INTERRUPT && thread.state == Thread::RUNNABLE)
                 }
                 Command::Release(tid, registers) => self.tracees.take_back(tid, registers.map(|boxed| *boxed)),
-                Command::Forgive => self.resume_all(),
+                Command::EndPauses => self.resume_all(),
                 Command::Sample(on) => self.tracees.sample(on),
-                Command::Greet(greeting) => self.tracees.greeting = greeting,
-                Command::LimitPauses(longest) => self.pauses.longest = longest,
                 Command::Quit => break,
             }
         }
@@ -78,9 +78,8 @@ impl Worker {
 
     /// A stop that comes between the last one handled and the end of this thread goes unrepaired.
     fn leave(&mut self) {
-        self.control.speedup.set(0);
-        self.control.hold_for_code.set(0);
-        self.pauses.longest = 0;
+        self.control.hold_for_new_code.set(0);
+        self.pauses.max_pause_ns = 0;
         self.resume_all();
         self.tracees.close_timers();
         std::thread::sleep(LAST_CALL);
@@ -90,7 +89,7 @@ impl Worker {
         }
         // So threads that signals keep waking are left stopped, for the kernel to resume once they are untraced.
         let mut woken = self.tracees.interrupted_since(now().saturating_sub(LATELY_NS));
-        woken.retain(|&tid| self.tracees.state(tid).is_some_and(|thread| thread.bulk_io == 0));
+        woken.retain(|&tid| self.tracees.state(tid).is_some_and(|thread| thread.does_bulk_io == 0));
         woken.iter().for_each(|&tid| ptrace::interrupt(tid));
         let limit = now() + 50 * LAST_CALL.as_nanos() as u64;
         while !woken.is_empty() && now() < limit {
@@ -100,9 +99,9 @@ impl Worker {
     }
 
     /// Has an interrupted call repeated. Returns what is known of the thread, if it is stopped.
-    fn repair(&mut self, tid: u32) -> Option<(user_regs_struct, Thread)> {
+    fn repair(&mut self, tid: u32) -> Option<(Registers, Thread)> {
         // Reading the registers waits until the thread is off its CPU, and so until its state is up to date.
-        let (registers, thread) = restart::registers(tid).zip(self.tracees.state(tid))?;
+        let (registers, thread) = Registers::read(tid).zip(self.tracees.state(tid))?;
         let deadline =
             self.tracees.get_mut(tid).and_then(|tracee| tracee.restart.repair(tid, registers, &thread, now()));
         self.timeouts.extend(deadline.map(|deadline| (deadline, tid)));
@@ -121,9 +120,9 @@ impl Worker {
 
     fn expire(&mut self, time: u64) {
         while let Some(tid) = self.pauses.pop(time) {
-            // The debt may have grown meanwhile.
+            // The pending delay may have grown meanwhile.
             match self.tracees.state(tid).and_then(|thread| self.pauses.end_for(&self.control, &thread, time)) {
-                Some(end) => self.pauses.hold(tid, end),
+                Some(end) => self.pauses.insert(tid, end),
                 None => ptrace::resume(tid, 0),
             }
         }
@@ -137,32 +136,32 @@ impl Worker {
         }
     }
 
-    fn handle(&mut self, tid: u32, report: Report) {
+    fn handle(&mut self, tid: u32, report: WaitStatus) {
         self.pauses.cancel(tid);
         let related = || nix::sys::ptrace::getevent(Pid::from_raw(tid as i32)).map_or(tid, |other| other as u32);
         match report {
-            Report::Exited { .. } => self.tracees.consume(tid),
-            Report::Signal(signal) => self.stopped(tid, signal),
+            WaitStatus::Exited { .. } => self.tracees.consume(tid),
+            WaitStatus::Signal(signal) => self.stopped(tid, signal),
             _ if !self.tracees.adopt(tid) => self.tracees.release(tid),
-            Report::Event(PTRACE_EVENT_STOP, SIGTRAP) => {
+            WaitStatus::Event(PTRACE_EVENT_STOP, SIGTRAP) => {
                 if !self.tracees.detain(tid) {
                     self.stopped(tid, 0);
                 }
             }
-            Report::Event(PTRACE_EVENT_STOP, _) => {
+            WaitStatus::Event(PTRACE_EVENT_STOP, _) => {
                 if let Some(((registers, thread), tracee)) =
-                    restart::registers(tid).zip(self.tracees.state(tid)).zip(self.tracees.get_mut(tid))
+                    Registers::read(tid).zip(self.tracees.state(tid)).zip(self.tracees.get_mut(tid))
                 {
                     tracee.restart.undo(tid, registers, &thread);
                 }
                 ptrace::listen(tid);
             }
-            Report::Event(PTRACE_EVENT_EXEC, _) => {
+            WaitStatus::Event(PTRACE_EVENT_EXEC, _) => {
                 self.tracees.exec(tid, related());
                 self.tracees.detain(tid);
             }
             // A new thread or process. It is taken on now, in case its parent exits before it first stops.
-            Report::Event(..) => {
+            WaitStatus::Event(..) => {
                 self.tracees.adopt(related());
                 ptrace::resume(tid, 0);
             }
@@ -175,12 +174,12 @@ impl Worker {
         let from_kernel = || {
             nix::sys::ptrace::getsiginfo(Pid::from_raw(tid as i32)).is_ok_and(|info| info.si_code == libc::SI_KERNEL)
         };
-        let ours = signal == 0 || ([thread.asked, LIBC_SIGNAL].contains(&(signal as u32)) && from_kernel());
+        let ours = signal == 0 || ([thread.stop_request, LIBC_SIGNAL].contains(&(signal as u32)) && from_kernel());
         match self.pauses.end_for(&self.control, &thread, now()) {
             _ if !ours => ptrace::resume(tid, signal),
-            _ if signal != 0 && thread.summoned != 0 => self.tracees.hand_over(tid, registers),
-            Some(end) if thread.asked != 0 => {
-                self.pauses.hold(tid, end);
+            _ if signal != 0 && thread.hold_reason != 0 => self.tracees.hand_over(tid, thread.hold_reason as u8, registers),
+            Some(end) if thread.stop_request != 0 => {
+                self.pauses.insert(tid, end);
                 self.tracees.consume(tid);
             }
             _ => ptrace::resume(tid, 0),

@@ -2,24 +2,24 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    ops::Range,
     os::fd::{AsFd, OwnedFd},
 };
 
 use aya::maps::MapData;
 use nix::{
     errno::Errno,
-    sys::ptrace::{self, Options},
+    sys::ptrace,
     unistd::{Pid, gettid},
 };
 use procfs::process::Status;
 use rprofd_shared::{clock::SAMPLE_PERIOD, task::Thread};
 
-use super::{Greeting, Held, Notice, THREAD_NAME, restart::Restart};
+use super::{Held, Notice, Options, THREAD_NAME, restart::Restart};
 use crate::{
+    arch::Registers,
     error::{Attempt, Error, Result},
     sys::{self, perf::CpuTimer},
-    target::{Process, describe},
+    process::{Process, describe},
 };
 
 pub struct Tracee {
@@ -44,20 +44,17 @@ pub struct Tracees {
     admissions: HashMap<u32, Admission>,
     threads: aya::maps::HashMap<MapData, u32, Thread>,
     sampler: OwnedFd,
-    periods: Range<u64>,
+    options: Options,
     /// The collectors that want samples.
     sampling: u32,
-    follow_children: bool,
     notify: Box<dyn Fn(Notice)>,
-    pub greeting: Greeting,
 }
 
 impl Tracees {
     pub fn new(
         threads: aya::maps::HashMap<MapData, u32, Thread>,
         sampler: OwnedFd,
-        periods: Range<u64>,
-        follow_children: bool,
+        options: Options,
         notify: Box<dyn Fn(Notice)>,
     ) -> Self {
         Self {
@@ -65,11 +62,9 @@ impl Tracees {
             admissions: HashMap::new(),
             threads,
             sampler,
-            periods,
+            options,
             sampling: 0,
-            follow_children,
             notify,
-            greeting: Box::new(drop),
         }
     }
 
@@ -84,7 +79,7 @@ impl Tracees {
 
     pub fn sample(&mut self, on: bool) {
         self.sampling = self.sampling.saturating_add_signed(if on { 1 } else { -1 });
-        self.all.values().filter_map(|tracee| tracee.timer.as_ref()).for_each(|timer| timer.switch(self.sampling > 0));
+        self.all.values().filter_map(|tracee| tracee.timer.as_ref()).for_each(|timer| timer.set_enabled(self.sampling > 0));
     }
 
     pub fn close_timers(&mut self) {
@@ -97,9 +92,9 @@ impl Tracees {
 
     fn open_timer(&self, tid: u32) -> std::io::Result<CpuTimer> {
         // A period of its own keeps a thread's samples from falling in step with the program.
-        let timer = CpuTimer::open(tid, rand::random_range(self.periods.clone()))?;
-        timer.run(self.sampler.as_fd())?;
-        timer.switch(self.sampling > 0);
+        let timer = CpuTimer::open(tid, rand::random_range(self.options.sample_periods.clone()))?;
+        timer.attach_program(self.sampler.as_fd())?;
+        timer.set_enabled(self.sampling > 0);
         Ok(timer)
     }
 
@@ -115,15 +110,17 @@ impl Tracees {
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => None,
             result => result.map_err(|error| (self.notify)(Notice::Unsampled(error))).ok(),
         };
-        (self.greeting)(tid);
+        if let Some(hook) = &self.options.thread_hook {
+            hook(tid);
+        }
         self.all.insert(tid, Tracee { pid, timer, restart: Restart::default(), is_held: false });
     }
 
     pub fn seize(&mut self, process: &Process) -> Result<()> {
         let pid = process.pid;
         CpuTimer::open(0, SAMPLE_PERIOD).to("open a perf event for sampling")?;
-        let mut options = Options::PTRACE_O_TRACECLONE | Options::PTRACE_O_TRACEEXEC;
-        options.set(Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK, self.follow_children);
+        let mut options = ptrace::Options::PTRACE_O_TRACECLONE | ptrace::Options::PTRACE_O_TRACEEXEC;
+        options.set(ptrace::Options::PTRACE_O_TRACEFORK | ptrace::Options::PTRACE_O_TRACEVFORK, self.options.follow_children);
 
         // Once the leader is traced, a signal that the process ignores can interrupt any thread, so it comes last.
         // One that will be refused comes first, before any thread has been touched.
@@ -160,7 +157,7 @@ impl Tracees {
             return false;
         };
         let pid = status.tgid as u32;
-        let is_child = pid == tid && self.follow_children;
+        let is_child = pid == tid && self.options.follow_children;
         if is_child {
             self.admissions.insert(pid, Admission::Expected);
             (self.notify)(Notice::Forked { pid, parent: status.ppid as u32 });
@@ -206,18 +203,17 @@ impl Tracees {
     }
 
     /// Hands a stopped thread to the recording.
-    pub fn hand_over(&mut self, tid: u32, registers: libc::user_regs_struct) {
+    pub fn hand_over(&mut self, tid: u32, reason: u8, registers: Registers) {
         let Some(tracee) = self.all.get_mut(&tid) else { return sys::ptrace::resume(tid, 0) };
         tracee.is_held = true;
-        (self.notify)(Notice::Held(Box::new(Held { pid: tracee.pid, tid, registers })));
+        (self.notify)(Notice::Held(Box::new(Held { pid: tracee.pid, tid, reason, registers })));
         self.consume(tid);
     }
 
-    pub fn take_back(&mut self, tid: u32, registers: Option<libc::user_regs_struct>) {
+    pub fn take_back(&mut self, tid: u32, registers: Option<Registers>) {
         if self.all.get_mut(&tid).is_some_and(|tracee| std::mem::take(&mut tracee.is_held)) {
             if let Some(registers) = registers {
-                // It fails only for a thread that has been killed.
-                let _ = ptrace::setregs(Pid::from_raw(tid as i32), registers);
+                registers.write(tid);
             }
             sys::ptrace::resume(tid, 0);
         }

@@ -18,7 +18,7 @@ use rustix::{
 };
 
 use super::Caller;
-use crate::target::Process;
+use crate::process::Process;
 
 /// Opens the debug files of one target on behalf of a caller.
 pub struct CallerFiles {

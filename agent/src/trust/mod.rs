@@ -26,7 +26,7 @@ pub use self::{
 use crate::{
     error::{Attempt, Error, Result},
     sys,
-    target::Process,
+    process::Process,
 };
 
 /// The client at the other end of a connection. A recording keeps its caller, even after the client has exited.

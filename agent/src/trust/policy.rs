@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use procfs::{FromBufRead, ProcResult, process::Status};
 
-use crate::target::Process;
+use crate::process::Process;
 
 /// The attributes of a process that decide whom it may profile, and who may profile it.
 #[derive(Clone, Debug, Default)]

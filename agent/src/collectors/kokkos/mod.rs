@@ -1,198 +1,165 @@
-//! Kokkos: kernels, regions, fences and deep copies as spans, and the use of each memory space.
+//! The Kokkos collector. It records kernels, regions, fences and deep copies as spans, and the use of each memory space.
+//!
+//! Kokkos reports these events only to a registered tool, so the collector [injects](injection) the helper as one.
 
-mod hooks;
-mod memory;
+mod injection;
+mod memory_spaces;
 mod runtime;
+mod spans;
 
-use std::collections::HashMap;
+use std::{cell::RefCell, rc::Rc};
 
-use rprofd_proto::v1::{
-    RecordRequest,
-    trace::{Span, span::Kind},
+use rprofd_shared::{
+    event::KokkosEvent,
+    kokkos::{ALLOCATE, END_COPY, END_FENCE, END_KERNEL, END_REGION, FREE, HOOKED, KEY_TAG, NOT_YET},
 };
-use rprofd_shared::{event, kokkos::*};
-use rustc_hash::FxHashMap;
 
-use self::{hooks::Hooks, memory::Memory};
-use super::{Collector, Diversion, Event, MILLISECOND, Next, text};
+use self::{
+    injection::Injector,
+    memory_spaces::{Allocation, MemorySpaces},
+    spans::KokkosSpans,
+};
 use crate::{
+    collector::{Collector, CollectorType, Context, Event, HoldOutcome, Next, Setup, c_string},
     error::{Error, Result},
-    recording::Context,
-    spans::{Beginning, LaneId, Pile},
-    sys::now,
+    output::{
+        Runs,
+        spans::{Spans, ThreadKey},
+    },
+    probes::spec::Scheme,
+    time::{MILLISECOND, now},
     tracer::Held,
 };
 
-const DEFAULT_PREFIX: &str = "[kokkos]";
-const MAX_PREFIX: usize = 100;
-/// A program that never pops its regions would otherwise nest without end.
-const MAX_DEPTH: usize = 4096;
-/// Labels whose spans are remembered. Others are looked up each time.
-const MAX_KNOWN: usize = 1 << 16;
-const REPORT_MEMORY_NS: u64 = 200 * MILLISECOND;
+pub const TYPE: CollectorType = CollectorType { scheme: Some(&SCHEME), ..CollectorType::new(build) };
 
-pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Option<Box<dyn Collector>>> {
-    if request.kokkos.is_none() && !context.kernel.uses_labels {
+/// `kokkos:LABEL` names the kernels and regions that have this label.
+static SCHEME: Scheme = Scheme {
+    prefix: "kokkos",
+    placeholder: "LABEL",
+    key_tag: KEY_TAG,
+    has_regions: true,
+    is_recorded: |request| request.kokkos.is_some(),
+};
+
+/// The text that is put before each Kokkos label in a profile, unless the request gives another.
+const DEFAULT_PREFIX: &str = "[kokkos]";
+const MAX_PREFIX_LEN: usize = 100;
+/// The time between two reports of the memory spaces.
+const MEMORY_REPORT_INTERVAL_NS: u64 = 200 * MILLISECOND;
+
+fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
+    let options = setup.request.kokkos.as_ref();
+    if options.is_none() && !setup.is_scheme_used(&SCHEME) {
         return Ok(None);
     }
-    let prefix = request.kokkos.as_ref().map(|options| options.prefix.as_deref().unwrap_or(DEFAULT_PREFIX).trim());
-    if prefix.is_some_and(|prefix| prefix.len() > MAX_PREFIX) {
-        return Err(Error::Invalid(format!("the prefix for Kokkos has at most {MAX_PREFIX} bytes")));
+    let prefix = options.and_then(|options| options.prefix.as_deref()).unwrap_or(DEFAULT_PREFIX).trim();
+    if prefix.len() > MAX_PREFIX_LEN {
+        return Err(Error::Invalid(format!("the prefix for Kokkos has at most {MAX_PREFIX_LEN} bytes")));
     }
-    let hooks = Hooks::new(context, request.kokkos.as_ref().is_some_and(|options| options.as_tool));
-    let (open, known, memory, heard, reported_at) = Default::default();
-    Ok(Some(Box::new(Kokkos { prefix: prefix.map(str::to_owned), hooks, open, known, memory, heard, reported_at })))
+    setup.needs.hold_for_new_code = true;
+    Ok(Some(Box::new(KokkosCollector {
+        is_recorded: options.is_some(),
+        injector: Injector::new(setup.probes, options.is_some_and(|options| options.as_tool)),
+        spans: setup.spans(),
+        runs: setup.runs(),
+        kokkos_spans: KokkosSpans::new(prefix.to_owned()),
+        memory: MemorySpaces::default(),
+        memory_reported_at: 0,
+        has_seen_events: false,
+    })))
 }
 
-#[derive(Default)]
-struct Open {
-    /// For each, the event that ends it.
-    ends: Vec<u32>,
-    /// Those that were too deep.
-    excess: u64,
+struct KokkosCollector {
+    /// False if the labels of Kokkos serve only as points or selections, and its events are left out of the profile.
+    is_recorded: bool,
+    injector: Injector,
+    spans: Rc<RefCell<Spans>>,
+    runs: Rc<Runs>,
+    kokkos_spans: KokkosSpans,
+    memory: MemorySpaces,
+    memory_reported_at: u64,
+    has_seen_events: bool,
 }
 
-struct Kokkos {
-    /// `None` if the events serve only as points, and are not recorded.
-    prefix: Option<String>,
-    hooks: Hooks,
-    open: FxHashMap<LaneId, Open>,
-    /// By event and label.
-    known: HashMap<(u32, String), u32>,
-    memory: Memory,
-    heard: bool,
-    reported_at: u64,
-}
-
-/// The category of what an event begins, and the event that ends it.
-fn opening(what: u32) -> Option<(&'static str, u32)> {
-    Some(match what {
-        FOR => ("parallel_for", END_KERNEL),
-        REDUCE => ("parallel_reduce", END_KERNEL),
-        SCAN => ("parallel_scan", END_KERNEL),
-        REGION => ("region", END_REGION),
-        FENCE => ("fence", END_FENCE),
-        COPY => ("deep_copy", END_COPY),
-        _ => return None,
-    })
-}
-
-impl Kokkos {
-    fn span(&mut self, context: &mut Context, event: &event::Kokkos, category: &str) -> u32 {
-        let name = match event.what {
-            COPY => format!("deep_copy {} <- {}", text(&event.label), text(&event.other)),
-            _ => text(&event.label),
-        };
-        let key = (event.what, name);
-        if let Some(&span) = self.known.get(&key) {
-            return span;
+impl KokkosCollector {
+    fn handle_kokkos_event(&mut self, context: &mut Context, event: &KokkosEvent) {
+        let (pid, time) = (event.header.pid, event.time.saturating_sub(context.status.started_at));
+        self.has_seen_events = true;
+        if matches!(event.code, HOOKED | NOT_YET) {
+            return self.injector.handle_helper_reply(context.probes, pid, event.code == HOOKED);
         }
-        let label = format!("{} {}", self.prefix.as_deref().unwrap_or_default(), key.1).trim_start().to_owned();
-        let span = Span {
-            kind: Kind::Kokkos.into(),
-            name: key.1.clone(),
-            label,
-            category: category.into(),
-            ..Span::default()
-        };
-        let span = context.spans.tree.span(span);
-        self.known.extend((self.known.len() < MAX_KNOWN).then_some((key, span)));
-        span
-    }
-
-    fn begin(&mut self, context: &mut Context, lane: LaneId, event: &event::Kokkos, time: u64) {
-        let Some((category, end)) = opening(event.what) else { return };
-        let open = self.open.entry(lane).or_default();
-        if open.ends.len() == MAX_DEPTH {
-            open.excess += 1;
-            return context.sink.lose("kokkos_too_deep");
+        // Once the helper reports a process's regions, an event from a probe on a region function is a duplicate.
+        let is_duplicate = event.from_helper == 0 && self.injector.is_hooked(pid);
+        if !self.is_recorded || is_duplicate {
+            return;
         }
-        open.ends.push(end);
-        let run = context.runs.at(time).filter(|_| event.gate_closed == 0);
-        let beginning =
-            run.map_or(Beginning::Unrecorded, |run| Beginning::Seen(self.span(context, event, category), run));
-        context.spans.begin(lane, Pile::Kokkos, time, beginning);
-        if event.what == COPY && run.is_some() {
-            context.spans.add_bytes(lane, event.size);
-        }
-    }
-
-    /// An end whose beginning came before the recording does nothing. A kernel that threw has no end of its own.
-    fn end(&mut self, context: &mut Context, lane: LaneId, what: u32, time: u64) {
-        let Some(open) = self.open.get_mut(&lane) else { return };
-        if open.excess > 0 {
-            open.excess -= 1;
-        } else if let Some(index) = open.ends.iter().rposition(|&end| end == what) {
-            open.ends.drain(index..).for_each(|_| context.spans.end(lane, Pile::Kokkos, time));
-        }
-    }
-
-    fn take_event(&mut self, context: &mut Context, event: &event::Kokkos) {
-        let (pid, time) = (event.header.pid, event.time.saturating_sub(context.started_at));
-        let lane = LaneId { pid, thread: event.tid.into() };
-        self.heard = true;
-        match event.what {
-            HOOKED | NOT_YET => self.hooks.hear(context, pid, event.what == HOOKED),
-            _ if self.prefix.is_none() || (event.from_helper == 0 && self.hooks.is_hooked(pid)) => {}
-            END_KERNEL | END_REGION | END_FENCE | END_COPY => self.end(context, lane, event.what, time),
+        let thread = ThreadKey { pid, thread: event.tid.into() };
+        let spans = &mut *self.spans.borrow_mut();
+        match event.code {
+            END_KERNEL | END_REGION | END_FENCE | END_COPY => self.kokkos_spans.end(spans, thread, event.code, time),
             ALLOCATE => {
-                let (space, block) = ((pid, text(&event.other)), (event.address, event.size));
-                if !self.memory.allocate(space, text(&event.label), block, time, &mut context.spans.next) {
-                    context.sink.lose("kokkos_allocations");
+                let allocation = Allocation { label: c_string(&event.label), address: event.address, size: event.size };
+                if !self.memory.allocate((pid, c_string(&event.detail)), allocation, time, &mut spans.next_record) {
+                    context.sink.count_loss("kokkos_allocations");
                 }
             }
-            FREE => self.memory.free(&(pid, text(&event.other)), event.address, time, &mut context.spans.next),
-            _ => self.begin(context, lane, event, time),
+            FREE => self.memory.free(&(pid, c_string(&event.detail)), event.address, time, &mut spans.next_record),
+            _ => {
+                let run = self.runs.number_at(time).filter(|_| event.is_outside == 0);
+                self.kokkos_spans.begin(spans, context.sink, thread, event, time, run);
+            }
         }
     }
 
-    fn end_lanes(&mut self, context: &mut Context, is_over: impl Fn(&LaneId) -> bool) {
-        let time = now() - context.started_at;
-        for (lane, open) in self.open.extract_if(|lane, _| is_over(lane)) {
-            open.ends.iter().for_each(|_| context.spans.end(lane, Pile::Kokkos, time));
-        }
-        self.memory.report(&mut context.spans.next);
+    /// Ends the open spans of the threads for which `has_ended` is true, and reports the memory spaces.
+    fn end_threads(&mut self, started_at: u64, has_ended: impl Fn(&ThreadKey) -> bool) {
+        let spans = &mut *self.spans.borrow_mut();
+        self.kokkos_spans.end_threads(spans, now() - started_at, has_ended);
+        self.memory.report(&mut spans.next_record);
     }
 }
 
-impl Collector for Kokkos {
+impl Collector for KokkosCollector {
     fn handle(&mut self, context: &mut Context, event: &Event) -> Result<()> {
         match *event {
-            Event::Kokkos(event) => self.take_event(context, event),
-            Event::Module(number, module) => self.hooks.add_module(context, number, module),
-            Event::Remapped(pid) => self.hooks.examine(context, pid),
-            Event::Left(pid) => {
-                self.end_lanes(context, |lane| lane.pid == pid);
-                self.memory.forget(pid);
-                self.hooks.forget(context, pid);
+            Event::Kernel(raw) if let Some(event) = raw.get::<KokkosEvent>() => {
+                self.handle_kokkos_event(context, event)
+            }
+            Event::NewModule(id, module) => self.injector.add_module(context.probes, id, module),
+            Event::MappingsChanged(pid) => self.injector.examine_process(context, pid),
+            Event::ProgramEnded(pid) => {
+                self.end_threads(context.status.started_at, |thread| thread.pid == pid);
+                self.memory.forget_process(pid);
+                self.injector.forget_process(context.probes, pid);
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn advance(&mut self, context: &mut Context) -> Result<Next> {
-        if now() >= self.reported_at + REPORT_MEMORY_NS {
-            self.reported_at = now();
-            self.memory.report(&mut context.spans.next);
-            self.open.retain(|_, open| !open.ends.is_empty());
+    fn advance(&mut self, _: &mut Context) -> Result<Next> {
+        if now() >= self.memory_reported_at + MEMORY_REPORT_INTERVAL_NS {
+            self.memory_reported_at = now();
+            self.memory.report(&mut self.spans.borrow_mut().next_record);
+            self.kokkos_spans.forget_idle_threads();
         }
-        Ok(Next::At(u64::MAX))
+        Ok(Next::IDLE)
     }
 
-    fn divert(&mut self, context: &mut Context, held: &Held) -> Option<Diversion> {
-        self.hooks.divert(context, held).map(|registers| Diversion::To(Box::new(registers)))
+    fn take_held_thread(&mut self, context: &mut Context, held: &Held) -> Option<HoldOutcome> {
+        self.injector.redirect_to_helper(context, held).map(|registers| HoldOutcome::Redirect(Box::new(registers)))
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {
-        self.end_lanes(context, |_| true);
-        if !self.heard {
-            let message = if self.hooks.have_found_kokkos() {
+        self.end_threads(context.status.started_at, |_| true);
+        if !self.has_seen_events {
+            let message = if self.injector.has_found_kokkos() {
                 "Kokkos ran nothing during the recording"
             } else {
                 "no target has the functions of Kokkos; if it is linked in and stripped, `rprofctl run --kokkos` still works"
             };
-            context.warn("no_kokkos", message);
+            context.sink.warn("no_kokkos", message);
         }
         Ok(())
     }

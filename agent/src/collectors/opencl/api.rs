@@ -1,12 +1,16 @@
-//! The entry points of OpenCL in a module, and what has to be known of each to tell whether a call has failed.
+//! Finds the entry points of OpenCL in a module, and knows how each reports that a call has failed.
 
 use rprofd_code::Symbol;
-use rprofd_shared::probe::Action;
+use rprofd_shared::{
+    opencl::{ENQUEUES, RETURNS_HANDLE},
+    probe::Action,
+};
 
 use crate::parser::Module;
 
-/// The functions that return a handle or an address, each with the position of the argument that gets its status.
-/// Those of extensions that are not listed begin with `clCreate`, and fail with no known status.
+/// The functions that do not return a status, each with the position, from one, of the argument through which it gives
+/// its status, or zero if it has none. An unlisted function that begins with `clCreate` belongs to an extension: it is
+/// taken to return a handle, and its failures have no known status.
 const STATUS_ARGUMENTS: [(&str, u8); 33] = [
     ("clCloneKernel", 2),
     ("clCreateBuffer", 5),
@@ -42,16 +46,20 @@ const STATUS_ARGUMENTS: [(&str, u8); 33] = [
     ("clSVMAlloc", 0),
     ("clSVMFree", 0),
 ];
-/// These return a status, though they create something.
+/// The functions that return a status although their names begin with `clCreate`.
 const CREATE_WITH_STATUS: [&str; 2] = ["clCreateKernelsInProgram", "clCreateSubDevices"];
-/// These enqueue no work for the device, or none that the helper times.
-const NO_COMMANDS: [&str; 5] = ["Marker", "Barrier", "WaitForEvents", "Acquire", "Release"];
-const ASKED_OF_DRIVERS: &str = "clIcdGetPlatformIDsKHR";
+/// What follows `clEnqueue` in the names of functions that enqueue no work for the device, or none that the helper times.
+const NON_COMMAND_ENQUEUES: [&str; 5] = ["Marker", "Barrier", "WaitForEvents", "Acquire", "Release"];
+/// The function that every driver exports, and that an ICD loader looks up by name.
+const DRIVER_ENTRY_POINT: &str = "clIcdGetPlatformIDsKHR";
+/// The value of `CL_COMMAND_NDRANGE_KERNEL`, from which the command types are numbered consecutively.
+const FIRST_COMMAND_TYPE: u32 = 0x11f0;
 
+/// An entry point of OpenCL.
 pub struct Function {
     pub name: String,
     pub enqueues_command: bool,
-    /// `None` if it returns a status.
+    /// The position of the status argument, as in [`STATUS_ARGUMENTS`]. `None` if the function returns its status.
     status_argument: Option<u8>,
 }
 
@@ -59,7 +67,7 @@ impl Function {
     pub fn new(name: &str) -> Self {
         let listed = STATUS_ARGUMENTS.iter().find(|(listed, _)| *listed == name).map(|&(_, position)| position);
         let creates = name.starts_with("clCreate") && !CREATE_WITH_STATUS.iter().any(|other| name.starts_with(other));
-        let is_command = |rest: &str| !NO_COMMANDS.iter().any(|other| rest.starts_with(other));
+        let is_command = |rest: &str| !NON_COMMAND_ENQUEUES.iter().any(|other| rest.starts_with(other));
         Self {
             name: name.to_owned(),
             enqueues_command: name.strip_prefix("clEnqueue").is_some_and(is_command),
@@ -67,26 +75,29 @@ impl Function {
         }
     }
 
+    /// Whether a call can fail. `clSVMFree` returns nothing, so the status that its probe reads has no meaning.
     pub fn can_fail(&self) -> bool {
         self.name != "clSVMFree"
     }
 
-    /// The position of the argument that its entry probe reads, counted from one, or zero.
-    pub fn argument_read(&self) -> u8 {
+    /// Returns the position, from one, of the argument that the function's entry probe needs, or zero if it needs none.
+    pub fn probed_argument(&self) -> u8 {
         if self.enqueues_command { 1 } else { self.status_argument.unwrap_or(0) }
     }
 
-    pub fn on_entry(&self, wants_helper: bool) -> Action {
-        let asks = if wants_helper && self.enqueues_command { Action::ENQUEUES } else { 0 };
-        Action::new(Action::ENTER_CALL, self.status_argument.unwrap_or(0) | asks)
+    /// Returns the action of the entry probe. With `wants_helper`, enqueueing on a driver that is not hooked holds the thread.
+    pub fn entry_action(&self, wants_helper: bool) -> Action {
+        let enqueues = if wants_helper && self.enqueues_command { ENQUEUES } else { 0 };
+        Action::new(Action::ENTER_OPENCL_CALL, self.status_argument.unwrap_or(0) | enqueues)
     }
 
-    pub fn on_return(&self) -> Action {
-        Action::new(Action::LEAVE_CALL, self.status_argument.map_or(0, |_| Action::RETURNS_HANDLE))
+    pub fn return_action(&self) -> Action {
+        Action::new(Action::LEAVE_OPENCL_CALL, if self.status_argument.is_some() { RETURNS_HANDLE } else { 0 })
     }
 }
 
-/// Empty unless programs call OpenCL through this module. A driver may have the same names, behind the loader.
+/// Returns the entry points of `module`, if programs call OpenCL through it. The list is empty for a driver, which may
+/// have functions of the same names but is called through the ICD loader.
 pub fn entry_points(module: &Module) -> Vec<Symbol<'_>> {
     let is_entry = |name: &str| {
         let is_word = |rest: &str| rest.chars().all(|letter| letter.is_ascii_alphanumeric());
@@ -98,19 +109,20 @@ pub fn entry_points(module: &Module) -> Vec<Symbol<'_>> {
     let mut all: Vec<Symbol> = module.functions().filter(|symbol| is_entry(&symbol.name)).collect();
     all.dedup_by_key(|symbol| symbol.addresses.start);
     let has = |name: &str| all.iter().any(|symbol| symbol.name == name);
-    if has("clEnqueueNDRangeKernel") && !has(ASKED_OF_DRIVERS) { all } else { Vec::new() }
+    if has("clEnqueueNDRangeKernel") && !has(DRIVER_ENTRY_POINT) { all } else { Vec::new() }
 }
 
-/// Only behind an ICD loader does every object begin with the address of a dispatch table.
+/// Whether `module` is an ICD loader. Only behind an ICD loader does every OpenCL object begin with the address of a
+/// dispatch table.
 pub fn is_icd_loader(module: &Module) -> bool {
-    module.rodata_contains(ASKED_OF_DRIVERS)
+    module.rodata_contains(DRIVER_ENTRY_POINT)
 }
 
-/// As OpenCL names it, less `CL_COMMAND_`.
-pub fn command_type(number: u32) -> &'static str {
+/// Returns OpenCL's name for a command type, without the prefix `CL_COMMAND_`.
+pub fn command_type_name(command_type: u32) -> &'static str {
     const TYPES: &str = "NDRANGE_KERNEL TASK NATIVE_KERNEL READ_BUFFER WRITE_BUFFER COPY_BUFFER READ_IMAGE WRITE_IMAGE \
         COPY_IMAGE COPY_IMAGE_TO_BUFFER COPY_BUFFER_TO_IMAGE MAP_BUFFER MAP_IMAGE UNMAP_MEM_OBJECT MARKER \
         ACQUIRE_GL_OBJECTS RELEASE_GL_OBJECTS READ_BUFFER_RECT WRITE_BUFFER_RECT COPY_BUFFER_RECT USER BARRIER \
         MIGRATE_MEM_OBJECTS FILL_BUFFER FILL_IMAGE SVM_FREE SVM_MEMCPY SVM_MEMFILL SVM_MAP SVM_UNMAP SVM_MIGRATE_MEM";
-    TYPES.split_whitespace().nth(number.wrapping_sub(0x11f0) as usize).unwrap_or("UNKNOWN")
+    TYPES.split_whitespace().nth(command_type.wrapping_sub(FIRST_COMMAND_TYPE) as usize).unwrap_or("UNKNOWN")
 }

@@ -1,10 +1,12 @@
-//! Host time: the probes on the entry points, and the tallies of their calls.
+//! Host time: places the probes on the entry points of OpenCL, and keeps the totals and the timeline of their calls.
+
+use std::rc::Rc;
 
 use rprofd_proto::v1::{
     OpenCl,
     open_cl::{Calls, Thread},
 };
-use rprofd_shared::event::Call;
+use rprofd_shared::event::OpenClCall;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -12,95 +14,124 @@ use super::{
     names::Names,
 };
 use crate::{
+    output::{Runs, Sink},
     parser::Module,
-    probes::{Group, Site},
-    recording::Context,
+    probes::{Group, Probes, Site},
 };
 
+/// The most calls on the timeline. Further calls are only in the totals.
 const MAX_ON_TIMELINE: u64 = 1_000_000;
-/// Further statuses of one call are counted under the last.
+/// The most distinct error statuses of one function. Once it has that many, its failures count under the highest.
 const MAX_STATUSES: usize = 100;
 
 pub struct HostCalls {
-    /// A probe carries its function's index.
+    runs: Rc<Runs>,
+    /// The entry points that have been found. The id of a return probe is an index into this list.
     functions: Vec<Function>,
-    entries: Group,
+    entry_probes: Group,
     /// `None` if calls are not timed.
-    returns: Option<Group>,
-    /// By process, function and run.
-    tallies: FxHashMap<(u32, u32, u32), Calls>,
-    threads: FxHashMap<(u32, u32), Thread>,
+    return_probes: Option<Group>,
+    /// The totals that have not been reported yet, by process id, name id and run.
+    totals: FxHashMap<(u32, u32, u32), Calls>,
+    /// The calls that have not been reported yet, by process id and thread id.
+    timelines: FxHashMap<(u32, u32), Thread>,
+    /// How many calls have been put on the timeline.
     on_timeline: u64,
-    /// The calls that have enqueued a command.
-    pub commands: u64,
+    /// How many calls have succeeded in enqueueing a command.
+    pub enqueued_commands: u64,
 }
 
 impl HostCalls {
-    pub fn new(context: &mut Context, timed: bool) -> Self {
-        let (entries, returns) = (context.probes.new_group(), timed.then(|| context.probes.new_group()));
-        let (functions, tallies, threads) = Default::default();
-        Self { functions, entries, returns, tallies, threads, on_timeline: 0, commands: 0 }
+    pub fn new(probes: &mut Probes, runs: Rc<Runs>, times_calls: bool) -> Self {
+        Self {
+            runs,
+            functions: Vec::new(),
+            entry_probes: probes.new_group(),
+            return_probes: times_calls.then(|| probes.new_group()),
+            totals: FxHashMap::default(),
+            timelines: FxHashMap::default(),
+            on_timeline: 0,
+            enqueued_commands: 0,
+        }
     }
 
-    pub fn have_found_opencl(&self) -> bool {
+    pub fn has_found_opencl(&self) -> bool {
         !self.functions.is_empty()
     }
 
-    pub fn add_module(&mut self, context: &mut Context, number: u32, module: &Module, injecting: bool) {
+    /// Probes the entry points of a new module. If `may_inject` is set and the module is an ICD loader, the probes of
+    /// the functions that enqueue commands also ask for the helper.
+    pub fn add_module(&mut self, probes: &mut Probes, sink: &mut Sink, id: u32, module: &Module, may_inject: bool) {
         let symbols = api::entry_points(module);
-        let wants_helper = injecting && !symbols.is_empty() && api::is_icd_loader(module);
-        if injecting && !symbols.is_empty() && !wants_helper {
-            context.warn("no_helper", format!("{} is no ICD loader, so there are no device times", module.name()));
+        if symbols.is_empty() {
+            return;
         }
-        let (mut entries, mut returns) = (Vec::new(), Vec::new());
+        let wants_helper = may_inject && api::is_icd_loader(module);
+        if may_inject && !wants_helper {
+            sink.warn("no_helper", format!("{} is no ICD loader, so there are no device times", module.name()));
+        }
+        let (mut entry_sites, mut return_sites) = (Vec::new(), Vec::new());
         for symbol in symbols {
-            let (function, index) = (Function::new(&symbol.name), self.functions.len() as u32);
-            let Some(address) = module.return_probe_site(&symbol, &[function.argument_read()]) else { continue };
-            if self.returns.is_some() || function.enqueues_command {
-                entries.push(Site::plain(address, function.on_entry(wants_helper)));
-                returns.push(Site { number: index, on_return: true, ..Site::plain(address, function.on_return()) });
+            let function = Function::new(&symbol.name);
+            let Some(address) = module.return_probe_site(&symbol, &[function.probed_argument()]) else { continue };
+            if self.return_probes.is_some() || function.enqueues_command {
+                entry_sites.push(Site::plain(address, function.entry_action(wants_helper)));
+                return_sites.push(Site {
+                    id: self.functions.len() as u32,
+                    on_return: true,
+                    ..Site::plain(address, function.return_action())
+                });
             }
             self.functions.push(function);
         }
-        context.probes.add_all(self.entries, number, entries);
-        self.returns.into_iter().for_each(|group| context.probes.add_all(group, number, returns.clone()));
+        probes.add_all(self.entry_probes, id, entry_sites);
+        if let Some(group) = self.return_probes {
+            probes.add_all(group, id, return_sites);
+        }
     }
 
-    pub fn add(&mut self, context: &Context, call: &Call, names: &mut Names, record: &mut OpenCl) {
-        let Some(function) = self.functions.get(call.function as usize).filter(|_| call.start >= context.started_at)
-        else {
-            return;
-        };
-        let (pid, failed) = (call.header.pid, call.status != 0 && function.can_fail());
-        self.commands += u64::from(function.enqueues_command && !failed);
-        let (start, duration) = (call.start - context.started_at, call.end.saturating_sub(call.start));
-        let Some(run) = context.runs.at(start).filter(|_| call.gate_closed == 0) else { return };
-        let name = names.number("", &function.name, record);
-        let tally =
-            self.tallies.entry((pid, name, run)).or_insert_with(|| Calls { pid, name, run, ..Calls::default() });
-        tally.count += 1;
-        if failed {
-            let last = tally.errors.keys().next_back().filter(|_| tally.errors.len() == MAX_STATUSES).copied();
-            *tally.errors.entry(last.unwrap_or(call.status)).or_default() += 1;
+    /// Adds a call that has returned to the totals and the timeline, unless it began before `started_at`, which is the
+    /// start of the recording.
+    pub fn add_call(&mut self, started_at: u64, call: &OpenClCall, names: &mut Names, record: &mut OpenCl) {
+        let Some(function) = self.functions.get(call.function as usize) else { return };
+        let Some(start) = call.start.checked_sub(started_at) else { return };
+        let pid = call.header.pid;
+        let duration = call.end.saturating_sub(call.start);
+        let has_failed = call.status != 0 && function.can_fail();
+        self.enqueued_commands += u64::from(function.enqueues_command && !has_failed);
+        let Some(run) = self.runs.number_at(start).filter(|_| call.is_outside == 0) else { return };
+        let name = names.intern("", &function.name, record);
+        let totals =
+            self.totals.entry((pid, name, run)).or_insert_with(|| Calls { pid, name, run, ..Calls::default() });
+        totals.count += 1;
+        if has_failed {
+            let status = match totals.errors.last_key_value() {
+                Some((&highest, _)) if totals.errors.len() == MAX_STATUSES => highest,
+                _ => call.status,
+            };
+            *totals.errors.entry(status).or_default() += 1;
         }
-        if call.is_held == 0 {
-            tally.min_ns = if tally.timed == 0 { duration } else { tally.min_ns.min(duration) };
-            (tally.timed, tally.total_ns) = (tally.timed + 1, tally.total_ns + duration);
-            tally.max_ns = tally.max_ns.max(duration);
+        // The duration of a call that was held includes the injection of the helper, so such a call is not timed.
+        if call.was_held == 0 {
+            totals.min_ns = if totals.timed == 0 { duration } else { totals.min_ns.min(duration) };
+            totals.max_ns = totals.max_ns.max(duration);
+            totals.timed += 1;
+            totals.total_ns += duration;
         }
         if self.on_timeline == MAX_ON_TIMELINE {
             record.off_timeline += 1;
             return;
         }
         self.on_timeline += 1;
-        let thread = self.threads.entry((pid, call.tid)).or_default();
-        thread.names.push(name);
-        thread.starts_ns.push(start);
-        thread.durations_ns.push(duration);
+        let timeline = self.timelines.entry((pid, call.tid)).or_default();
+        timeline.names.push(name);
+        timeline.starts_ns.push(start);
+        timeline.durations_ns.push(duration);
     }
 
+    /// Moves the totals and the timelines that have gathered into `record`.
     pub fn report(&mut self, record: &mut OpenCl) {
-        record.calls.extend(self.tallies.drain().map(|(_, tally)| tally));
-        record.threads.extend(self.threads.drain().map(|((pid, tid), thread)| Thread { pid, tid, ..thread }));
+        record.calls.extend(self.totals.drain().map(|(_, totals)| totals));
+        record.threads.extend(self.timelines.drain().map(|((pid, tid), timeline)| Thread { pid, tid, ..timeline }));
     }
 }

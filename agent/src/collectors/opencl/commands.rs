@@ -1,140 +1,189 @@
-//! Device time: joins the launch of each command with its times, and moves those to the host's clock.
+//! Device time: joins the launch of each command with the times that the device reports for it, and converts those
+//! times to the host's clock.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, rc::Rc};
 
 use rprofd_proto::v1::{
     OpenCl,
     open_cl::{Commands, Queue},
 };
 use rprofd_shared::{
-    event,
+    event::OpenClEvent,
     opencl::{Done, FAILED, NAME_LEN, OUT_OF_ORDER, REJECTED, TIMED},
 };
 use zerocopy::FromBytes;
 
 use super::{api, names::Names};
-use crate::{collectors::text, recording::Context};
+use crate::{
+    collector::c_string,
+    output::{Runs, Sink},
+};
 
+/// The most commands that are tracked between their launch and their completion.
 const MAX_PENDING: usize = 1 << 20;
-/// Further queues of a process count as one.
+/// The most distinct queues. The further queues of a process count as one.
 const MAX_QUEUES: usize = 1 << 14;
-/// Two clocks are taken to drift apart by at most one part in this many.
-const DRIFT: u64 = 10_000;
+/// The clocks of the host and a device are assumed to drift apart by at most the elapsed time divided by this.
+const DRIFT_DIVISOR: u64 = 10_000;
 
+/// A command that has been launched, and whose completion has not been reported yet.
 struct Launch {
-    queue: u32,
-    name: u32,
+    queue_id: u32,
+    name_id: u32,
     tid: u32,
     run: u32,
+    /// The host's time of the launch, from the start of the recording.
     time: u64,
 }
 
-/// How far the host's clock is ahead of a device's. A command is queued just after its launch is reported, so each
-/// gives a lower bound, and the best is the highest.
+/// An estimate of how far the host's clock is ahead of a device's clock. A command is queued just after its launch is
+/// reported, so each command gives a lower bound on the offset, and the highest bound is the best estimate.
 #[derive(Default)]
-struct Offset(Option<(i128, u64)>);
+struct ClockOffset {
+    /// `None` until the first command.
+    best_bound: Option<i128>,
+    /// The host's time of the latest launch.
+    updated_at: u64,
+}
 
-impl Offset {
+impl ClockOffset {
+    /// Takes a command's launch time by the host's clock and its queueing time by the device's clock, and returns the
+    /// new estimate. The earlier bound is first lowered by as much as the clocks may have drifted since.
     fn update(&mut self, launched: u64, queued: u64) -> i128 {
         let bound = i128::from(launched) - i128::from(queued);
-        let aged =
-            |(offset, at): (i128, u64)| (offset - i128::from(launched.saturating_sub(at) / DRIFT), at.max(launched));
-        let (offset, at) = self.0.map_or((bound, launched), aged);
-        self.0.insert((offset.max(bound), at)).0
+        let max_drift = i128::from(launched.saturating_sub(self.updated_at) / DRIFT_DIVISOR);
+        let best_bound = self.best_bound.map_or(bound, |earlier| bound.max(earlier - max_drift));
+        self.best_bound = Some(best_bound);
+        self.updated_at = self.updated_at.max(launched);
+        best_bound
     }
+}
+
+/// What tells queues apart. The address alone does not, since a new queue may get the address of a released queue.
+#[derive(Eq, Hash, PartialEq)]
+struct QueueKey {
+    pid: u32,
+    address: u64,
+    out_of_order: bool,
+    device: String,
 }
 
 #[derive(Default)]
 pub struct DeviceCommands {
-    /// By process, address, order and device.
-    queues: HashMap<(u32, u64, bool, String), u32>,
-    /// By queue, less one.
-    offsets: Vec<Offset>,
-    /// By process and id.
+    runs: Rc<Runs>,
+    /// The ids of the queues of running programs. The keys of a program that has ended are removed, and their ids are
+    /// never used again, which a [`crate::interner::Interner`] does not provide for.
+    queue_ids: HashMap<QueueKey, u32>,
+    /// The clock offset of each queue, by the queue's id less one.
+    clock_offsets: Vec<ClockOffset>,
+    /// The commands that have not completed, by process id and command id.
     pending: HashMap<(u32, u64), Launch>,
-    unsent: HashMap<u32, Commands>,
-    /// All that were announced, and not refused.
+    /// The completed commands that have not been reported yet, by queue id.
+    unreported: HashMap<u32, Commands>,
+    /// How many launches the helper has reported, less those that the driver then rejected.
     pub launches: u64,
-    /// Those of them that were still to run when their process ended.
+    /// How many commands were still pending when their program ended.
     abandoned: u64,
 }
 
 impl DeviceCommands {
-    fn queue(&mut self, event: &event::OpenCl, record: &mut OpenCl) -> u32 {
-        let mut key =
-            (event.header.pid, event.address, event.what & OUT_OF_ORDER != 0, text(&event.payload[NAME_LEN..]));
-        if self.queues.len() >= MAX_QUEUES && !self.queues.contains_key(&key) {
-            key = (key.0, 0, true, "(others)".to_owned());
+    pub fn new(runs: Rc<Runs>) -> Self {
+        Self { runs, ..Self::default() }
+    }
+
+    /// Returns the id of the queue of a launch, and defines the queue in `record` if it is new.
+    fn queue_id(&mut self, launch: &OpenClEvent, record: &mut OpenCl) -> u32 {
+        let pid = launch.header.pid;
+        let mut key = QueueKey {
+            pid,
+            address: launch.address,
+            out_of_order: launch.code & OUT_OF_ORDER != 0,
+            device: c_string(&launch.payload[NAME_LEN..]),
+        };
+        if self.queue_ids.len() >= MAX_QUEUES && !self.queue_ids.contains_key(&key) {
+            key = QueueKey { pid, address: 0, out_of_order: true, device: "(others)".to_owned() };
         }
-        *self.queues.entry(key).or_insert_with_key(|(pid, _, out_of_order, device)| {
-            self.offsets.push(Offset::default());
-            let id = self.offsets.len() as u32;
-            record.queues.push(Queue { id, pid: *pid, device: device.clone(), out_of_order: *out_of_order });
+        *self.queue_ids.entry(key).or_insert_with_key(|key| {
+            self.clock_offsets.push(ClockOffset::default());
+            let id = self.clock_offsets.len() as u32;
+            record.queues.push(Queue { id, pid, device: key.device.clone(), out_of_order: key.out_of_order });
             id
         })
     }
 
-    pub fn launch(&mut self, context: &mut Context, event: &event::OpenCl, names: &mut Names, record: &mut OpenCl) {
-        let Some(time) = event.time.checked_sub(context.started_at) else { return };
+    /// Notes the launch of a command, unless it came before `started_at`, which is the start of the recording.
+    pub fn add_launch(
+        &mut self,
+        sink: &mut Sink,
+        started_at: u64,
+        event: &OpenClEvent,
+        names: &mut Names,
+        record: &mut OpenCl,
+    ) {
+        let Some(time) = event.time.checked_sub(started_at) else { return };
         self.launches += 1;
-        let Some(run) = context.runs.at(time).filter(|_| event.gate_closed == 0) else { return };
+        let Some(run) = self.runs.number_at(time).filter(|_| event.is_outside == 0) else { return };
         if self.pending.len() == MAX_PENDING {
-            return context.sink.lose("opencl_untimed");
+            return sink.count_loss("opencl_untimed");
         }
-        let (command_type, kernel) = (api::command_type(event.what >> 16), text(&event.payload[..NAME_LEN]));
-        let name = names.number(command_type, if kernel.is_empty() { command_type } else { &kernel }, record);
-        let launch = Launch { queue: self.queue(event, record), name, tid: event.tid, run, time };
+        let command_type = api::command_type_name(event.code >> 16);
+        let kernel = c_string(&event.payload[..NAME_LEN]);
+        let name_id = names.intern(command_type, if kernel.is_empty() { command_type } else { &kernel }, record);
+        let launch = Launch { queue_id: self.queue_id(event, record), name_id, tid: event.tid, run, time };
         self.pending.insert((event.header.pid, event.number), launch);
     }
 
-    pub fn complete(&mut self, context: &mut Context, event: &event::OpenCl, record: &mut OpenCl) {
+    /// Joins each completed command in `event` with its launch.
+    pub fn add_completions(&mut self, sink: &mut Sink, event: &OpenClEvent, record: &mut OpenCl) {
         let batch = event.payload.chunks_exact(size_of::<Done>()).take(event.number as usize);
         for [id, outcome, bytes, queued, start, end] in batch.flat_map(Done::read_from_bytes) {
-            self.launches -= u64::from(outcome == REJECTED && self.launches > 0);
+            if outcome == REJECTED {
+                self.launches = self.launches.saturating_sub(1);
+            }
             let Some(launch) = self.pending.remove(&(event.header.pid, id)) else { continue };
             match outcome {
-                TIMED if start <= end => {}
-                REJECTED => continue,
-                FAILED => {
-                    record.failed += 1;
-                    continue;
-                }
-                _ => {
-                    context.sink.lose("opencl_untimed");
-                    continue;
-                }
+                TIMED if start <= end => self.add_timed_command(&launch, bytes, queued, start, end),
+                REJECTED => {}
+                FAILED => record.failed += 1,
+                _ => sink.count_loss("opencl_untimed"),
             }
-            // Some drivers leave the first time out.
-            let queued = if (1..=start).contains(&queued) { queued } else { start };
-            let offset = self.offsets[launch.queue as usize - 1].update(launch.time, queued);
-            let commands = self.unsent.entry(launch.queue).or_default();
-            commands.names.push(launch.name);
-            commands.tids.push(launch.tid);
-            commands.runs.push(launch.run);
-            commands.launches_ns.push(launch.time);
-            commands.starts_ns.push(u64::try_from(i128::from(start) + offset).unwrap_or(launch.time));
-            commands.durations_ns.push(end - start);
-            commands.waits_ns.push(start - queued);
-            commands.bytes.push(bytes);
         }
     }
 
-    pub fn pending(&self) -> usize {
-        self.pending.len()
+    /// Adds a command to the next report. `queued`, `start` and `end` are by the device's clock.
+    fn add_timed_command(&mut self, launch: &Launch, bytes: u64, queued: u64, start: u64, end: u64) {
+        // Some drivers leave out the time at which a command was queued.
+        let queued = if (1..=start).contains(&queued) { queued } else { start };
+        let offset = self.clock_offsets[launch.queue_id as usize - 1].update(launch.time, queued);
+        let commands = self.unreported.entry(launch.queue_id).or_default();
+        commands.names.push(launch.name_id);
+        commands.tids.push(launch.tid);
+        commands.runs.push(launch.run);
+        commands.launches_ns.push(launch.time);
+        commands.starts_ns.push(u64::try_from(i128::from(start) + offset).unwrap_or(launch.time));
+        commands.durations_ns.push(end - start);
+        commands.waits_ns.push(start - queued);
+        commands.bytes.push(bytes);
     }
 
-    /// The commands whose end was never seen.
+    /// Whether any command has been launched and has yet to complete.
+    pub fn has_pending(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    /// Returns the number of commands whose completion has not been seen.
     pub fn unfinished(&self) -> u64 {
         self.abandoned + self.pending.len() as u64
     }
 
-    pub fn forget(&mut self, pid: u32) {
-        self.abandoned += self.pending.extract_if(|key, _| key.0 == pid).count() as u64;
-        self.queues.retain(|key, _| key.0 != pid);
+    pub fn forget_process(&mut self, pid: u32) {
+        self.abandoned += self.pending.extract_if(|&(owner, _), _| owner == pid).count() as u64;
+        self.queue_ids.retain(|key, _| key.pid != pid);
     }
 
+    /// Moves the completed commands that have gathered into `record`.
     pub fn report(&mut self, record: &mut OpenCl) {
-        record.commands.extend(self.unsent.drain().map(|(queue, commands)| Commands { queue, ..commands }));
+        record.commands.extend(self.unreported.drain().map(|(queue, commands)| Commands { queue, ..commands }));
     }
 }
 
@@ -143,8 +192,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_offset_keeps_the_tightest_bound_and_follows_a_drift() {
-        let mut offset = Offset::default();
+    fn the_clock_offset_keeps_the_tightest_bound_and_follows_a_drift() {
+        let mut offset = ClockOffset::default();
         assert_eq!(offset.update(5_000, 1_900), 3_100);
         assert_eq!(offset.update(6_000, 2_010), 3_990);
         assert_eq!(offset.update(7_000, 3_500), 3_990);

@@ -1,139 +1,180 @@
-//! OpenCL: the host's time in each call, by probes, and the device's time in each command, by the helper.
+//! The OpenCL collector. Probes measure the host's time in each call, and the helper reports the device's time in each
+//! command.
 
 mod api;
 mod calls;
 mod commands;
-mod hooks;
+mod injection;
 mod names;
 
+use std::{mem::take, rc::Rc};
+
 use rprofd_helper::OPENCL_IMAGE;
-use rprofd_proto::v1::{self, RecordRequest, record::Kind};
+use rprofd_proto::v1::{OpenCl, OpenClOptions, record::Kind};
 use rprofd_shared::{
-    event,
-    opencl::{DONE, HOOKED, LAUNCH, REFUSED, WANTED},
+    event::{OpenClCall, OpenClEvent},
+    opencl::{DONE, HOOKED, KEY_TAG, LAUNCH, REFUSED, WANTED},
     probe::Action,
 };
 
-use self::{calls::HostCalls, commands::DeviceCommands, hooks::Hooks, names::Names};
-use super::{Collector, Diversion, Event, Next};
+use self::{calls::HostCalls, commands::DeviceCommands, injection::Injector, names::Names};
 use crate::{
+    collector::{Collector, CollectorType, Context, Event, HoldOutcome, Next, Setup},
     error::{Error, Result},
     inject,
-    probes::Group,
-    recording::Context,
-    sys::now,
+    output::Runs,
+    probes::{Group, spec::Scheme},
+    time::now,
     tracer::Held,
 };
 
-/// A record is due after this many events.
-const EVENTS_IN_RECORD: usize = 1 << 15;
+pub const TYPE: CollectorType = CollectorType { scheme: Some(&SCHEME), ..CollectorType::new(build) };
 
-pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Option<Box<dyn Collector>>> {
-    let (options, has_points) = (request.opencl, context.kernel.uses_kernels);
+/// `opencl:KERNEL` names the launches of the kernel that has this name.
+static SCHEME: Scheme = Scheme {
+    prefix: "opencl",
+    placeholder: "KERNEL",
+    key_tag: KEY_TAG,
+    has_regions: false,
+    is_recorded: |request| request.opencl.is_some(),
+};
+
+/// A record is sent as soon as this many events have gone into it.
+const MAX_EVENTS_PER_RECORD: usize = 1 << 15;
+/// The bits of [`OpenClEvent::code`] that hold the code itself. A launch has more in the other bits.
+const CODE_MASK: u32 = 0xff;
+
+fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
+    let options = setup.request.opencl;
+    let has_points = setup.is_scheme_used(&SCHEME);
     if options.is_none() && !has_points {
         return Ok(None);
     }
-    let v1::OpenClOptions { no_inject, trace_queue } = options.unwrap_or_default();
+    let OpenClOptions { no_inject, trace_queue } = options.unwrap_or_default();
     if no_inject && (has_points || trace_queue) {
         return Err(Error::Invalid("only the helper sees kernels and queues, so it must be injected".to_owned()));
     }
-    context.kernel.control.hold_for_code.set(1);
-    Ok(Some(Box::new(OpenCl {
-        is_recorded: options.is_some(),
-        is_causal: request.causal.is_some(),
-        calls: HostCalls::new(context, options.is_some()),
-        hooks: (!no_inject).then(|| Hooks::new(options.is_some())),
-        helpers: context.probes.new_group(),
-        commands: DeviceCommands::default(),
-        names: Names::default(),
-        next: v1::OpenCl { options, ..v1::OpenCl::default() },
-        unsent: 1,
+    setup.needs.hold_for_new_code = true;
+    let is_recorded = options.is_some();
+    let injector = if no_inject {
+        None
+    } else {
+        Some(Injector::new(setup.take_map("OPENCL_DRIVERS")?, setup.held_threads(), is_recorded))
+    };
+    Ok(Some(Box::new(OpenClCollector {
+        is_recorded,
+        is_causal: setup.request.causal.is_some(),
+        runs: setup.runs(),
+        calls: HostCalls::new(setup.probes, setup.runs(), is_recorded),
+        injector,
+        helper_probes: setup.probes.new_group(),
+        commands: DeviceCommands::new(setup.runs()),
+        names: Names::new(),
+        next_record: OpenCl { options, ..OpenCl::default() },
+        // The options count as an event, so that the first record is sent even if the program never calls OpenCL.
+        unsent_events: 1,
     })))
 }
 
-struct OpenCl {
-    /// If not, kernels serve only as points.
+struct OpenClCollector {
+    /// False if kernels serve only as points, and no call or command goes into the profile.
     is_recorded: bool,
     is_causal: bool,
+    runs: Rc<Runs>,
     calls: HostCalls,
-    hooks: Option<Hooks>,
-    helpers: Group,
+    /// `None` if the request forbids injecting the helper.
+    injector: Option<Injector>,
+    helper_probes: Group,
     commands: DeviceCommands,
     names: Names,
-    next: v1::OpenCl,
-    unsent: usize,
+    next_record: OpenCl,
+    unsent_events: usize,
 }
 
-impl OpenCl {
-    fn hear(&mut self, context: &mut Context, event: &event::OpenCl) {
-        let Some(hooks) = &mut self.hooks else { return };
-        match event.what & 0xff {
-            WANTED => hooks.want(event),
-            HOOKED => hooks.conclude(context, event.header.pid, event.address, Ok(())),
+impl OpenClCollector {
+    /// Handles a report of the helper, or a probe's request for the helper.
+    fn handle_helper_event(&mut self, context: &mut Context, event: &OpenClEvent) {
+        let Some(injector) = &mut self.injector else { return };
+        match event.code & CODE_MASK {
+            WANTED => injector.expect_held_thread(event),
+            HOOKED => injector.conclude(context.sink, event.header.pid, event.address, Ok(())),
             REFUSED => {
-                let obstacle = "its driver is older than OpenCL 1.2, or its dispatch table cannot be changed";
-                hooks.conclude(context, event.header.pid, event.address, Err(obstacle));
+                let reason = "its driver is older than OpenCL 1.2, or its dispatch table cannot be changed";
+                injector.conclude(context.sink, event.header.pid, event.address, Err(reason));
             }
-            LAUNCH if self.is_recorded => self.commands.launch(context, event, &mut self.names, &mut self.next),
-            DONE => self.commands.complete(context, event, &mut self.next),
+            LAUNCH if self.is_recorded => {
+                let started_at = context.status.started_at;
+                self.commands.add_launch(context.sink, started_at, event, &mut self.names, &mut self.next_record);
+            }
+            DONE => self.commands.add_completions(context.sink, event, &mut self.next_record),
             _ => {}
         }
-        if self.is_causal && event.what == HOOKED {
+        if self.is_causal && event.code == HOOKED {
             let message = "a device goes on working while the program's threads are paused, so gains can be too high \
                            where the program waits for a GPU";
-            context.warn("device_not_paused", message);
+            context.sink.warn("device_not_paused", message);
         }
     }
 }
 
-impl Collector for OpenCl {
+impl Collector for OpenClCollector {
     fn handle(&mut self, context: &mut Context, event: &Event) -> Result<()> {
         match *event {
-            Event::Call(call) => self.calls.add(context, call, &mut self.names, &mut self.next),
-            Event::OpenCl(event) => self.hear(context, event),
-            Event::Module(number, module) => {
-                inject::listen(context, self.helpers, (number, module), OPENCL_IMAGE, Action::OPENCL);
-                self.calls.add_module(context, number, module, self.hooks.is_some());
+            Event::Kernel(raw) if let Some(call) = raw.get::<OpenClCall>() => {
+                self.calls.add_call(context.status.started_at, call, &mut self.names, &mut self.next_record);
+                self.unsent_events += 1;
             }
-            Event::Left(pid) => {
-                self.commands.forget(pid);
-                self.hooks.iter_mut().for_each(|hooks| hooks.forget(context, pid));
+            Event::Kernel(raw) if let Some(event) = raw.get::<OpenClEvent>() => {
+                self.handle_helper_event(context, event);
+                self.unsent_events += 1;
+            }
+            Event::NewModule(id, module) => {
+                inject::probe_helper(context.probes, self.helper_probes, id, module, OPENCL_IMAGE, Action::OPENCL);
+                self.calls.add_module(context.probes, context.sink, id, module, self.injector.is_some());
+            }
+            Event::ProgramEnded(pid) => {
+                self.commands.forget_process(pid);
+                if let Some(injector) = &mut self.injector {
+                    injector.forget_process(pid);
+                }
             }
             _ => {}
         }
-        self.unsent += usize::from(matches!(event, Event::Call(_) | Event::OpenCl(_)));
-        if self.unsent >= EVENTS_IN_RECORD {
-            self.send(context);
+        if self.unsent_events >= MAX_EVENTS_PER_RECORD {
+            self.flush(context);
         }
         Ok(())
     }
 
     fn advance(&mut self, context: &mut Context) -> Result<Next> {
-        context.runs.has_stragglers = self.commands.pending() > 0;
-        Ok(Next::At(self.hooks.as_mut().map_or(u64::MAX, |hooks| hooks.expire(context, now()))))
+        self.runs.has_pending_work.set(self.commands.has_pending());
+        let Some(injector) = &mut self.injector else { return Ok(Next::IDLE) };
+        Ok(injector.expire_attempts(context.sink, now(), context.status.held_ns).map_or(Next::IDLE, Next::At))
     }
 
-    fn divert(&mut self, context: &mut Context, held: &Held) -> Option<Diversion> {
-        self.hooks.as_mut()?.divert(context, held)
-    }
-
-    fn send(&mut self, context: &mut Context) {
-        if std::mem::take(&mut self.unsent) > 0 && self.is_recorded {
-            self.calls.report(&mut self.next);
-            self.commands.report(&mut self.next);
-            context.sink.send(Kind::Opencl(std::mem::take(&mut self.next)));
-        }
+    fn take_held_thread(&mut self, context: &mut Context, held: &Held) -> Option<HoldOutcome> {
+        self.injector.as_mut()?.take_held_thread(context, held)
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {
-        (self.next.unfinished, self.unsent) = (self.commands.unfinished(), 1);
-        self.send(context);
-        if !self.calls.have_found_opencl() {
-            context
-                .warn("no_opencl", "no target has OpenCL loaded; `rprofctl list PID` shows the runtimes of a process");
-        } else if self.hooks.as_ref().is_some_and(|hooks| !hooks.have_failed) {
-            context.sink.lose_many("opencl_untimed", self.calls.commands.saturating_sub(self.commands.launches));
+        self.next_record.unfinished = self.commands.unfinished();
+        // The number of unfinished commands counts as an event, so that the last flush sends a record.
+        self.unsent_events += 1;
+        if !self.calls.has_found_opencl() {
+            let message = "no target has OpenCL loaded; `rprofctl list PID` shows the runtimes of a process";
+            context.sink.warn("no_opencl", message);
+        } else if self.injector.as_ref().is_some_and(|injector| !injector.has_failed) {
+            let unseen_by_helper = self.calls.enqueued_commands.saturating_sub(self.commands.launches);
+            context.sink.count_losses("opencl_untimed", unseen_by_helper);
         }
         Ok(())
+    }
+
+    fn flush(&mut self, context: &mut Context) {
+        if take(&mut self.unsent_events) > 0 && self.is_recorded {
+            self.calls.report(&mut self.next_record);
+            self.commands.report(&mut self.next_record);
+            context.sink.send(Kind::Opencl(take(&mut self.next_record)));
+        }
     }
 }

@@ -1,29 +1,37 @@
-//! Numbers the names of calls and commands, and puts each in a record when it is new.
-
-use std::collections::HashMap;
+//! Gives ids to the names of calls and commands, and defines each name in the first record that uses it.
 
 use rprofd_proto::v1::{OpenCl, open_cl::Name};
 
-/// Further kernels share one name.
-const MAX_NAMES: u32 = 1 << 16;
+use crate::interner::Interner;
 
-#[derive(Default)]
+/// The most distinct names. Further kernels share one name.
+const MAX_NAMES: usize = 1 << 16;
+
+/// A command type, which is empty for a call, and a name.
+type NameKey = (&'static str, String);
+
 pub struct Names {
-    by_type: HashMap<&'static str, HashMap<String, u32>>,
-    len: u32,
+    ids: Interner<NameKey>,
+    /// The key of the latest lookup. Its buffer is reused, so that looking up a known name allocates nothing.
+    lookup_key: NameKey,
 }
 
 impl Names {
-    /// A call has no `command_type`.
-    pub fn number(&mut self, command_type: &'static str, name: &str, record: &mut OpenCl) -> u32 {
-        let known = self.by_type.entry(command_type).or_default();
-        let name = if self.len < MAX_NAMES || known.contains_key(name) { name } else { "(others)" };
-        if let Some(&id) = known.get(name) {
+    pub fn new() -> Self {
+        Self { ids: Interner::with_limit(MAX_NAMES), lookup_key: NameKey::default() }
+    }
+
+    /// Returns the id of a name, and defines the name in `record` if it is new. `command_type` is empty for a call.
+    pub fn intern(&mut self, command_type: &'static str, name: &str, record: &mut OpenCl) -> u32 {
+        self.lookup_key.0 = command_type;
+        name.clone_into(&mut self.lookup_key.1);
+        if let Some(id) = self.ids.get(&self.lookup_key) {
             return id;
         }
-        self.len += 1;
-        known.insert(name.to_owned(), self.len);
-        record.names.push(Name { id: self.len, name: name.to_owned(), command_type: command_type.to_owned() });
-        self.len
+        self.ids.intern_bounded(
+            self.lookup_key.clone(),
+            |_| (command_type, "(others)".to_owned()),
+            |id, (_, name)| record.names.push(Name { id, name: name.clone(), command_type: command_type.to_owned() }),
+        )
     }
 }

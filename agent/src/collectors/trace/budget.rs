@@ -1,66 +1,70 @@
-//! Keeps tracing within its budget, by choosing the hottest probes to drop.
+//! Keeps tracing within its overhead budget, by choosing the hottest functions and loops to stop tracing.
 
 use rustc_hash::FxHashMap;
 
-use super::plan::{Plan, UnitId};
+use super::plan::{ItemId, Plan};
 use crate::{
-    probes::budget::{Account, Budget},
-    recording::Members,
+    probes::budget::{BudgetState, OverheadBudget},
+    target::Members,
 };
 
-pub struct Thrift {
-    budget: Budget,
-    /// The cost since the account was last cleared.
-    by_station: FxHashMap<usize, u64>,
+pub struct TraceBudget {
+    budget: OverheadBudget,
+    /// The nanoseconds that each probe site has cost since the budget was last replenished or exceeded.
+    cost_by_site: FxHashMap<usize, u64>,
 }
 
-impl Thrift {
-    pub fn new(budget: Budget) -> Self {
-        Self { budget, by_station: FxHashMap::default() }
+impl TraceBudget {
+    pub fn new(budget: OverheadBudget) -> Self {
+        Self { budget, cost_by_site: FxHashMap::default() }
     }
 
-    pub fn charge(&mut self, tid: u32, station: usize, cheap: bool) {
-        *self.by_station.entry(station).or_default() += self.budget.charge(tid, cheap);
+    /// Charges one hit of a probe site to the budget.
+    pub fn charge(&mut self, tid: u32, site: usize, is_emulated: bool) {
+        *self.cost_by_site.entry(site).or_default() += self.budget.charge(tid, is_emulated);
     }
 
-    /// Marks units as dropped if the budget is spent, and returns those.
-    pub fn enforce(&mut self, plan: &mut Plan, members: &Members) -> Vec<UnitId> {
-        let dropped = match self.budget.settle(members) {
-            Account::Open => return Vec::new(),
-            Account::Cleared => Vec::new(),
-            Account::Spent(keep) => drop_hottest(plan, &self.by_station, keep),
+    /// If the budget is exceeded, flags the hottest items of the plan as dropped, and returns them.
+    pub fn enforce(&mut self, plan: &mut Plan, members: &Members) -> Vec<ItemId> {
+        let dropped = match self.budget.check(members) {
+            BudgetState::WithinBudget => return Vec::new(),
+            BudgetState::Replenished => Vec::new(),
+            BudgetState::Exceeded { keep_fraction } => drop_hottest(plan, &self.cost_by_site, keep_fraction),
         };
-        self.by_station.clear();
+        self.cost_by_site.clear();
         dropped
     }
 }
 
-/// Drops units until the share `keep` of the cost is left.
-fn drop_hottest(plan: &mut Plan, by_station: &FxHashMap<usize, u64>, keep: f64) -> Vec<UnitId> {
-    let mut stations_of: FxHashMap<UnitId, Vec<usize>> = FxHashMap::default();
-    for &station in by_station.keys() {
-        plan.stations[station].units.iter().for_each(|&unit| stations_of.entry(unit).or_default().push(station));
+/// Drops items, hottest first, until at most `keep_fraction` of the cost is left. Returns the items that it has dropped.
+fn drop_hottest(plan: &mut Plan, cost_by_site: &FxHashMap<usize, u64>, keep_fraction: f64) -> Vec<ItemId> {
+    let mut sites_of: FxHashMap<ItemId, Vec<usize>> = FxHashMap::default();
+    for &site in cost_by_site.keys() {
+        for &item in &plan.sites[site].needed_by {
+            sites_of.entry(item).or_default().push(site);
+        }
     }
-    // A probe that several units need counts a little for each, so that one hot exit does not cost them all.
-    let weight = |unit: &UnitId| {
-        stations_of[unit].iter().map(|at| by_station[at] / plan.stations[*at].units.len() as u64).sum::<u64>()
+    // The cost of a site is split among the items that need it, so that one hot exit does not get them all dropped.
+    let weight = |item: &ItemId| {
+        sites_of[item].iter().map(|site| cost_by_site[site] / plan.sites[*site].needed_by.len() as u64).sum::<u64>()
     };
-    let mut hottest: Vec<UnitId> = stations_of.keys().copied().collect();
-    hottest.sort_by_cached_key(|unit| std::cmp::Reverse((weight(unit), *unit)));
+    let mut hottest: Vec<ItemId> = sites_of.keys().copied().collect();
+    hottest.sort_by_cached_key(|item| std::cmp::Reverse((weight(item), *item)));
 
-    let (mut costs, mut dropped) = (by_station.clone(), Vec::new());
-    let mut left: u64 = costs.values().sum();
-    let allowed = (left as f64 * keep) as u64;
-    for unit in hottest {
-        if left <= allowed {
+    let mut remaining_sites = cost_by_site.clone();
+    let mut remaining_cost: u64 = remaining_sites.values().sum();
+    let allowed_cost = (remaining_cost as f64 * keep_fraction) as u64;
+    let mut dropped = Vec::new();
+    for item in hottest {
+        if remaining_cost <= allowed_cost {
             break;
         }
-        for unit in plan.family(unit) {
-            if !std::mem::replace(&mut plan.units[unit].dropped, true) {
-                dropped.push(unit);
+        for item in plan.with_loops(item) {
+            if !std::mem::replace(&mut plan.items[item].is_dropped, true) {
+                dropped.push(item);
             }
-            let freed = stations_of.get(&unit).into_iter().flatten().filter(|&&at| !plan.is_needed(&plan.stations[at]));
-            left -= freed.filter_map(|station| costs.remove(station)).sum::<u64>();
+            let freed = sites_of.get(&item).into_iter().flatten().filter(|&&site| !plan.is_needed(&plan.sites[site]));
+            remaining_cost -= freed.filter_map(|site| remaining_sites.remove(site)).sum::<u64>();
         }
     }
     dropped

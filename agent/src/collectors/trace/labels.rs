@@ -1,4 +1,5 @@
-//! Describes a function or loop. That may mean reading debug info, so it waits until the code is first reached.
+//! Describes functions and loops as spans. A description may need debug info, so it is made only when the code is first
+//! reached.
 
 use std::path::Path;
 
@@ -15,6 +16,7 @@ fn file_name(path: &str) -> &str {
     Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or(path)
 }
 
+/// The span of a function, with the details in its label that the user has asked for.
 pub fn of_function(module: &Module, Function { symbol, .. }: &Function, wanted: Label) -> Span {
     let name = names::readable(&symbol.name);
     let frame = module.frames(symbol, symbol.addresses.start).pop();
@@ -22,7 +24,7 @@ pub fn of_function(module: &Module, Function { symbol, .. }: &Function, wanted: 
     let signature = (wanted.arguments || wanted.result).then(|| module.signature(symbol)).flatten();
 
     let mut label = match &signature {
-        // A C++ name has its parameters in it, so they need no debug info.
+        // A mangled C++ name includes the parameter types, so they need no debug info.
         _ if wanted.arguments && names::is_mangled(&symbol.name) && !names::is_rust(&symbol.name) => {
             names::readable_in_full(&symbol.name)
         }
@@ -41,23 +43,24 @@ pub fn of_function(module: &Module, Function { symbol, .. }: &Function, wanted: 
     Span { kind: Kind::Function.into(), name, label, module: module.name().to_owned(), file, line, ..Span::default() }
 }
 
-/// The copies that a compiler makes of one loop get one name, and so count as one.
+/// The spans of a function's loops, in the order of [`Function::loops`]. The copies that a compiler makes of one loop get
+/// one name, and so count as one. A loop that starts on the line of a loop around it is told apart by its offset.
 pub fn of_loops(module: &Module, Function { symbol, loops, .. }: &Function) -> Vec<Span> {
-    let (function, positions) = (names::readable(&symbol.name), module.source_ranges(symbol));
+    let (function, ranges) = (names::readable(&symbol.name), module.source_ranges(symbol));
     let mut spans: Vec<Span> = Vec::new();
-    for one in loops {
-        let (file, lines) = module.loop_lines(symbol, &positions, one).unwrap_or_default();
-        let offset = format!("+{:#x}", one.header - symbol.addresses.start);
-        let mut outer = std::iter::successors(one.parent, |&index| loops[index as usize].parent)
+    for this_loop in loops {
+        let (file, lines) = module.loop_lines(symbol, &ranges, this_loop).unwrap_or_default();
+        let offset = format!("+{:#x}", this_loop.header - symbol.addresses.start);
+        let mut outer = std::iter::successors(this_loop.parent, |&index| loops[index as usize].parent)
             .map(|index| &spans[index as usize]);
-        let place = if file.is_empty() {
+        let location = if file.is_empty() {
             offset
         } else if outer.any(|outer| (&outer.file, outer.line) == (&file, lines.start)) {
             format!("{}:{} {offset}", file_name(&file), lines.start)
         } else {
             format!("{}:{}", file_name(&file), lines.start)
         };
-        let name = format!("loop at {place} in {function}");
+        let name = format!("loop at {location} in {function}");
         let (kind, module) = (Kind::Loop.into(), module.name().to_owned());
         spans.push(Span {
             kind,

@@ -1,264 +1,326 @@
-//! Tracing: the entry and exit of functions, and of their loops.
+//! Tracing: times every call of the selected functions, and optionally their loops.
+//!
+//! [`selection`] finds the functions in each module, [`plan`] lists their probe sites, and [`shards`] attaches the probes.
+//! [`frames`] turns a thread's hits into starts and ends, which become spans of the call tree with [`labels`] for names.
 
-mod bounds;
 mod budget;
 mod frames;
+mod function_runs;
 mod labels;
 mod plan;
 mod selection;
 mod shards;
 
-use std::collections::HashSet;
+use std::{cell::RefCell, collections::HashSet, rc::Rc};
 
-use rprofd_code::{names, system_code};
-use rprofd_proto::v1::{RecordRequest, TraceOptions, trace::Span};
-use rprofd_shared::event::{Hit, THREAD_EXIT};
+use rprofd_code::{names, system_code::is_system_library};
+use rprofd_proto::v1::{TraceOptions, trace::Span};
+use rprofd_shared::{
+    event::{THREAD_EXIT, TraceHit},
+    trace::TraceControl,
+};
 use rustc_hash::FxHashMap;
 
 use self::{
-    bounds::Bounds,
-    budget::Thrift,
-    frames::{Change, Frames},
-    plan::{Plan, UnitId},
+    budget::TraceBudget,
+    frames::{Change, ShadowStack},
+    function_runs::FunctionRuns,
+    plan::{ItemId, Plan, TracedItem},
     selection::Selection,
     shards::Shards,
 };
-use super::{Collector, Event, MILLISECOND, Next, require_some};
 use crate::{
+    collector::{Collector, CollectorType, Context, Event, Next, Setup, require_any_found},
     error::Result,
+    output::{
+        Runs, Sink,
+        spans::{SpanStack, SpanStart, Spans, ThreadKey},
+    },
     parser::Module,
-    probes::{self, budget::Budget},
-    recording::Context,
-    spans::{Beginning, LaneId, Pile},
-    sys::now,
+    probes::{budget::OverheadBudget, returns_make_syscalls},
+    target::ModuleCache,
+    time::{MILLISECOND, now},
 };
 
-const MAX_FUNCTIONS: usize = 50_000;
-/// With a budget, hits are looked at this often.
-const WATCH: u64 = 20 * MILLISECOND;
+pub const TYPE: CollectorType = CollectorType::new(build);
 
-pub fn for_request(request: &RecordRequest, context: &mut Context) -> Result<Option<Box<dyn Collector>>> {
+const MAX_FUNCTIONS: usize = 50_000;
+/// The longest time between two checks of the overhead budget, if there is a budget.
+const BUDGET_CHECK_INTERVAL_NS: u64 = 20 * MILLISECOND;
+/// The most functions that the warning about tail calls names.
+const MAX_NAMES_IN_WARNING: usize = 5;
+/// Set in the [`ThreadKey::thread`] of a goroutine, so that it cannot equal a thread id.
+const GOROUTINE_BIT: u64 = 1 << 32;
+
+fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
+    let request = setup.request;
     let Some(options) = &request.trace else { return Ok(None) };
     let selection = Selection::new(options)?;
-    let budget = Budget::new(options.overhead_budget, &context.kernel)?.map(Thrift::new);
-    // A return probe ends a stack walk.
-    let may_probe_returns = request.sample.is_none() && request.causal.is_none() && !probes::returns_make_syscalls();
-    context.kernel.control.hold_for_code.set(1);
-    let (plan, stacks, changes, loop_spans, escaped) = Default::default();
-    let (options, shards, stopped_at) = (options.clone(), Shards::new(context), 0);
-    Ok(Some(Box::new(Tracing {
-        options,
+    let budget = OverheadBudget::new(options.overhead_budget, setup.probes)?.map(TraceBudget::new);
+    // A return probe overwrites the return address, and the stack walk of a sample cannot get past that.
+    let may_probe_returns = request.sample.is_none() && request.causal.is_none() && !returns_make_syscalls();
+    setup.needs.hold_for_new_code = true;
+    Ok(Some(Box::new(TraceCollector {
+        options: options.clone(),
+        spans: setup.spans(),
+        runs: setup.runs(),
         selection,
-        bounds: Bounds::new(request),
+        function_runs: FunctionRuns::new(request, setup.runs()),
         budget,
         may_probe_returns,
-        plan,
-        shards,
-        stacks,
-        changes,
-        loop_spans,
-        escaped,
-        stopped_at,
+        plan: Plan::default(),
+        shards: Shards::new(setup.control::<TraceControl>(), setup.probes),
+        stacks: FxHashMap::default(),
+        changes: Vec::new(),
+        loop_spans: FxHashMap::default(),
+        unknown_tail_callers: HashSet::new(),
+        stopped_at: 0,
     })))
 }
 
-struct Tracing {
+struct TraceCollector {
     options: TraceOptions,
+    spans: Rc<RefCell<Spans>>,
+    runs: Rc<Runs>,
     selection: Selection,
-    bounds: Bounds,
-    budget: Option<Thrift>,
+    function_runs: Option<FunctionRuns>,
+    budget: Option<TraceBudget>,
+    /// Whether the functions that are added from now on may get a return probe in place of probes on their exits.
     may_probe_returns: bool,
     plan: Plan,
     shards: Shards,
-    stacks: FxHashMap<LaneId, Frames>,
+    stacks: FxHashMap<ThreadKey, ShadowStack>,
+    /// The changes to a shadow stack that have yet to reach the call tree. The buffer is reused for every hit.
     changes: Vec<Change>,
-    /// By function.
+    /// The descriptions of a function's loops, by the function's index in the plan.
     loop_spans: FxHashMap<usize, Vec<Span>>,
-    escaped: HashSet<UnitId>,
+    /// The functions that have been seen to end in a jump that cannot be followed.
+    unknown_tail_callers: HashSet<ItemId>,
+    /// The time after which no hit counts, once the recording is over.
     stopped_at: u64,
 }
 
-impl Tracing {
-    fn add_module(&mut self, context: &mut Context, number: u32, module: &Module) {
-        let (first, functions) = (self.plan.stations.len(), self.selection.functions(module));
-        let is_wary =
-            |module: &Module| !system_code::is_system_library(module.name()) && module.may_unwind_from_signal_handler();
+impl TraceCollector {
+    /// Plans and adds the probes for a module that is new.
+    fn add_module(&mut self, context: &mut Context, id: u32, module: &Module) {
+        let modules = &context.targets.modules;
+        let first_new_site = self.plan.sites.len();
+        let functions = self.selection.functions(module);
         if !functions.is_empty() && self.may_probe_returns {
-            self.may_probe_returns = !context.library.modules().any(|(_, module)| is_wary(module));
+            let forbids_return_probes =
+                |module: &Module| !is_system_library(module.name()) && module.may_unwind_from_signal_handler();
+            self.may_probe_returns = !modules.iter().any(|(_, module)| forbids_return_probes(module));
         }
-        let bounding = if self.bounds.are_wanted { self.selection.first_entries(module) } else { Vec::new() };
+        let benchmarked =
+            if self.function_runs.is_some() { self.selection.addresses_of_first_pattern(module) } else { Vec::new() };
         for symbol in functions {
             if self.plan.functions.len() == MAX_FUNCTIONS {
-                context.warn(
-                    "too_many_functions",
-                    format!("only the first {MAX_FUNCTIONS} functions are traced; narrow the glob"),
-                );
+                let message = format!("only the first {MAX_FUNCTIONS} functions are traced; narrow the glob");
+                context.sink.warn("too_many_functions", message);
                 break;
             }
-            let Some(route) = module.function_probes(&symbol, self.options.loops, self.may_probe_returns) else {
-                context
-                    .warn("probe_refused", format!("the code of {} cannot be decoded", names::readable(&symbol.name)));
+            let Some(probes) = module.function_probes(&symbol, self.options.loops, self.may_probe_returns) else {
+                let message = format!("the code of {} cannot be decoded", names::readable(&symbol.name));
+                context.sink.warn("probe_refused", message);
                 continue;
             };
-            context.spans.next.functions += 1;
-            context.spans.next.loops += route.loops.len() as u32;
-            self.bounds.units.extend(bounding.contains(&symbol.addresses.start).then_some(self.plan.units.len()));
-            self.plan.add_function(number, symbol, route);
+            let record = &mut self.spans.borrow_mut().next_record;
+            record.functions += 1;
+            record.loops += probes.loops.len() as u32;
+            let is_benchmarked = benchmarked.contains(&symbol.addresses.start);
+            let item = self.plan.add_function(id, symbol, probes);
+            if is_benchmarked && let Some(function_runs) = &mut self.function_runs {
+                function_runs.functions.insert(item);
+            }
         }
-        self.plan.add_landings(number, module);
-        self.shards.place(context, &self.plan, |number| number as usize >= first);
+        self.plan.add_nonlocal_exits(id, module);
+        self.shards.add_probes(context.probes, modules, &self.plan, |site| site as usize >= first_new_site);
     }
 
-    /// Zero for landings, which have no span.
-    fn span_of(&mut self, context: &mut Context, unit: UnitId) -> u32 {
-        if let plan::Unit { function: Some(index), span: 0, .. } = self.plan.units[unit]
+    /// Returns the id of an item's span, which is defined on first use. Non-local exits have no span, and give zero.
+    fn span_of(&mut self, modules: &ModuleCache, item: ItemId) -> u32 {
+        if let TracedItem { function: Some(index), span: 0, .. } = self.plan.items[item]
             && let function = &self.plan.functions[index]
-            && let Some(module) = context.library.get(function.module)
+            && let Some(module) = modules.get(function.module)
         {
-            let span = match (unit - function.unit).checked_sub(1) {
+            let span = match (item - function.item).checked_sub(1) {
                 None => labels::of_function(module, function, self.options.label.unwrap_or_default()),
-                Some(which) => {
-                    self.loop_spans.entry(index).or_insert_with(|| labels::of_loops(module, function))[which].clone()
+                Some(loop_index) => {
+                    let loops = self.loop_spans.entry(index).or_insert_with(|| labels::of_loops(module, function));
+                    loops[loop_index].clone()
                 }
             };
-            self.plan.units[unit].span = context.spans.tree.span(span);
+            self.plan.items[item].span = self.spans.borrow_mut().tree.intern_span(span);
         }
-        self.plan.units[unit].span
+        self.plan.items[item].span
     }
 
-    fn apply_changes(&mut self, context: &mut Context, lane: LaneId, time: u64, is_recorded: bool) {
-        let (mut changes, time) = (std::mem::take(&mut self.changes), time.saturating_sub(context.started_at));
+    /// Passes the changes to a thread's shadow stack on to the call tree and the benchmark. Unless `is_recorded`, the
+    /// spans that begin are left out of the profile, and a run that ends is discarded.
+    fn apply_changes(&mut self, context: &mut Context, thread: ThreadKey, time: u64, is_recorded: bool) {
+        let modules = &context.targets.modules;
+        let time = time.saturating_sub(context.status.started_at);
+        let mut changes = std::mem::take(&mut self.changes);
         for change in changes.drain(..) {
             match change {
-                Change::Begin(unit, seen) => {
-                    self.bounds.begin(context, lane, seen.then_some(unit), time);
-                    let run = context.runs.at(time).filter(|_| is_recorded && !self.plan.units[unit].dropped);
-                    let beginning = match (run, seen) {
-                        (None, _) => Beginning::Unrecorded,
-                        (Some(run), true) => Beginning::Seen(self.span_of(context, unit), run),
-                        (Some(run), false) => Beginning::Missed(self.span_of(context, unit), run),
+                Change::Begin { item, was_seen } => {
+                    if let Some(function_runs) = &mut self.function_runs {
+                        function_runs.begin_span(thread, was_seen.then_some(item), time);
+                    }
+                    let run = self.runs.number_at(time).filter(|_| is_recorded && !self.plan.items[item].is_dropped);
+                    let start = match run {
+                        None => SpanStart::Unrecorded,
+                        Some(run) if was_seen => SpanStart::Seen(self.span_of(modules, item), run),
+                        Some(run) => SpanStart::Missed(self.span_of(modules, item), run),
                     };
-                    context.spans.begin(lane, Pile::Code, time, beginning);
+                    self.spans.borrow_mut().begin(thread, SpanStack::Calls, time, start);
                 }
                 Change::End => {
-                    context.spans.end(lane, Pile::Code, time);
-                    self.bounds.end(context, lane, is_recorded.then_some(time));
+                    self.spans.borrow_mut().end(thread, SpanStack::Calls, time);
+                    if let Some(function_runs) = &mut self.function_runs {
+                        function_runs.end_span(context.sink, thread, is_recorded.then_some(time));
+                    }
                 }
-                Change::Escape(unit) => drop(self.escaped.insert(unit)),
-                Change::TooDeep => context.sink.lose("calls_too_deep"),
+                Change::UnknownTailCall(item) => {
+                    self.unknown_tail_callers.insert(item);
+                }
+                Change::TooDeep => context.sink.count_loss("calls_too_deep"),
             }
         }
         self.changes = changes;
     }
 
-    fn take_hit(&mut self, context: &mut Context, hit: &Hit) {
-        let thread = if hit.goroutine == 0 { hit.tid.into() } else { hit.goroutine | 1 << 32 };
-        let lane = LaneId { pid: hit.header.pid, thread };
-        if hit.site == THREAD_EXIT {
-            return self.end_lane(context, lane, hit.time);
+    fn handle_hit(&mut self, context: &mut Context, hit: &TraceHit) {
+        let thread = if hit.goroutine == 0 { hit.tid.into() } else { hit.goroutine | GOROUTINE_BIT };
+        let thread = ThreadKey { pid: hit.header.pid, thread };
+        if hit.probe == THREAD_EXIT {
+            return self.end_thread(context, thread, hit.time);
         }
-        let Some(station) = self.plan.stations.get(hit.site as usize).filter(|station| self.plan.is_needed(station))
-        else {
+        let Some(site) = self.plan.sites.get(hit.probe as usize).filter(|site| self.plan.is_needed(site)) else {
             return;
         };
-        self.budget.iter_mut().for_each(|budget| budget.charge(hit.tid, hit.site as usize, station.cheap));
-        let frames = self.stacks.entry(lane).or_default();
-        for (owner, waypoint) in station.waypoints.iter().filter(|(_, waypoint)| waypoint.condition.holds(hit.flags)) {
-            frames.pass(&self.plan.functions, *owner, waypoint, hit.sp, &mut self.changes);
+        if let Some(budget) = &mut self.budget {
+            budget.charge(hit.tid, hit.probe as usize, site.is_emulated);
         }
-        self.apply_changes(context, lane, hit.time, hit.gate_closed == 0);
+        let stack = self.stacks.entry(thread).or_default();
+        for (owner, probe) in site.events.iter().filter(|(_, probe)| probe.condition.holds(hit.flags)) {
+            stack.apply(&self.plan.functions, *owner, probe, hit.sp, &mut self.changes);
+        }
+        self.apply_changes(context, thread, hit.time, hit.is_outside == 0);
     }
 
-    fn end_lane(&mut self, context: &mut Context, lane: LaneId, time: u64) {
-        if let Some(mut frames) = self.stacks.remove(&lane) {
-            frames.leave(&self.plan.functions, u64::MAX, &mut self.changes);
-            self.apply_changes(context, lane, time, false);
+    /// Ends every call that a thread has open, and forgets the thread.
+    fn end_thread(&mut self, context: &mut Context, thread: ThreadKey, time: u64) {
+        if let Some(mut stack) = self.stacks.remove(&thread) {
+            stack.unwind_to(&self.plan.functions, u64::MAX, &mut self.changes);
+            self.apply_changes(context, thread, time, false);
         }
     }
 
-    fn end_lanes(&mut self, context: &mut Context, is_over: impl Fn(&LaneId) -> bool, time: u64) {
-        let lanes: Vec<LaneId> = self.stacks.keys().copied().filter(is_over).collect();
-        lanes.into_iter().for_each(|lane| self.end_lane(context, lane, time));
+    fn end_threads(&mut self, context: &mut Context, is_over: impl Fn(&ThreadKey) -> bool, time: u64) {
+        let threads: Vec<ThreadKey> = self.stacks.keys().copied().filter(is_over).collect();
+        for thread in threads {
+            self.end_thread(context, thread, time);
+        }
     }
 
-    fn drop_units(&mut self, context: &mut Context, units: &[UnitId]) {
-        self.shards.take_out(context, &self.plan, units);
-        // A loop that was never reached goes with its function, and needs no mention.
-        let named = units.iter().copied().filter(|&unit| self.plan.units[unit].span != 0 || !self.plan.is_loop(unit));
-        let mut spans: HashSet<u32> =
-            named.collect::<Vec<_>>().into_iter().map(|unit| self.span_of(context, unit)).collect();
-        if spans.remove(&0) {
+    /// Stops tracing the items that the budget has dropped, and names them in the profile.
+    fn stop_tracing(&mut self, context: &mut Context, dropped: &[ItemId]) {
+        self.shards.remove_dropped(context, &self.plan, dropped);
+        let mut dropped_spans = HashSet::new();
+        for &item in dropped {
+            // A loop that was never reached is dropped with its function, and needs no mention.
+            if self.plan.items[item].span != 0 || !self.plan.is_loop(item) {
+                dropped_spans.insert(self.span_of(&context.targets.modules, item));
+            }
+        }
+        let has_dropped_nonlocal_exits = dropped_spans.remove(&0);
+        if has_dropped_nonlocal_exits {
             let message = "exceptions or longjmp are too frequent for the overhead budget, so the calls that they end now end late";
-            context.warn("probes_dropped", message);
+            context.sink.warn("probes_dropped", message);
         }
-        context.spans.abandon(|span| spans.contains(&span));
-        context.spans.next.dropped.extend(spans);
+        let mut spans = self.spans.borrow_mut();
+        spans.abandon(|span| dropped_spans.contains(&span));
+        spans.next_record.dropped.extend(dropped_spans);
     }
 
-    fn require_functions(&self, context: &mut Context) -> Result<()> {
-        let absences = self.selection.absences(&context.library);
-        if self.bounds.are_wanted {
-            require_some(context, absences[..1].to_vec())?;
+    /// Fails if no pattern has matched a function, or if the function of a benchmark has not been found.
+    fn require_functions(&self, modules: &ModuleCache, sink: &mut Sink) -> Result<()> {
+        let reasons = self.selection.reasons_not_found(modules);
+        if self.function_runs.is_some() {
+            require_any_found(sink, reasons[..1].to_vec())?;
         }
-        require_some(context, absences)
+        require_any_found(sink, reasons)
     }
 
-    fn report_escapes(&self, context: &mut Context) {
-        let functions = self.escaped.iter().filter_map(|&unit| self.plan.units[unit].function);
+    fn warn_of_unknown_tail_calls(&self, sink: &mut Sink) {
+        let functions = self.unknown_tail_callers.iter().filter_map(|&item| self.plan.items[item].function);
         let mut names: Vec<String> =
             functions.map(|index| names::readable(&self.plan.functions[index].symbol.name)).collect();
-        names.sort();
-        if !names.is_empty() {
-            let more = if names.len() > 5 { format!(" and {} more", names.len() - 5) } else { String::new() };
-            names.truncate(5);
-            let names = names.join(", ");
-            context.warn(
-                "tail_call",
-                format!("the time of {names}{more} leaves out a tail call through a pointer or into another module"),
-            );
+        if names.is_empty() {
+            return;
         }
+        names.sort();
+        let more = match names.len().saturating_sub(MAX_NAMES_IN_WARNING) {
+            0 => String::new(),
+            unnamed => format!(" and {unnamed} more"),
+        };
+        names.truncate(MAX_NAMES_IN_WARNING);
+        let names = names.join(", ");
+        sink.warn(
+            "tail_call",
+            format!("the time of {names}{more} leaves out a tail call through a pointer or into another module"),
+        );
     }
 }
 
-impl Collector for Tracing {
+impl Collector for TraceCollector {
     fn start(&mut self, context: &mut Context) -> Result<()> {
-        if !context.launching {
-            self.require_functions(context)?;
+        if !context.status.is_launching {
+            self.require_functions(&context.targets.modules, context.sink)?;
         }
-        self.shards.start(context);
+        self.shards.activate();
         Ok(())
     }
 
     fn handle(&mut self, context: &mut Context, event: &Event) -> Result<()> {
         match *event {
-            Event::Hit(hit) => self.take_hit(context, hit),
-            Event::Module(number, module) => self.add_module(context, number, module),
-            Event::Left(pid) => self.end_lanes(context, |lane| lane.pid == pid, now()),
+            Event::Kernel(raw) => {
+                if let Some(hit) = raw.get::<TraceHit>() {
+                    self.handle_hit(context, hit);
+                }
+            }
+            Event::NewModule(id, module) => self.add_module(context, id, module),
+            Event::ProgramEnded(pid) => self.end_threads(context, |thread| thread.pid == pid, now()),
             _ => {}
         }
         Ok(())
     }
 
     fn advance(&mut self, context: &mut Context) -> Result<Next> {
-        // Goroutines end without a word.
+        // No event reports the end of a goroutine, so empty stacks are discarded whenever the table is about to grow.
         if self.stacks.len() == self.stacks.capacity() {
-            self.stacks.retain(|_, frames| !frames.is_empty());
+            self.stacks.retain(|_, stack| !stack.is_empty());
         }
-        let Some(budget) = &mut self.budget else { return Ok(Next::At(u64::MAX)) };
-        let (units, time) = (budget.enforce(&mut self.plan, &context.members), now());
-        if !units.is_empty() {
-            self.drop_units(context, &units);
+        let Some(budget) = &mut self.budget else { return Ok(Next::IDLE) };
+        let dropped = budget.enforce(&mut self.plan, &context.targets.members);
+        let checked_at = now();
+        if !dropped.is_empty() {
+            self.stop_tracing(context, &dropped);
         }
-        Ok(Next::At(time + WATCH))
+        Ok(Next::At(checked_at + BUDGET_CHECK_INTERVAL_NS))
     }
 
     fn stop(&mut self, context: &mut Context) {
-        self.stopped_at = self.shards.stop(context);
+        self.stopped_at = self.shards.stop(context.probes);
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {
-        self.end_lanes(context, |_| true, self.stopped_at);
-        self.report_escapes(context);
-        if context.launching { self.require_functions(context) } else { Ok(()) }
+        self.end_threads(context, |_| true, self.stopped_at);
+        self.warn_of_unknown_tail_calls(context.sink);
+        if context.status.is_launching {
+            self.require_functions(&context.targets.modules, context.sink)?;
+        }
+        Ok(())
     }
 }

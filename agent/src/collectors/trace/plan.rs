@@ -1,4 +1,6 @@
-//! What is traced, and the probes that serve it.
+//! What is traced, and the probe sites that serve it.
+
+use std::ops::Range;
 
 use rprofd_code::{
     Symbol,
@@ -8,118 +10,130 @@ use rustc_hash::FxHashMap;
 
 use crate::parser::Module;
 
-/// The index of a [`Unit`].
-pub type UnitId = usize;
+/// An index into [`Plan::items`].
+pub type ItemId = usize;
 
+/// A function that is traced.
 pub struct Function {
     pub module: u32,
     pub symbol: Symbol<'static>,
     pub loops: Vec<Loop>,
+    /// The start addresses of the functions that can take over this function's frame by a tail call.
     pub tail_callees: Vec<u64>,
-    /// Its end is seen by a return probe, and so only if its start was.
+    /// Whether a return probe reports the end of a call. The end is then seen only if the start was.
     pub has_return_probe: bool,
-    /// Those of its loops follow, in their order.
-    pub unit: UnitId,
+    /// The item of the function itself. The items of its loops follow, in the order of `loops`.
+    pub item: ItemId,
 }
 
 impl Function {
-    pub fn unit_of(&self, index: u32) -> UnitId {
-        self.unit + 1 + index as usize
+    /// The item of the loop with this index in `loops`.
+    pub fn loop_item(&self, index: u32) -> ItemId {
+        self.item + 1 + index as usize
     }
 }
 
-/// What can be dropped by itself: a function, a loop, or a module's landings after unwinding.
+/// Something that is traced and can be dropped by itself: a function, a loop, or all the non-local exits of a module
+/// (exceptions, panics and `longjmp`).
 #[derive(Default)]
-pub struct Unit {
+pub struct TracedItem {
+    /// An index into [`Plan::functions`]. `None` for non-local exits.
     pub function: Option<usize>,
-    /// Zero until it has first been reached.
+    /// The id of the item's span. Zero until the item has first been reached.
     pub span: u32,
-    pub dropped: bool,
+    /// Whether tracing of the item has stopped because of the overhead budget.
+    pub is_dropped: bool,
 }
 
-/// One probe. Its number is its index.
-pub struct Station {
+/// An address that gets one uprobe. The probe's id is the site's index in [`Plan::sites`].
+pub struct ProbeSite {
     pub module: u32,
     pub address: u64,
     pub on_return: bool,
-    pub cheap: bool,
-    /// In the order in which they apply, each with its function.
-    pub waypoints: Vec<(Option<usize>, TraceProbe)>,
-    /// It is needed as long as one of these is.
-    pub units: Vec<UnitId>,
+    /// Whether the kernel emulates the probed instruction, which is cheaper than a single step.
+    pub is_emulated: bool,
+    /// What a hit means, in the order in which the events apply, each with the index of its function.
+    pub events: Vec<(Option<usize>, TraceProbe)>,
+    /// The site keeps its probe as long as one of these items is traced.
+    pub needed_by: Vec<ItemId>,
 }
 
 #[derive(Default)]
 pub struct Plan {
     pub functions: Vec<Function>,
-    pub units: Vec<Unit>,
-    pub stations: Vec<Station>,
-    by_place: FxHashMap<(u32, u64, bool), usize>,
+    pub items: Vec<TracedItem>,
+    pub sites: Vec<ProbeSite>,
+    /// The index of each site, by module, address and whether it is a return probe.
+    site_indices: FxHashMap<(u32, u64, bool), usize>,
 }
 
 impl Plan {
-    fn add_waypoint(&mut self, module: u32, function: Option<usize>, waypoint: TraceProbe, units: Vec<UnitId>) {
-        let TraceProbe { address, on_return, is_emulated: cheap, event: step, .. } = waypoint;
-        let index = *self.by_place.entry((module, address, on_return)).or_insert_with(|| {
-            self.stations.push(Station { module, address, on_return, cheap, waypoints: Vec::new(), units: Vec::new() });
-            self.stations.len() - 1
+    /// Adds an event to the site at its address, which is created if it is new.
+    fn add_event(&mut self, module: u32, function: Option<usize>, probe: TraceProbe, needed_by: Vec<ItemId>) {
+        let TraceProbe { address, on_return, is_emulated, event, condition, .. } = probe;
+        let index = *self.site_indices.entry((module, address, on_return)).or_insert_with(|| {
+            let (events, needed_by) = Default::default();
+            self.sites.push(ProbeSite { module, address, on_return, is_emulated, events, needed_by });
+            self.sites.len() - 1
         });
-        let station = &mut self.stations[index];
-        station.units.extend(units);
-        // An exit ends calls by their frames, so one serves all the functions that share it.
-        let is_same = |(_, known): &(_, TraceProbe)| (known.event, known.condition) == (step, waypoint.condition);
-        if !(matches!(step, TraceEvent::Exit(_) | TraceEvent::UnknownTailCall) && station.waypoints.iter().any(is_same))
-        {
-            let place = station.waypoints.partition_point(|(_, known)| known.event <= step);
-            station.waypoints.insert(place, (function, waypoint));
+        let site = &mut self.sites[index];
+        site.needed_by.extend(needed_by);
+        // An exit ends calls by their frame addresses, so one exit event serves all the functions that share the site.
+        let is_known_exit = matches!(event, TraceEvent::Exit(_) | TraceEvent::UnknownTailCall)
+            && site.events.iter().any(|(_, known)| (known.event, known.condition) == (event, condition));
+        if !is_known_exit {
+            let position = site.events.partition_point(|(_, known)| known.event <= event);
+            site.events.insert(position, (function, probe));
         }
     }
 
-    pub fn add_function(
-        &mut self,
-        module: u32,
-        symbol: Symbol,
-        FunctionProbes { probes: waypoints, loops, tail_callees }: FunctionProbes,
-    ) {
-        let (index, unit) = (self.functions.len(), self.units.len());
-        self.units.resize_with(unit + 1 + loops.len(), || Unit { function: Some(index), ..Unit::default() });
+    /// Adds a function with its loops, and returns the function's item.
+    pub fn add_function(&mut self, module: u32, symbol: Symbol, probes: FunctionProbes) -> ItemId {
+        let FunctionProbes { probes, loops, tail_callees } = probes;
+        let (index, item) = (self.functions.len(), self.items.len());
+        let new_item = || TracedItem { function: Some(index), ..TracedItem::default() };
+        self.items.resize_with(item + 1 + loops.len(), new_item);
         let function = Function {
             module,
             symbol: Symbol { name: symbol.name.into_owned().into(), addresses: symbol.addresses },
-            has_return_probe: waypoints.iter().any(|waypoint| waypoint.on_return),
+            has_return_probe: probes.iter().any(|probe| probe.on_return),
             loops,
             tail_callees,
-            unit,
+            item,
         };
-        for waypoint in waypoints {
-            let units = waypoint.loops.iter().map(|&index| function.unit_of(index));
-            let units = units.chain(waypoint.loops.is_empty().then_some(unit)).collect();
-            self.add_waypoint(module, Some(index), waypoint, units);
+        for probe in probes {
+            let needed_by = if probe.loops.is_empty() {
+                vec![item]
+            } else {
+                probe.loops.iter().map(|&index| function.loop_item(index)).collect()
+            };
+            self.add_event(module, Some(index), probe, needed_by);
         }
         self.functions.push(function);
+        item
     }
 
-    pub fn add_landings(&mut self, number: u32, module: &Module) {
-        let unit = self.units.len();
-        self.units.push(Unit::default());
-        module
-            .nonlocal_exit_probes()
-            .into_iter()
-            .for_each(|waypoint| self.add_waypoint(number, None, waypoint, vec![unit]));
+    /// Adds the sites in a module that end the calls which an exception, a panic or `longjmp` leaves.
+    pub fn add_nonlocal_exits(&mut self, id: u32, module: &Module) {
+        let item = self.items.len();
+        self.items.push(TracedItem::default());
+        for probe in module.nonlocal_exit_probes() {
+            self.add_event(id, None, probe, vec![item]);
+        }
     }
 
-    pub fn is_needed(&self, station: &Station) -> bool {
-        station.units.iter().any(|&unit| !self.units[unit].dropped)
+    pub fn is_needed(&self, site: &ProbeSite) -> bool {
+        site.needed_by.iter().any(|&item| !self.items[item].is_dropped)
     }
 
-    pub fn is_loop(&self, unit: UnitId) -> bool {
-        self.units[unit].function.is_some_and(|index| self.functions[index].unit != unit)
+    pub fn is_loop(&self, item: ItemId) -> bool {
+        self.items[item].function.is_some_and(|index| self.functions[index].item != item)
     }
 
-    /// The unit itself and, for a function, its loops.
-    pub fn family(&self, unit: UnitId) -> std::ops::Range<UnitId> {
-        let function =
-            self.units[unit].function.map(|index| &self.functions[index]).filter(|function| function.unit == unit);
-        unit..unit + 1 + function.map_or(0, |function| function.loops.len())
+    /// The item itself and, if it is a function, the items of its loops.
+    pub fn with_loops(&self, item: ItemId) -> Range<ItemId> {
+        let function = self.items[item].function.map(|index| &self.functions[index]);
+        let loops = function.filter(|function| function.item == item).map_or(0, |function| function.loops.len());
+        item..item + 1 + loops
     }
 }

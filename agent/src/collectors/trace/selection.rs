@@ -1,4 +1,4 @@
-//! Which functions to trace.
+//! Finds the functions to trace in each module, from the user's names and globs.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -7,22 +7,23 @@ use rprofd_code::{Source, Symbol, names, names::Pattern, system_code};
 use rprofd_proto::v1::TraceOptions;
 
 use crate::{
-    collectors::MAX_LISTED,
+    collector::MAX_LISTED,
     error::{Error, Result},
     parser::Module,
     probes::spec::{MAX_LEN, suggest},
-    target::Library,
+    target::ModuleCache,
 };
 
-/// One `--trace`. C++ names have `*` and `[` in them, so it is tried both as a name and as a glob.
-struct Wish {
+/// The value of one `--trace` flag. C++ names can contain `*` and `[`, so the text is tried both as a name and as a glob.
+struct FunctionPattern {
     text: String,
     name: Pattern,
     glob: Option<GlobMatcher>,
-    found: bool,
+    /// Whether the pattern has matched a function in any module so far.
+    is_found: bool,
 }
 
-impl Wish {
+impl FunctionPattern {
     fn new(text: &str) -> Result<Self> {
         let text = text.trim();
         if !(1..=MAX_LEN).contains(&text.len()) {
@@ -32,17 +33,19 @@ impl Wish {
             Some(Err(error)) if !text.contains("[]") => return Err(Error::Invalid(error.to_string())),
             glob => glob.and_then(Result::ok).map(|glob| glob.compile_matcher()),
         };
-        Ok(Self { text: text.to_owned(), name: Pattern::new(text), glob, found: false })
+        Ok(Self { text: text.to_owned(), name: Pattern::new(text), glob, is_found: false })
     }
 
+    /// The functions of `module` that match. A pattern that starts with `*` leaves out system and third-party code.
     fn matches<'a>(&self, module: &'a Module) -> Vec<Symbol<'a>> {
-        let only_own = self.text.starts_with('*');
-        if only_own && system_code::is_system_library(module.name()) {
+        let only_program_code = self.text.starts_with('*');
+        if only_program_code && system_code::is_system_library(module.name()) {
             return Vec::new();
         }
-        let mut found = if only_own { Vec::new() } else { module.functions_named(&self.name) };
+        let mut found = if only_program_code { Vec::new() } else { module.functions_named(&self.name) };
         if let Some(glob) = &self.glob {
-            // Demangling is slow, and a plain word shows in a mangled name too.
+            // Demangling is slow, so symbols are first filtered by the glob's plain words, which a mangled name contains
+            // too. The word `operator` is an exception: mangling replaces it with a code.
             let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_*?".contains(letter);
             let has_plain_words = self.text.chars().all(is_plain) && !self.text.contains("oper");
             let words: Vec<&str> =
@@ -57,7 +60,7 @@ impl Wish {
             found.extend(module.functions().filter(|symbol| {
                 words.iter().all(|word| symbol.name.contains(word))
                     && is_named(&symbol.name)
-                    && !(only_own && module.origins().is_system_or_third_party(&symbol.name, None))
+                    && !(only_program_code && module.origins().is_system_or_third_party(&symbol.name, None))
             }));
         }
         found.retain(|symbol| !names::is_split_part(&symbol.name));
@@ -66,7 +69,8 @@ impl Wish {
 }
 
 pub struct Selection {
-    wishes: Vec<Wish>,
+    patterns: Vec<FunctionPattern>,
+    /// The modules in which nothing is traced.
     excluded: GlobSet,
 }
 
@@ -77,12 +81,12 @@ impl Selection {
         }
         let globs = options.exclude_modules.iter().map(|glob| Glob::new(glob.trim())).collect::<Result<Vec<_>, _>>();
         Ok(Self {
-            wishes: options.functions.iter().map(|text| Wish::new(text)).collect::<Result<_>>()?,
+            patterns: options.functions.iter().map(|text| FunctionPattern::new(text)).collect::<Result<_>>()?,
             excluded: globs.and_then(GlobSet::new).map_err(|error| Error::Invalid(error.to_string()))?,
         })
     }
 
-    /// A glob may match the whole path or any tail of it.
+    /// Whether nothing in `module` is to be traced. An exclusion may match the module's whole path, or any tail of it.
     fn excludes(&self, module: &Module) -> bool {
         let path = module.path();
         let mut tails = path.ancestors().filter_map(|head| path.strip_prefix(head).ok());
@@ -92,40 +96,47 @@ impl Selection {
             || tails.any(is_excluded)
     }
 
-    /// In order of address, and each address once.
+    /// Returns the functions to trace in `module`, in order of address and each address once, and notes which patterns
+    /// have matched.
     pub fn functions<'a>(&mut self, module: &'a Module) -> Vec<Symbol<'a>> {
-        let (mut all, is_excluded) = (BTreeMap::new(), self.excludes(module));
-        for wish in self.wishes.iter_mut().filter(|_| !is_excluded) {
-            let found = wish.matches(module);
-            wish.found |= !found.is_empty();
+        if self.excludes(module) {
+            return Vec::new();
+        }
+        let mut all = BTreeMap::new();
+        for pattern in &mut self.patterns {
+            let found = pattern.matches(module);
+            pattern.is_found |= !found.is_empty();
             all.extend(found.into_iter().map(|symbol| (symbol.addresses.start, symbol)));
         }
         all.into_values().collect()
     }
 
-    /// The addresses of the functions that the first glob matches.
-    pub fn first_entries(&self, module: &Module) -> Vec<u64> {
-        self.wishes[0].matches(module).iter().map(|symbol| symbol.addresses.start).collect()
+    /// The addresses of the functions that the first pattern matches.
+    pub fn addresses_of_first_pattern(&self, module: &Module) -> Vec<u64> {
+        self.patterns[0].matches(module).iter().map(|symbol| symbol.addresses.start).collect()
     }
 
-    /// For each glob, why it has matched nothing, if it has not.
-    pub fn absences(&self, library: &Library) -> Vec<Option<String>> {
-        let modules = || library.modules().map(|(_, module)| module);
-        let absence = |wish: &Wish| {
-            let own = || modules().filter(|module| !system_code::is_system_library(module.name()));
+    /// For each pattern, a message that says why it has matched nothing, or `None` if it has matched.
+    pub fn reasons_not_found(&self, cache: &ModuleCache) -> Vec<Option<String>> {
+        let modules = || cache.iter().map(|(_, module)| module);
+        let reason_not_found = |pattern: &FunctionPattern| {
+            let program_modules = || modules().filter(|module| !system_code::is_system_library(module.name()));
             let why = if let Some(module) =
-                modules().find(|module| self.excludes(module) && !wish.matches(module).is_empty())
+                modules().find(|module| self.excludes(module) && !pattern.matches(module).is_empty())
             {
                 format!(" outside {}, which is left out", module.name())
-            } else if wish.glob.is_none() && own().any(|module| !module.entries_of(&wish.name, true).is_empty()) {
+            } else if pattern.glob.is_none()
+                && program_modules().any(|module| !module.entries_of(&pattern.name, true).is_empty())
+            {
                 "; the compiler has inlined every call of it, so use --sample or trace its callers".to_owned()
             } else {
-                let names = own().flat_map(|module| module.functions().map(|symbol| names::readable(&symbol.name)));
-                let hint = Some(suggest(&wish.text, names)).filter(|hint| !hint.is_empty());
+                let names =
+                    program_modules().flat_map(|module| module.functions().map(|symbol| names::readable(&symbol.name)));
+                let hint = Some(suggest(&pattern.text, names)).filter(|hint| !hint.is_empty());
                 hint.unwrap_or("; `rprofctl list PID` shows what there is".to_owned())
             };
-            format!("there is no function `{}` to trace{why}", wish.text)
+            format!("there is no function `{}` to trace{why}", pattern.text)
         };
-        self.wishes.iter().map(|wish| (!wish.found).then(|| absence(wish))).collect()
+        self.patterns.iter().map(|pattern| (!pattern.is_found).then(|| reason_not_found(pattern))).collect()
     }
 }

@@ -1,0 +1,49 @@
+//! The numbers of the x86-64 Linux ABI.
+
+pub const PAGE_SIZE: usize = 4096;
+/// Addresses with this bit, the highest, belong to the kernel.
+pub const KERNEL_SPACE_START: u64 = 1 << 63;
+/// The bytes that a call pushes. At the entry of a function, its canonical frame address is this far above the stack pointer.
+pub const RETURN_ADDRESS_SIZE: u64 = 8;
+
+/// The general-purpose registers, in the order of their encoding in instructions.
+pub type GeneralRegisters = [u64; 16];
+/// The index of the stack pointer in [`GeneralRegisters`].
+pub const STACK_POINTER: usize = 4;
+
+// Where a signal frame keeps the interrupted registers, in bytes from the stack pointer at the return trampoline.
+pub const SIGNAL_FRAME_BP: u64 = 120;
+pub const SIGNAL_FRAME_SP: u64 = 160;
+pub const SIGNAL_FRAME_IP: u64 = 168;
+
+/// The offset of `stack.hi`, the top of a goroutine's stack, in Go's `g` structure.
+pub const GO_STACK_TOP: u64 = 8;
+
+/// The size of the frame of a procedure linkage table entry at `ip`. Each entry pushes a word after 11 of its 16 bytes.
+#[inline(always)]
+pub fn plt_frame_size(ip: u64) -> u64 {
+    if ip & 15 >= 11 { 16 } else { 8 }
+}
+
+pub const MAP_ANONYMOUS: u64 = 0x20;
+
+pub const SYS_MMAP: u64 = 9;
+pub const SYS_MPROTECT: u64 = 10;
+pub const SYS_MUNMAP: u64 = 11;
+pub const SYS_RT_SIGRETURN: u64 = 15;
+pub const SYS_MREMAP: u64 = 25;
+
+/// Whether a syscall returns fewer bytes than it was asked for when it is interrupted part of the way through.
+#[inline(always)]
+pub fn may_transfer_partially(syscall: u64) -> bool {
+    // write, writev, sendfile, sendto, recvfrom, sendmsg, recvmsg, splice, getrandom
+    matches!(syscall, 1 | 20 | 40 | 44..=47 | 275 | 318)
+}
+
+/// Whether a syscall fails with EINTR even when no signal handler runs, having done nothing, so that it can be repeated.
+#[inline(always)]
+pub fn fails_when_stopped(syscall: u64) -> bool {
+    // read, write, readv, writev, accept to recvmsg, semop, rt_sigtimedwait, io_getevents, semtimedop,
+    // epoll_wait, epoll_pwait, accept4, recvmmsg, sendmmsg, io_uring_enter, epoll_pwait2
+    matches!(syscall, 0 | 1 | 19 | 20 | 43..=47 | 65 | 128 | 208 | 220 | 232 | 281 | 288 | 299 | 307 | 426 | 441)
+}

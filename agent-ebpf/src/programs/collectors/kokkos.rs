@@ -1,0 +1,54 @@
+//! Passes on the events of Kokkos, and looks up the labels that serve as points or as selected regions.
+
+use rprofd_shared::{
+    control::Control,
+    event::KokkosEvent,
+    kokkos::{END_KERNEL, END_REGION, FOR, KEY_TAG, REGION},
+    probe::{Action, Key},
+};
+
+use crate::programs::{
+    arch::UserRegisters,
+    events, maps, regions,
+    task::{current_tid, now, read_user, read_user_string},
+};
+
+/// Reports an event, and returns the action that its label is bound to.
+#[inline(always)]
+pub fn report_event(control: &Control, registers: UserRegisters, action: Action) -> Option<Action> {
+    let from_helper = action.parameter() == 0;
+    let (code, label) = if from_helper {
+        (registers.first_argument() as u32, registers.second_argument())
+    } else {
+        // The argument is a `std::string`, which begins with the address of its text.
+        (action.parameter().into(), read_user(registers.first_argument()).unwrap_or(0))
+    };
+    events::send_in_place(control, |event: &mut KokkosEvent| {
+        event.header = events::header::<KokkosEvent>();
+        event.tid = current_tid();
+        event.code = code;
+        event.from_helper = from_helper.into();
+        event.is_outside = control.between.is_outside().into();
+        event.time = now();
+        event.size = registers.third_argument();
+        // The helper passes its arguments as a syscall would.
+        event.address = registers.fourth_syscall_argument();
+        read_user_string(&mut event.label, label);
+        read_user_string(&mut event.detail, if from_helper { registers.fifth_argument() } else { 0 });
+    });
+
+    if matches!(code, END_KERNEL | END_REGION) {
+        regions::of_current_process(control)?.close();
+    }
+    if !(FOR..=REGION).contains(&code) {
+        return None;
+    }
+    let key: &mut Key = &mut [0; 64];
+    key[0] = KEY_TAG;
+    read_user_string(&mut key[1..], label);
+    let binding = maps::binding(key).unwrap_or_default();
+    if let Some(regions) = regions::of_current_process(control) {
+        regions.open(binding.region_bit());
+    }
+    Some(binding.action())
+}

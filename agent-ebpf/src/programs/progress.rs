@@ -1,0 +1,93 @@
+//! Points that the user or the program has named: counts the visits of progress points, stamps the visits that bound a
+//! measurement with virtual time, and follows the `--between` interval and the runs of a benchmark.
+
+use rprofd_shared::{
+    control::{Control, ProgressPoint},
+    event::{BoundaryVisit, RunBoundary},
+    latency::InFlight,
+    probe::Action,
+    task::Thread,
+};
+
+use super::{events, task::now, virtual_clock::update_clock};
+
+/// Does the action of a point that the current thread has reached.
+#[inline(never)]
+pub fn reach_point(control: &Control, thread: &mut Thread, action: Action) {
+    let (point, between) = (&control.points[usize::from(action.parameter())], &control.between);
+    let point_bit = 1 << (action.parameter() % 64);
+    match action.role() {
+        Action::ENTER_INTERVAL => {
+            let left_at = between.left_at.get();
+            if left_at != 0 && between.left_at.compare_and_swap(left_at, 0) {
+                between.time_outside.add(virtual_now(control, thread).wrapping_sub(left_at));
+            }
+        }
+        Action::LEAVE_INTERVAL => {
+            between.left_at.compare_and_swap(0, virtual_now(control, thread));
+        }
+        Action::RUN_BOUNDARY => {
+            let (header, parameter) = (events::header::<RunBoundary>(), action.parameter().into());
+            events::send(control, &RunBoundary { header, time: now(), parameter }, false);
+        }
+        _ if point.is_enabled.get() == 0 => {}
+        Action::PROGRESS => count_visit(control, thread, action, point),
+        Action::BEGIN => {
+            point.in_flight.add(InFlight::begin(measured_time(control, thread)));
+            if thread.ended_request_first & !thread.has_begun_request & point_bit != 0 {
+                point.threads_ending_first.add(1);
+            }
+            thread.has_begun_request |= point_bit;
+        }
+        Action::END => {
+            let change = InFlight::end(measured_time(control, thread));
+            let requests = InFlight(point.in_flight.add(change).wrapping_add(change)).count();
+            if requests < 0 {
+                point.max_unmatched_ends.raise(requests.unsigned_abs());
+            }
+            thread.ended_request_first |= point_bit & !thread.has_begun_request;
+            count_visit(control, thread, action, point);
+        }
+        _ => {}
+    }
+}
+
+/// The thread's virtual time: the real time less its local delay.
+#[inline(always)]
+fn virtual_now(control: &Control, thread: &mut Thread) -> u64 {
+    let now = now();
+    update_clock(control, thread, now);
+    now - thread.clock.local_delay
+}
+
+/// The thread's virtual time on a clock that stands still outside the `--between` interval.
+#[inline(always)]
+fn measured_time(control: &Control, thread: &mut Thread) -> u64 {
+    let (now, left_at) = (virtual_now(control, thread), control.between.left_at.get());
+    (if left_at == 0 { now } else { left_at }).wrapping_sub(control.between.time_outside.get())
+}
+
+/// Counts a visit, and reports it with its time if the daemon is waiting for a boundary visit.
+#[inline(always)]
+fn count_visit(control: &Control, thread: &mut Thread, action: Action, point: &ProgressPoint) {
+    if control.between.is_outside() {
+        return;
+    }
+    let visits = point.visits.add(1) + 1;
+    if point.wants_boundary.get() == 0 || !point.wants_boundary.compare_and_swap(1, 0) {
+        return;
+    }
+    let time = measured_time(control, thread).wrapping_add(thread.clock.local_delay);
+    let visit = BoundaryVisit {
+        header: events::header::<BoundaryVisit>(),
+        point: action.parameter().into(),
+        experiment: thread.clock.experiment,
+        time,
+        local_delay: thread.clock.local_delay,
+        visits,
+        in_flight: point.in_flight.get(),
+    };
+    if !events::send(control, &visit, true) {
+        point.wants_boundary.set(1);
+    }
+}

@@ -1,0 +1,178 @@
+//! Walks the user stack of the current thread by the unwind rows, and looks each frame up in the selection table.
+
+use core::{ffi::c_void, mem::offset_of};
+
+use aya_ebpf::{btf_maps::PerCpuArray, helpers::generated::bpf_loop, macros::btf_map};
+use rprofd_shared::{
+    Word,
+    address::{MAX_MAPPINGS, Mapping, ModuleAddress},
+    control::Control,
+    event::{MAX_FRAMES, StackFrames, StackSample},
+    selection::{FrameClass, spin_loop_key},
+    unwind::{MAX_UNWIND_ROWS, Registers, Rule},
+};
+
+use super::{
+    arch::UserRegisters,
+    events,
+    maps::{self, TABLES},
+    open_calls,
+    task::{current_pid, read_user},
+};
+
+/// The state of a walk. It lies in a map because the verifier forgets values there, and so checks a loop's body only once.
+#[repr(C)]
+pub struct Walk {
+    /// The event to send. The frames follow it directly.
+    pub sample: StackSample,
+    frames: StackFrames,
+    registers: Registers,
+    depth: Word,
+    /// The [`FrameClass`] of the whole sample, which is out of scope until a frame decides it.
+    class: Word,
+    /// The bounds of a binary search, and the key that it looks for.
+    low: Word,
+    high: Word,
+    key: Word,
+}
+
+#[btf_map]
+static WALK: PerCpuArray<Walk, 1> = PerCpuArray::new();
+
+type LoopBody = extern "C" fn(u64, *mut c_void) -> i64;
+
+/// Calls `body` up to `times` times, until it returns non-zero.
+#[inline(always)]
+fn repeat(times: u32, body: LoopBody) {
+    // SAFETY: `body` has the signature that the helper expects, and ignores the context.
+    unsafe { bpf_loop(times, body as *mut c_void, core::ptr::null_mut(), 0) };
+}
+
+impl Walk {
+    #[inline(always)]
+    pub fn on_this_cpu() -> Option<&'static mut Self> {
+        // SAFETY: the entry belongs to this CPU, and samples do not nest.
+        WALK.get_ptr_mut(0).map(|walk| unsafe { &mut *walk })
+    }
+
+    /// Walks the stack from `user`, and sends the sample with its frames.
+    #[inline(always)]
+    pub fn run_and_send(&mut self, control: &Control, user: UserRegisters) {
+        self.registers = Registers { ip: user.ip(), sp: user.sp(), bp: user.bp() };
+        self.depth.set(0);
+        self.class.set(FrameClass::OutOfScope as u64);
+        repeat(MAX_FRAMES as u32, frame_step);
+        events::send_prefix(control, self, offset_of!(Self, frames) + 8 * self.depth.get() as usize, false);
+    }
+
+    /// After a walk: whether the stack is in the selected code.
+    #[inline(always)]
+    pub fn is_in_selected_code(&self) -> bool {
+        self.class.get() == FrameClass::Selected as u64
+    }
+
+    /// After a walk: whether the sampled instruction is in a spin-wait loop.
+    #[inline(always)]
+    pub fn is_in_spin_loop(&self, control: &Control) -> bool {
+        self.classify(control, spin_loop_key(self.frames[0])) == FrameClass::Selected
+    }
+
+    /// The index of the last entry that is at most `key`, among `len` sorted entries from the index `first` on.
+    #[inline(always)]
+    fn search(&self, first: u64, len: u64, key: u64, step: LoopBody) -> Option<u64> {
+        self.low.set(first);
+        self.high.set(first + len);
+        self.key.set(key);
+        repeat(32, step);
+        let after = self.low.get();
+        (after > first).then(|| after - 1)
+    }
+
+    #[inline(always)]
+    fn search_tables(&self, first: u64, len: u64, key: u64) -> Option<u64> {
+        TABLES.get(self.search(first, len, key, bisect_tables)? as u32).copied()
+    }
+
+    /// The module address of the instruction at `ip`, and the rule by which to leave its frame.
+    #[inline(always)]
+    fn locate(&self, ip: u64) -> Option<(ModuleAddress, Rule)> {
+        let len = maps::address_space(current_pid())?.len;
+        let mapping = mapping(self.search(0, len, ip, bisect_mappings)?).filter(|mapping| ip < mapping.end)?;
+        let address = ip.wrapping_sub(mapping.bias) as u32;
+        let row = self.search_tables(mapping.first_row.into(), mapping.rows.into(), Rule(u32::MAX).row_from(address));
+        Some((ModuleAddress::new(mapping.module as u32, address), row.map_or(Rule::UNKNOWN, |row| Rule(row as u32))))
+    }
+
+    #[inline(always)]
+    fn classify(&self, control: &Control, address: ModuleAddress) -> FrameClass {
+        let len = control.experiment.selection_len.get();
+        self.search_tables(MAX_UNWIND_ROWS as u64, len, FrameClass::search_key(address))
+            .map_or(FrameClass::OutOfScope, FrameClass::of_entry)
+    }
+
+    /// Lets a frame decide the class of the sample. The innermost frame in scope decides, unless the selection is
+    /// inclusive, in which case any selected frame does.
+    #[inline(always)]
+    fn update_class(&self, control: &Control, frame: ModuleAddress) {
+        if control.experiment.speedup.get() == 0 || self.class.get() != FrameClass::OutOfScope as u64 {
+            return;
+        }
+        let class = self.classify(control, frame);
+        if class == FrameClass::Selected || control.experiment.is_inclusive.get() == 0 {
+            self.class.set(class as u64);
+        }
+    }
+}
+
+/// One step of a binary search over the values that `entry` gives. Returns non-zero when the search is over.
+#[inline(always)]
+fn bisect(entry: impl Fn(u64) -> Option<u64>) -> i64 {
+    let Some(walk) = Walk::on_this_cpu() else { return 1 };
+    let (low, high) = (walk.low.get(), walk.high.get());
+    let middle = (low + high) / 2;
+    match entry(middle) {
+        Some(_) if low >= high => return 1,
+        Some(value) if value <= walk.key.get() => walk.low.set(middle + 1),
+        Some(_) => walk.high.set(middle),
+        None => return 1,
+    }
+    0
+}
+
+extern "C" fn bisect_tables(_: u64, _: *mut c_void) -> i64 {
+    bisect(|index| TABLES.get(index as u32).copied())
+}
+
+extern "C" fn bisect_mappings(_: u64, _: *mut c_void) -> i64 {
+    bisect(|index| Some(mapping(index)?.start))
+}
+
+#[inline(always)]
+fn mapping(index: u64) -> Option<&'static Mapping> {
+    Some(&maps::address_space(current_pid())?.mappings[index as usize % MAX_MAPPINGS])
+}
+
+/// Records the frame that the walk has reached, and steps to its caller. `None` ends the walk.
+#[inline(always)]
+fn next_frame() -> Option<()> {
+    let (control, walk) = (maps::control()?, Walk::on_this_cpu()?);
+    let found = walk.locate(walk.registers.ip);
+    // An unknown address may be the trampoline of a return probe, in which case the real return address is tried next.
+    if found.is_none()
+        && let Some(ip) = open_calls::return_address(walk.registers.sp).map(|ip| ip.wrapping_sub(1))
+        && core::mem::replace(&mut walk.registers.ip, ip) != ip
+    {
+        return Some(());
+    }
+    let (frame, rule) = found.unwrap_or((ModuleAddress::UNKNOWN, Rule::UNKNOWN));
+    let depth = walk.depth.get();
+    walk.frames[depth as usize % MAX_FRAMES] = frame;
+    walk.depth.set(depth + 1);
+    walk.update_class(control, frame);
+    walk.registers = rule.step(walk.registers, read_user)?;
+    Some(())
+}
+
+extern "C" fn frame_step(_: u64, _: *mut c_void) -> i64 {
+    next_frame().is_none().into()
+}

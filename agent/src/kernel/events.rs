@@ -1,0 +1,109 @@
+//! Takes the events of the eBPF programs out of their ring buffer. Whoever knows an event's type decodes it.
+
+use std::{
+    ops::Range,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use aya::maps::{MapData, RingBuf};
+use aya_log::EbpfLogger;
+use rprofd_shared::{
+    address::ModuleAddress,
+    event::{FREQUENT, Header, KernelEvent, StackSample},
+};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::{Kernel, load::loading_action};
+use crate::error::{Attempt, Result};
+
+/// The most events that are taken in one go, so that a flood cannot keep the recording from its other work.
+pub const BATCH: usize = 1 << 14;
+
+pub struct EventRing {
+    ring: RingBuf<MapData>,
+    flush_log: Box<dyn FnMut()>,
+}
+
+impl EventRing {
+    pub fn new(kernel: &mut Kernel) -> Result<Self> {
+        let mut logger = EbpfLogger::init(&mut kernel.ebpf).to(loading_action())?;
+        Ok(Self { ring: kernel.take_map("EVENTS")?, flush_log: Box::new(move || logger.flush()) })
+    }
+
+    /// Takes up to [`BATCH`] events.
+    pub fn receive(&mut self) -> Batch {
+        (self.flush_log)();
+        let mut batch = Batch::default();
+        while batch.events.len() < BATCH
+            && let Some(event) = self.ring.next()
+        {
+            let start = batch.words.len();
+            batch.words.resize(start + event.len().div_ceil(8), 0);
+            batch.words[start..].as_mut_bytes()[..event.len()].copy_from_slice(&event);
+            batch.events.push(start..batch.words.len());
+        }
+        batch
+    }
+}
+
+impl AsFd for EventRing {
+    /// The descriptor is readable when the programs have sent an urgent event, or many others.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+}
+
+#[derive(Default)]
+pub struct Batch {
+    /// Copies of the events, in words so that each is aligned.
+    words: Vec<u64>,
+    events: Vec<Range<usize>>,
+}
+
+impl Batch {
+    pub fn events(&self) -> impl ExactSizeIterator<Item = RawEvent<'_>> {
+        self.events.iter().map(|range| RawEvent(self.words[range.clone()].as_bytes()))
+    }
+}
+
+/// An event of any type in [`rprofd_shared::event`].
+#[derive(Clone, Copy)]
+pub struct RawEvent<'a>(&'a [u8]);
+
+impl<'a> RawEvent<'a> {
+    fn kind(self) -> u32 {
+        Header::ref_from_prefix(self.0).map_or(0, |(header, _)| header.kind)
+    }
+
+    /// Whether probes can send events of this type in floods.
+    pub fn is_frequent(self) -> bool {
+        self.kind() & FREQUENT != 0
+    }
+
+    /// The event, if it is a `T`.
+    pub fn get<T: KernelEvent>(self) -> Option<&'a T> {
+        (self.kind() == T::KIND).then(|| T::ref_from_prefix(self.0).ok()).flatten().map(|(event, _)| event)
+    }
+
+    /// The event with its frames, if it is a [`StackSample`].
+    pub fn as_sample(self) -> Option<Sample<'a>> {
+        let &StackSample { header, tid, in_syscall, time, open_regions, cpu_ns } = self.get()?;
+        let frames = <[ModuleAddress]>::ref_from_bytes(&self.0[size_of::<StackSample>()..]).ok()?;
+        Some(Sample { pid: header.pid, tid, time, open_regions, in_syscall: in_syscall != 0, cpu_ns, frames })
+    }
+}
+
+/// A timer sample with its stack.
+#[derive(Clone, Copy)]
+pub struct Sample<'a> {
+    pub pid: u32,
+    pub tid: u32,
+    pub time: u64,
+    /// The bits of the tracked regions that the process was inside.
+    pub open_regions: u64,
+    pub in_syscall: bool,
+    /// The CPU time that the sample stands for.
+    pub cpu_ns: u64,
+    /// The sampled instruction, then the last byte of each call instruction that led to it.
+    pub frames: &'a [ModuleAddress],
+}

@@ -1,0 +1,54 @@
+//! The kernel's counters of progress points. A point is known by its index, below [`rprofd_shared::control::MAX_POINTS`].
+
+use std::sync::Arc;
+
+use rprofd_shared::{control::ProgressPoint, latency::InFlight};
+
+use super::{ControlPage, Kernel};
+
+#[derive(Clone)]
+pub struct ProgressCounters(ControlPage);
+
+impl ProgressCounters {
+    pub fn new(kernel: &Kernel) -> Self {
+        Self(Arc::clone(kernel.control()))
+    }
+
+    fn point(&self, index: u8) -> &ProgressPoint {
+        &self.0.points[usize::from(index)]
+    }
+
+    /// Makes the point's probes count from now on.
+    pub fn enable(&self, index: u8) {
+        self.point(index).is_enabled.set(1);
+    }
+
+    pub fn visits(&self, index: u8) -> u64 {
+        self.point(index).visits.get()
+    }
+
+    /// Overwrites the count. A visit that a probe counts at the same moment may be lost.
+    pub fn set_visits(&self, index: u8, visits: u64) {
+        self.point(index).visits.set(visits);
+    }
+
+    /// Asks that the next visit be reported as a [`rprofd_shared::event::BoundaryVisit`], or withdraws that request.
+    pub fn request_boundary(&self, index: u8, wanted: bool) {
+        self.point(index).wants_boundary.set(wanted.into());
+    }
+
+    /// Whether a boundary visit has been asked for, and has not come yet.
+    pub fn is_boundary_requested(&self, index: u8) -> bool {
+        self.point(index).wants_boundary.get() != 0
+    }
+
+    /// The running sum of a latency point's requests.
+    pub fn in_flight(&self, index: u8) -> InFlight {
+        InFlight(self.point(index).in_flight.get())
+    }
+
+    /// How many requests of a latency point are known to have been in flight before counting began.
+    pub fn in_flight_before_start(&self, index: u8) -> u64 {
+        self.point(index).max_unmatched_ends.get().max(self.point(index).threads_ending_first.get())
+    }
+}

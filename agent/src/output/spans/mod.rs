@@ -1,0 +1,259 @@
+//! Turns the starts and ends of spans into a call tree with totals, and a timeline. A span is anything that is timed
+//! from a start to an end, such as a function, a loop or a runtime's region. Times count from the start of the recording.
+
+mod timeline;
+mod totals;
+mod tree;
+
+use std::mem::take;
+
+use rprofd_proto::v1::Trace;
+use rustc_hash::FxHashMap;
+
+pub use self::tree::Tree;
+use self::{timeline::Timelines, totals::Totals};
+
+/// A record is due when it would have this many entries.
+const ENTRIES_IN_RECORD: usize = 1 << 15;
+/// A span's definition or an allocation counts as this many entries, since it has several names of up to a few kilobytes.
+const ENTRIES_PER_NAMED_ITEM: usize = 64;
+
+/// Identifies a thread or a goroutine.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct ThreadKey {
+    pub pid: u32,
+    pub thread: u64,
+}
+
+/// One of a thread's stacks of open spans. Spans nest strictly only within a stack: a function may open a region and return.
+#[derive(Clone, Copy)]
+pub enum SpanStack {
+    /// Functions and their loops.
+    Calls,
+    /// The regions that a runtime opens and closes.
+    Regions,
+}
+
+/// What begins. The two numbers are the id of the span and the number of the benchmark run.
+#[derive(Clone, Copy)]
+pub enum SpanStart {
+    /// The span begins now.
+    Seen(u32, u32),
+    /// The span turns out to have begun unseen, so it is timed from now and not counted.
+    Missed(u32, u32),
+    /// Something begins that is not recorded. It takes a place on the stack, so that its end ends nothing else.
+    Unrecorded,
+}
+
+/// An instance of a span that has begun and not yet ended.
+struct OpenSpan {
+    /// Zero if the instance is not recorded. `node` is then that of the enclosing span.
+    span: u32,
+    node: u32,
+    run: u32,
+    /// Higher for an instance that began later, on whichever stack.
+    sequence: u64,
+    start: u64,
+    /// Whether the instance is recorded, and is not a recursion inside another instance of the same span.
+    is_outermost: bool,
+    peak_rss: u64,
+}
+
+/// The open spans of one thread or goroutine.
+#[derive(Default)]
+struct ThreadSpans {
+    /// By [`SpanStack`].
+    stacks: [Vec<OpenSpan>; 2],
+    /// The node of each span that is open.
+    nodes: FxHashMap<u32, u32>,
+    /// When the innermost span last changed.
+    changed_at: u64,
+}
+
+impl ThreadSpans {
+    /// The node and run of the open span that began last, or zeros if none is open.
+    fn innermost(&self) -> (u32, u32) {
+        let open = self.stacks.iter().filter_map(|stack| stack.last()).max_by_key(|open| open.sequence);
+        open.map_or((0, 0), |open| (open.node, open.run))
+    }
+
+    /// Adds the time up to `time` to the self time of the innermost span.
+    fn charge_self_time(&mut self, totals: &mut Totals, pid: u32, time: u64) {
+        let (node, run) = self.innermost();
+        if node != 0 {
+            totals.of(pid, node, run).self_ns += time.saturating_sub(self.changed_at);
+        }
+        self.changed_at = self.changed_at.max(time);
+    }
+}
+
+/// The call tree and timeline of a recording, which all collectors of spans build together.
+#[derive(Default)]
+pub struct Spans {
+    pub tree: Tree,
+    /// What collectors have to add to the next record.
+    pub next_record: Trace,
+    threads: FxHashMap<ThreadKey, ThreadSpans>,
+    totals: Totals,
+    timelines: Timelines,
+    /// The latest reading of each process's resident memory, in bytes.
+    rss_by_pid: FxHashMap<u32, u64>,
+    last_sequence: u64,
+}
+
+impl Spans {
+    /// Opens a span on one of a thread's stacks.
+    pub fn begin(&mut self, key: ThreadKey, stack: SpanStack, time: u64, start: SpanStart) {
+        let thread = self.threads.entry(key).or_default();
+        thread.charge_self_time(&mut self.totals, key.pid, time);
+        self.last_sequence += 1;
+        let (parent, run) = thread.innermost();
+        let mut open = OpenSpan {
+            span: 0,
+            node: parent,
+            run,
+            sequence: self.last_sequence,
+            start: thread.changed_at,
+            is_outermost: false,
+            peak_rss: 0,
+        };
+        if let SpanStart::Seen(span, run) | SpanStart::Missed(span, run) = start {
+            open.span = span;
+            open.run = run;
+            open.node = *thread.nodes.entry(span).or_insert_with(|| {
+                open.is_outermost = true;
+                self.tree.node(parent, span)
+            });
+            self.totals.of(key.pid, open.node, run).count += u64::from(matches!(start, SpanStart::Seen(..)));
+        }
+        thread.stacks[stack as usize].push(open);
+    }
+
+    /// Ends the last span that began on one of a thread's stacks.
+    pub fn end(&mut self, key: ThreadKey, stack: SpanStack, time: u64) {
+        let Some(thread) = self.threads.get_mut(&key) else { return };
+        thread.charge_self_time(&mut self.totals, key.pid, time);
+        let Some(open) = thread.stacks[stack as usize].pop() else { return };
+        if open.is_outermost {
+            thread.nodes.remove(&open.span);
+        }
+        if let Some(outer) = thread.stacks[stack as usize].last_mut() {
+            outer.peak_rss = outer.peak_rss.max(open.peak_rss);
+        }
+        let end = thread.changed_at;
+        self.record_instance(key, &open, end);
+    }
+
+    /// Adds an instance that has ended to the totals and the timeline.
+    fn record_instance(&mut self, key: ThreadKey, open: &OpenSpan, end: u64) {
+        let duration = end.saturating_sub(open.start);
+        if open.is_outermost {
+            let rss = self.rss_by_pid.get(&key.pid).copied().unwrap_or(0);
+            self.totals.add_instance(key.pid, open.node, open.run, duration, open.peak_rss.max(rss));
+        }
+        if open.span != 0 && !self.timelines.add(key, open.span, open.start, duration) {
+            self.next_record.off_timeline += 1;
+        }
+    }
+
+    /// Ends every open instance of the functions and loops whose ends can no longer be seen. The instances stay on their
+    /// stacks, unrecorded.
+    pub fn abandon(&mut self, is_abandoned: impl Fn(u32) -> bool) {
+        let mut threads = take(&mut self.threads);
+        for (&key, thread) in &mut threads {
+            let mut parent = 0;
+            for open in &mut thread.stacks[SpanStack::Calls as usize] {
+                if open.span != 0 && is_abandoned(open.span) {
+                    self.record_instance(key, open, thread.changed_at);
+                    thread.nodes.remove(&open.span);
+                    open.span = 0;
+                    open.is_outermost = false;
+                }
+                if open.span == 0 {
+                    open.node = parent;
+                }
+                parent = open.node;
+            }
+        }
+        self.threads = threads;
+    }
+
+    /// Adds to the bytes that a thread's innermost span has moved.
+    pub fn add_bytes(&mut self, key: ThreadKey, bytes: u64) {
+        if let Some((node @ 1.., run)) = self.threads.get(&key).map(ThreadSpans::innermost) {
+            let totals = self.totals.of(key.pid, node, run);
+            totals.bytes = totals.bytes.saturating_add(bytes);
+        }
+    }
+
+    /// Takes a reading of each process's resident memory, and returns the previous reading.
+    pub fn note_rss(&mut self, by_pid: FxHashMap<u32, u64>) -> FxHashMap<u32, u64> {
+        for (key, thread) in &mut self.threads {
+            let rss = by_pid.get(&key.pid).copied().unwrap_or(0);
+            for open in thread.stacks.iter_mut().filter_map(|stack| stack.last_mut()) {
+                open.peak_rss = open.peak_rss.max(rss);
+            }
+        }
+        std::mem::replace(&mut self.rss_by_pid, by_pid)
+    }
+
+    /// Whether so much has gathered that a record should be sent now.
+    pub fn is_due(&self) -> bool {
+        let named = self.tree.new_spans.len() + self.next_record.allocations.len();
+        let plain = self.timelines.unsent_entries() + self.totals.unsent_entries() + self.next_record.levels.len();
+        plain + ENTRIES_PER_NAMED_ITEM * named >= ENTRIES_IN_RECORD
+    }
+
+    /// Returns a record of all that has happened since the last call.
+    pub fn take_record(&mut self) -> Trace {
+        self.threads.retain(|_, thread| thread.stacks.iter().any(|stack| !stack.is_empty()));
+        Trace {
+            spans: take(&mut self.tree.new_spans),
+            nodes: take(&mut self.tree.new_nodes),
+            tallies: self.totals.take_unsent(),
+            timelines: self.timelines.take_unsent(),
+            ..take(&mut self.next_record)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    const THREAD: ThreadKey = ThreadKey { pid: 1, thread: 1 };
+
+    #[test]
+    fn recursion_is_counted_each_time_and_timed_once() {
+        let mut spans = Spans::default();
+        (0..3).for_each(|time| spans.begin(THREAD, SpanStack::Calls, time, SpanStart::Seen(7, 0)));
+        (10..13).for_each(|time| spans.end(THREAD, SpanStack::Calls, time));
+        let record = spans.take_record();
+        let [totals] = record.tallies[..] else { panic!("{record:?}") };
+        assert_eq!((totals.count, totals.timed, totals.total_ns, totals.self_ns), (3, 1, 12, 12));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(10), ..Default::default() })]
+
+        /// A step with span zero is an end, which may be one too many.
+        #[test]
+        fn self_times_add_up_to_the_time_that_anything_was_open(steps in prop::collection::vec((0..2usize, 0..3u32), 0..60)) {
+            let (mut spans, mut depths, mut covered) = (Spans::default(), [0u32; 2], 0);
+            let closing = (0..120).map(|index| (index % 2, 0));
+            for (time, (stack, span)) in (0..).zip(steps.into_iter().chain(closing)) {
+                covered += u64::from(depths != [0; 2]);
+                depths[stack] = if span == 0 { depths[stack].saturating_sub(1) } else { depths[stack] + 1 };
+                match ([SpanStack::Calls, SpanStack::Regions][stack], span) {
+                    (stack, 0) => spans.end(THREAD, stack, time),
+                    (which, _) => spans.begin(THREAD, which, time, SpanStart::Seen(span + 2 * stack as u32, 0)),
+                }
+            }
+            let tallies = spans.take_record().tallies;
+            prop_assert_eq!(tallies.iter().map(|totals| totals.self_ns).sum::<u64>(), covered);
+            prop_assert!(tallies.iter().all(|totals| totals.self_ns <= totals.total_ns));
+        }
+    }
+}

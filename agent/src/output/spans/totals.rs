@@ -1,0 +1,34 @@
+//! The counts and times of each node of the call tree, per process and benchmark run, since the last record.
+
+use rprofd_proto::v1::trace::Tally;
+use rustc_hash::FxHashMap;
+
+/// By process, node and run.
+#[derive(Default)]
+pub struct Totals(FxHashMap<(u32, u32, u32), Tally>);
+
+impl Totals {
+    pub fn of(&mut self, pid: u32, node: u32, run: u32) -> &mut Tally {
+        self.0.entry((pid, node, run)).or_insert_with(|| Tally { pid, node, run, ..Tally::default() })
+    }
+
+    /// Adds an instance that has ended to the statistics of its node.
+    pub fn add_instance(&mut self, pid: u32, node: u32, run: u32, duration_ns: u64, peak_rss_bytes: u64) {
+        let totals = self.of(pid, node, run);
+        totals.min_ns = if totals.timed == 0 { duration_ns } else { totals.min_ns.min(duration_ns) };
+        totals.max_ns = totals.max_ns.max(duration_ns);
+        totals.timed += 1;
+        totals.total_ns += duration_ns;
+        totals.squares_ns += (duration_ns as f64).powi(2);
+        totals.peak_rss_bytes = totals.peak_rss_bytes.max(peak_rss_bytes);
+    }
+
+    pub fn unsent_entries(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Takes the totals, which then count from zero again.
+    pub fn take_unsent(&mut self) -> Vec<Tally> {
+        self.0.drain().map(|(_, totals)| totals).collect()
+    }
+}

@@ -1,0 +1,150 @@
+//! A process, seen from outside. A pidfd and an open `/proc` folder identify it, so a process that later gets the same id
+//! cannot be taken for it.
+
+use std::{
+    collections::HashMap,
+    fs,
+    io::Read,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use procfs::{
+    FromBufRead, ProcResult,
+    process::{MemoryMaps, StatFlags, Status},
+};
+use rustix::{
+    fs::OFlags,
+    io::Errno,
+    process::{Pid, PidfdFlags, pidfd_open},
+};
+
+use crate::error::{Attempt, Error, Result};
+
+/// The most bytes of a command line that go into a profile.
+const MAX_COMMAND: usize = 1024;
+
+/// Where launchers of MPI jobs put a process's rank, the most specific first.
+const RANK_VARIABLES: [&str; 6] =
+    ["OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID"];
+
+pub struct Process {
+    /// In the daemon's PID namespace.
+    pub pid: u32,
+    pub proc: procfs::process::Process,
+    pidfd: OwnedFd,
+}
+
+impl Process {
+    pub fn open(pid: u32) -> Result<Self> {
+        if let Some(status) = Self::status_of(pid).filter(|status| status.tgid as u32 != pid) {
+            let reason = format!("it is a thread; name its process, {}", status.tgid);
+            return Err(Error::Unsuitable { pid, reason });
+        }
+        let number = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(Error::NoProcess(pid))?;
+        match pidfd_open(number, PidfdFlags::empty()) {
+            Err(Errno::SRCH | Errno::NOENT | Errno::INVAL) => Err(Error::NoProcess(pid)),
+            result => Self::with_pidfd(pid, result.to("open a pidfd")?),
+        }
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        procfs::process::all_processes()
+            .into_iter()
+            .flatten()
+            .filter_map(|process| Self::open(process.ok()?.pid as u32).ok())
+    }
+
+    pub fn with_pidfd(pid: u32, pidfd: OwnedFd) -> Result<Self> {
+        let proc = procfs::process::Process::new(pid as i32).map_err(|_| Error::NoProcess(pid))?;
+        // The folder was found by id, so it is the right one only if the process has lived until now.
+        Some(Self { pid, proc, pidfd }).filter(Self::is_alive).ok_or(Error::NoProcess(pid))
+    }
+
+    pub fn is_alive(&self) -> bool {
+        poll(&mut [PollFd::new(self.pidfd.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(0)
+    }
+
+    /// The status of whichever thread has this id now.
+    pub fn status_of(tid: u32) -> Option<Status> {
+        let bytes = fs::read(format!("/proc/{tid}/status")).ok()?;
+        Status::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
+    }
+
+    /// Reads one of the process's files in `/proc`. Names in those files come from the target, and need not be UTF-8.
+    pub fn read(&self, file: &str) -> ProcResult<String> {
+        let mut bytes = Vec::new();
+        self.proc.open_relative(file)?.read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn has_seccomp_filter(&self) -> bool {
+        Self::status_of(self.pid).is_some_and(|status| status.seccomp.unwrap_or(0) != 0)
+    }
+
+    /// The identity of one of the process's namespaces, such as `net`.
+    pub fn namespace(&self, kind: &str) -> Option<u64> {
+        Some(self.proc.open_relative(format!("ns/{kind}")).ok()?.metadata().ok()?.ino())
+    }
+
+    pub fn maps(&self) -> Option<MemoryMaps> {
+        MemoryMaps::from_buf_read(self.read("maps").ok()?.as_bytes()).ok()
+    }
+
+    pub fn memory(&self) -> ProcResult<fs::File> {
+        self.proc.open_relative_flags("mem", OFlags::RDWR | OFlags::CLOEXEC)
+    }
+
+    pub fn command(&self) -> String {
+        let words = self.read("cmdline").unwrap_or_default();
+        words[..words.floor_char_boundary(MAX_COMMAND)].replace('\0', " ").trim_end().to_owned()
+    }
+
+    /// The process's rank in an MPI job.
+    pub fn rank(&self) -> Option<u32> {
+        let environment = self.read("environ").ok()?;
+        let value = |name: &&str| environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
+        RANK_VARIABLES.iter().find_map(value)?.parse().ok()
+    }
+
+    pub fn cpu_ns(&self) -> Option<u64> {
+        let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.pid as i32)).ok()?;
+        Some(std::time::Duration::from(clock.now().ok()?).as_nanos() as u64)
+    }
+
+    /// The id of the process, then that of its parent, and so on.
+    pub fn ancestors(&self) -> impl Iterator<Item = u32> {
+        std::iter::successors(Some(self.pid), |&pid| Some(Self::status_of(pid)?.ppid as u32).filter(|&pid| pid != 0))
+    }
+
+    /// Fails for a process that has no code in user space that could be profiled.
+    pub fn require_user_program(&self) -> Result<()> {
+        let stat = self.proc.stat().map_err(|_| Error::NoProcess(self.pid))?;
+        let reason = match () {
+            () if stat.flags & StatFlags::PF_KTHREAD.bits() != 0 => "it is a kernel thread",
+            () if self.pid == std::process::id() => "it is rprofd itself",
+            () if stat.state == 'Z' => "its main thread has exited",
+            () => return Ok(()),
+        };
+        Err(Error::Unsuitable { pid: self.pid, reason: reason.to_owned() })
+    }
+}
+
+/// Names, for a message, the process that a thread belongs to.
+pub fn describe(tid: u32) -> String {
+    let pid = Process::status_of(tid).map_or(tid, |status| status.tgid as u32);
+    Process::status_of(pid).map_or(format!("process {pid}"), |status| format!("{} (process {pid})", status.name))
+}
+
+/// The whole process tree of the host, as it is now.
+pub fn children_by_parent() -> HashMap<u32, Vec<u32>> {
+    let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    for stat in processes.filter_map(|process| process.stat().ok()) {
+        children.entry(stat.ppid as u32).or_default().push(stat.pid as u32);
+    }
+    children
+}

@@ -1,0 +1,145 @@
+//! The executables and libraries of a recording. Each is opened once, through the mapping itself, so it may have been
+//! deleted or replaced, or exist only in a container.
+
+use std::{
+    collections::HashMap,
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::Arc,
+};
+
+use procfs::process::{MMPermissions, MMapPath, MemoryMap};
+use rprofd_code::{Source, system_code::is_system_library};
+use rprofd_proto::v1::Warning;
+use rustix::fs::{OFlags, fstat};
+
+use crate::{
+    error::{Error, Result},
+    parser::{Module, Parser},
+    process::Process,
+    trust::{Caller, CallerFiles, open_regular},
+};
+
+const MAX_DEBUG_DIRS: usize = 100;
+/// The most modules of a recording. Each keeps its file open.
+const MAX_MODULES: usize = 4096;
+/// Stands for the device and inode of the vDSO, which is the same in every process.
+const VDSO: (u64, u64) = (0, 0);
+
+#[derive(PartialEq)]
+pub struct CodeMapping {
+    pub addresses: Range<u64>,
+    /// The load bias: an address in the process, less the same address in the file.
+    pub bias: u64,
+    pub module: u32,
+}
+
+pub struct ModuleCache {
+    caller: Arc<Caller>,
+    parser: Rc<Parser>,
+    debug_dirs: Vec<PathBuf>,
+    /// By id less one.
+    modules: Vec<Rc<Module>>,
+    /// The id of each file, by device and inode. `None` for a file that is no module.
+    ids: HashMap<(u64, u64), Option<u32>>,
+    problems: Vec<String>,
+}
+
+impl ModuleCache {
+    pub fn new(caller: Arc<Caller>, debug_dirs: &[String]) -> Result<Self> {
+        let debug_dirs: Vec<PathBuf> = debug_dirs.iter().map(PathBuf::from).collect();
+        if debug_dirs.len() > MAX_DEBUG_DIRS || debug_dirs.iter().any(|folder| folder.is_relative()) {
+            return Err(Error::Invalid(format!("give at most {MAX_DEBUG_DIRS} debug folders, each by its full path")));
+        }
+        let parser = Rc::new(Parser::new(caller.account.parser_limits));
+        Ok(Self { caller, parser, debug_dirs, modules: Vec::new(), ids: HashMap::new(), problems: Vec::new() })
+    }
+
+    pub fn get(&self, id: u32) -> Option<&Rc<Module>> {
+        self.modules.get((id as usize).checked_sub(1)?)
+    }
+
+    /// The modules with their ids, in the order in which they were found.
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &Rc<Module>)> {
+        (1..).zip(&self.modules)
+    }
+
+    /// The code that `process` has mapped now, in order of address. Opens the modules that are new.
+    pub fn scan(&mut self, process: &Process) -> Vec<CodeMapping> {
+        let root = process.proc.root().unwrap_or_default();
+        let code = process.maps().into_iter().flatten().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
+        let mut code: Vec<_> = code.filter_map(|map| Some((path_within(&root, &map)?, map))).collect();
+        // A name is looked for in the program's own modules first.
+        code.sort_by_key(|(path, _)| {
+            path.file_name().is_some_and(|name| is_system_library(&name.to_string_lossy()))
+        });
+
+        let locate = |(path, map): (PathBuf, MemoryMap)| {
+            let module = self.open_module(process, path, &map)?;
+            let (start, end) = map.address;
+            let address = self.get(module)?.address_of_mapping(map.offset..map.offset.saturating_add(end - start))?;
+            Some(CodeMapping { addresses: start..end, bias: start.wrapping_sub(address), module })
+        };
+        let mut mappings: Vec<_> = code.into_iter().filter_map(locate).collect();
+        mappings.sort_by_key(|mapping| mapping.addresses.start);
+        mappings
+    }
+
+    /// The id of the module behind a mapping, which is opened if it is new. `None` if the file is no module, or the
+    /// mapping has gone meanwhile.
+    fn open_module(&mut self, process: &Process, path: PathBuf, map: &MemoryMap) -> Option<u32> {
+        let (start, end) = map.address;
+        let link = format!("map_files/{start:x}-{end:x}");
+        let handle = match map.pathname {
+            MMapPath::Vdso => None,
+            _ => Some(process.proc.open_relative_flags(link, OFlags::PATH | OFlags::CLOEXEC).ok()?.into()),
+        };
+        let identity = handle.as_ref().map_or(Ok(VDSO), |handle| fstat(handle).map(|s| (s.st_dev, s.st_ino))).ok()?;
+        if let Some(&known) = self.ids.get(&identity) {
+            return known;
+        }
+        if self.ids.len() == MAX_MODULES {
+            self.problems.push(format!("{}: a recording reads at most {MAX_MODULES} files of code", path.display()));
+            self.problems.dedup();
+            return None;
+        }
+        let source = match &handle {
+            Some(handle) => open_regular(handle).map(Source::File),
+            None => {
+                let mut image = vec![0; (end - start) as usize];
+                process.proc.mem().ok()?.read_exact_at(&mut image, start).map(|()| Source::Memory(image))
+            }
+        };
+        let opener = Box::new(CallerFiles::new(Arc::clone(&self.caller), process, self.debug_dirs.clone()));
+        let open =
+            |source| Module::open(Rc::clone(&self.parser), self.ids.len() as u32, path.clone(), source, opener);
+        let module = source.map_err(|error| error.to_string()).and_then(open);
+        let module = module.map_err(|error| self.problems.push(format!("{}: {error}", path.display()))).ok();
+        let id = module.map(|module| {
+            self.modules.push(Rc::new(module));
+            self.modules.len() as u32
+        });
+        self.ids.insert(identity, id);
+        id
+    }
+
+    /// A warning for each file that could not be read since the last call.
+    pub fn take_warnings(&mut self) -> Vec<Warning> {
+        let problems = self.problems.drain(..).chain(self.modules.iter().flat_map(|module| module.take_problems()));
+        problems.map(|problem| Warning::new("unreadable_file", problem)).collect()
+    }
+}
+
+/// The path by which a process whose root folder is `root` knows a mapped file.
+fn path_within(root: &Path, map: &MemoryMap) -> Option<PathBuf> {
+    match &map.pathname {
+        MMapPath::Vdso => Some("[vdso]".into()),
+        MMapPath::Path(path) if map.inode != 0 => {
+            let path = Path::new(path.to_str()?.trim_end_matches(" (deleted)"));
+            Some(Path::new("/").join(path.strip_prefix(root).unwrap_or(path)))
+        }
+        _ => None,
+    }
+}
