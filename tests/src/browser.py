@@ -1,4 +1,4 @@
-"""Opens a page in headless Chromium with no network, and prints what some scripts give there, as a JSON list.
+"""Opens a page in headless Chromium with no network, and prints the values of some scripts there, as a JSON list.
 
 Usage: browser.py PAGE WIDTH light|dark SCREENSHOT [SCRIPT...]
 
@@ -15,13 +15,13 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 path, width, scheme, screenshot, *scripts = sys.argv[1:]
-faults: list[str] = []
+errors: list[str] = []
 
 with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
     page = browser.new_page(viewport={"width": int(width), "height": 800}, color_scheme=scheme, offline=True)
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
+    page.on("pageerror", lambda error: errors.append(str(error)))
+    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or errors.append(request.url))
     began = time.monotonic()
     page.goto(Path(path).resolve().as_uri())
     page.evaluate("new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))")
@@ -29,4 +29,4 @@ with sync_playwright() as playwright:
     print(json.dumps([seconds, *(page.evaluate(script) for script in scripts)]))
     page.screenshot(path=screenshot, full_page=True)
 
-sys.exit("\n".join(faults) or None)
+sys.exit("\n".join(errors) or None)

@@ -4,19 +4,21 @@ use std::{fs, path::Path, process::Command};
 
 use serde_json::Value;
 
-use crate::{tools, workload::target};
+use crate::{target_folder, tools};
 
+/// What was observed on a page.
 pub struct View {
-    /// Until it was drawn.
+    /// The time from the start of loading until the page was drawn.
     pub seconds: f64,
-    /// What each script has given.
+    /// The value of each script.
     pub values: Vec<Value>,
 }
 
-/// `window` is a width in pixels, and `light` or `dark`. It leaves a picture in `target/screenshots`.
+/// Opens `page`, evaluates `scripts` in it, and saves a screenshot in `target/screenshots`. `window` is a width in
+/// pixels and a colour scheme, `light` or `dark`.
 #[track_caller]
 pub fn open(page: &Path, window: (u32, &str), scripts: &[&str]) -> View {
-    let (folder, (width, scheme)) = (target().join("screenshots"), window);
+    let (folder, (width, scheme)) = (target_folder().join("screenshots"), window);
     fs::create_dir_all(&folder).unwrap();
     let picture = folder.join(format!("{}-{width}-{scheme}.png", page.file_stem().unwrap().display()));
     let mut command = Command::new("python3");

@@ -3,27 +3,33 @@
 use std::{
     fs::{self, File, Permissions},
     os::unix::fs::PermissionsExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
+    time::Instant,
 };
 
+use rprofd_proto::{file::Reader, v1::Record};
 use tempfile::TempDir;
 
-use crate::{Report, Running, binary, eventually};
+use crate::{Report, Running, binary, eventually, sleep, wait::TIMEOUT};
 
-/// A folder that any user may work in.
-pub fn open_folder() -> TempDir {
+/// How often the report of a running recording is read. Each reading takes CPU time from the target, so it is seldom.
+const REPORT_INTERVAL_SECONDS: f64 = 0.2;
+
+/// Creates a temporary folder in which any user may write.
+pub fn world_writable_folder() -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
     folder
 }
 
+/// What a command left when it exited.
 #[derive(Debug)]
 pub struct Outcome {
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
-    /// Where it ran, and so where its profile is.
+    /// The command's working folder, which holds its profile.
     pub folder: TempDir,
 }
 
@@ -32,21 +38,22 @@ impl Outcome {
         self.folder.path().join("profile.rprof")
     }
 
+    /// Checks that the command exited with status 0.
     #[track_caller]
     pub fn succeeded(self) -> Self {
         assert_eq!(self.status, Some(0), "{}", self.stderr);
         self
     }
 
-    /// The report on the profile that it wrote.
+    /// The report on the profile that the command wrote.
     #[track_caller]
     pub fn report(&self) -> Report {
         Report::of(&self.profile())
     }
 
-    /// Checks that it failed with one line that holds `words`.
+    /// Checks that the command exited with status 1, and printed only one line of error that contains `words`.
     #[track_caller]
-    pub fn refused(&self, words: &str) {
+    pub fn expect_error(&self, words: &str) {
         assert_eq!(
             (self.status, self.stderr.lines().count(), self.stdout.as_str()),
             (Some(1), 1, ""),
@@ -57,20 +64,21 @@ impl Outcome {
     }
 }
 
-/// An `rprofctl` at work in a folder of its own.
+/// A running client, usually `rprofctl`, in a temporary working folder of its own.
 pub struct Session {
     pub client: Running,
     folder: TempDir,
 }
 
 impl Session {
-    /// `words` are split at spaces, and `more` are added as they are.
+    /// Starts `rprofctl`. `words` are split at spaces, and `more` are added as they are.
     pub fn start(words: &str, more: &[&str]) -> Self {
         Self::with(Command::new(binary("rprofctl")).args(words.split_whitespace()).args(more))
     }
 
+    /// Starts any client `command`.
     pub fn with(command: &mut Command) -> Self {
-        let folder = open_folder();
+        let folder = world_writable_folder();
         let errors = File::create(folder.path().join("stderr")).unwrap();
         Self { client: Running::spawn(command.current_dir(&folder).env_remove("RPROFD_SOCKET").stderr(errors)), folder }
     }
@@ -79,37 +87,39 @@ impl Session {
         self.folder.path().join("profile.rprof")
     }
 
-    /// Waits until the profile so far satisfies `holds`.
+    /// Waits until the report on the profile so far satisfies `holds`, and returns that report. Panics if the client
+    /// exits first, or after a minute. `what` describes the condition in the panic message.
     #[track_caller]
     pub fn until(&self, what: &str, holds: impl Fn(&Report) -> bool) -> Report {
-        let mut found = None;
-        eventually(what, || {
-            crate::pause(0.1);
+        let began = Instant::now();
+        loop {
+            sleep(REPORT_INTERVAL_SECONDS);
+            let is_last_try = self.client.has_exited() || began.elapsed() > TIMEOUT;
             let has_begun = self.profile().metadata().is_ok_and(|file| file.len() > 0);
-            found = has_begun.then(|| Report::of(&self.profile())).filter(&holds);
-            found.is_some()
-        });
-        found.unwrap()
+            match has_begun.then(|| Report::of(&self.profile())) {
+                Some(report) if holds(&report) => return report,
+                last => assert!(!is_last_try, "gave up waiting until {what}: {}\n{last:#?}", self.stderr()),
+            }
+        }
     }
 
-    /// Records until the best curve shows a sure gain, which takes longer on a noisy host.
+    /// Waits until the recording has begun, or the client has exited.
     #[track_caller]
-    pub fn until_sure(self) -> Report {
-        let report = self.until("a gain is sure", Report::is_sure);
-        self.stop();
-        report
+    pub fn begun(self) -> Self {
+        eventually("the recording begins", || self.profile().exists() || self.client.has_exited());
+        self
+    }
+
+    fn stderr(&self) -> String {
+        fs::read_to_string(self.folder.path().join("stderr")).unwrap()
     }
 
     /// Starts to record `pid`, and waits until that has begun.
-    pub fn begun(pid: u32, options: &str) -> Self {
-        let mut session = Self::start(&format!("attach {pid} {options}"), &[]);
-        eventually("the recording begins", || {
-            session.profile().exists() || session.client.child.try_wait().unwrap().is_some()
-        });
-        session
+    pub fn attach(pid: u32, options: &str) -> Self {
+        Self::start(&format!("attach {pid} {options}"), &[]).begun()
     }
 
-    /// Ends it as Ctrl-C would.
+    /// Ends the recording as Ctrl-C would, and checks that the client succeeds.
     #[track_caller]
     pub fn stop(mut self) -> Outcome {
         if self.client.child.try_wait().unwrap().is_none() {
@@ -118,49 +128,33 @@ impl Session {
         self.finish().succeeded()
     }
 
+    /// Waits for the client to exit by itself.
     pub fn finish(mut self) -> Outcome {
         let stdout = self.client.rest();
         let status = self.client.finish().code();
-        Outcome {
-            status,
-            stdout,
-            stderr: fs::read_to_string(self.folder.path().join("stderr")).unwrap(),
-            folder: self.folder,
-        }
+        Outcome { status, stdout, stderr: self.stderr(), folder: self.folder }
     }
 }
 
+/// Runs `rprofctl` to its end. The arguments are those of [`Session::start`].
 pub fn rprofctl(words: &str, more: &[&str]) -> Outcome {
     Session::start(words, more).finish()
 }
 
-/// Records again, up to twice, if the report says that the hypervisor spoilt it.
-pub fn unspoilt(record: impl Fn() -> Report) -> Report {
-    (0..2).map(|_| record()).find(|report| !report.warns("steal_time")).unwrap_or_else(&record)
+/// The records in a profile file. A file that is missing, or has no header yet, has none.
+pub fn read_records(profile: &Path) -> Vec<Record> {
+    let Ok(mut reader) = File::open(profile).map_err(Into::into).and_then(Reader::new) else { return Vec::new() };
+    std::iter::from_fn(|| reader.read().unwrap()).collect()
 }
 
-/// A causal profile of `target`, which must succeed.
-pub fn attach_once(target: &Running, options: &str) -> Report {
-    Report::parse(
-        &rprofctl(&format!("attach {} --causal --format json {options}", target.pid()), &[]).succeeded().stdout,
-    )
-}
-
-/// The same, but again if the hypervisor has kept it from a verdict.
-pub fn attach(target: &Running, options: &str) -> Report {
-    let mut attempts = (0..2).map(|_| attach_once(target, options));
-    attempts
-        .find(|report| report.is_sure() || !report.warns("steal_time"))
-        .unwrap_or_else(|| attach_once(target, options))
-}
-
-/// Records `target` while it answers `questions`, and checks that the first word of each answer is as it was before.
+/// Records `target` while it answers `questions`. The questions are also asked before the recording, and the first
+/// word of each answer, which is the result, must be the same both times.
 #[track_caller]
-pub fn recorded(target: &mut Running, options: &str, questions: &[&str]) -> Outcome {
+pub fn record_answers(target: &mut Running, options: &str, questions: &[&str]) -> Outcome {
     let ask = |target: &mut Running| -> Vec<String> {
         questions.iter().map(|question| target.ask(question).split(' ').next().unwrap().to_owned()).collect()
     };
-    let (before, session) = (ask(target), Session::begun(target.pid(), options));
+    let (before, session) = (ask(target), Session::attach(target.pid(), options));
     assert_eq!(ask(target), before);
     session.stop()
 }

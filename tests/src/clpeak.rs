@@ -1,4 +1,4 @@
-//! Debian's `clpeak`, attached in mid-run, beside its own figures.
+//! Attaches to Debian's `clpeak` in mid-run, and compares the recorded device times with the figures that it prints.
 
 use std::process::Command;
 
@@ -6,18 +6,19 @@ use nix::sys::signal::Signal;
 
 use crate::{Running, Session};
 
-/// For each vector width, the bandwidth that our device times give over the one that `clpeak` prints.
+/// For each vector width, returns the bandwidth by rprofd's device times divided by the one that `clpeak` prints.
 ///
-/// It fills a buffer, and reads that with two kernels for each width. Each runs twice untimed, and the faster counts.
+/// `clpeak` fills a buffer, and reads it with two kernels for each width. It runs each kernel twice before it starts
+/// timing, and prints the bandwidth of the faster kernel.
 pub fn agreement() -> [f64; 5] {
     let mut target =
         Running::spawn(Command::new("stdbuf").args(["-oL", "clpeak", "--use-event-timer", "--global-bandwidth"]));
     while !target.line().contains("Clock frequency") {
         assert!(target.child.try_wait().unwrap().is_none(), "clpeak has found no device");
     }
-    // It waits, so that the size of the buffer is not missed.
+    // The target is stopped during the attach, so that the write which gives the buffer's size is recorded.
     target.signal(Signal::SIGSTOP);
-    let session = Session::begun(target.pid(), "--opencl --trace-queue");
+    let session = Session::attach(target.pid(), "--opencl --trace-queue");
     target.signal(Signal::SIGCONT);
     let (output, opencl) = (target.rest(), session.finish().succeeded().report().opencl);
     assert!(target.finish().success());

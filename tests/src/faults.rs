@@ -1,11 +1,10 @@
-//! The fault campaign. Each part takes its size, and panics if a target is harmed, the daemon crashes, anything leaks,
-//! or a record that had been stored cannot be read.
+//! The fault campaign. Each function takes the number or the duration of its trials. It panics if a target is harmed,
+//! the daemon crashes, anything leaks, or a record that had been stored cannot be read.
 
 use std::{
     fs,
     io::Write,
     os::unix::{fs::FileExt, net::UnixStream},
-    path::Path,
     process::Command,
     time::Instant,
 };
@@ -14,28 +13,30 @@ use nix::sys::signal::Signal;
 use prost::Message;
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use rprofd_proto::{
-    file::{Reader, Writer},
+    file::Writer,
     v1::{Record, RecordRequest, profiler_client::ProfilerClient},
 };
 
 use crate::{
-    Outcome, Report, Running, Service, Session, compile, compile_with_kokkos, eventually, pause, rprofctl, sh,
+    Outcome, Report, Running, Service, Session, compile, compile_with_kokkos, eventually, read_records, rprofctl, sh,
+    sleep,
 };
 
-/// A program that checks itself, a collector for it, and a question whose answer begins alike each time.
-struct Subject {
+/// A workload that checks its own results, the options that record it, and a question whose answer always begins with
+/// the word `expected`.
+struct CheckedTarget {
     target: Running,
     options: &'static str,
     question: &'static str,
     expected: String,
 }
 
-const KINDS: usize = 6;
+const TARGET_KINDS: usize = 6;
 
-impl Subject {
+impl CheckedTarget {
     fn new(kind: usize) -> Self {
         let calls = || Running::start(compile("trace/calls.cpp", ""), "");
-        let (target, options, question) = match kind % KINDS {
+        let (target, options, question) = match kind % TARGET_KINDS {
             0 => (
                 Running::start(compile_with_kokkos("kokkos/kernels.cpp", ""), "paced"),
                 "--causal --progress kokkos:light -d 1h",
@@ -51,9 +52,9 @@ impl Subject {
                 "gated 5",
             ),
         };
-        let mut subject = Self { target, options, question, expected: String::new() };
-        subject.expected = subject.answer();
-        subject
+        let mut checked = Self { target, options, question, expected: String::new() };
+        checked.expected = checked.answer();
+        checked
     }
 
     fn answer(&mut self) -> String {
@@ -61,7 +62,7 @@ impl Subject {
     }
 
     fn begin(&self, service: &Service) -> Session {
-        Session::begun(self.target.pid(), &format!("{} {}", self.options, service.option()))
+        Session::attach(self.target.pid(), &format!("{} {}", self.options, service.socket_option()))
     }
 
     #[track_caller]
@@ -75,14 +76,14 @@ impl Subject {
     }
 
     #[track_caller]
-    fn expect_free(&mut self) {
-        eventually("it is let go", || !self.target.is_traced() && !self.target.has_probes());
+    fn expect_released(&mut self) {
+        eventually("the target is released", || !self.target.is_traced() && !self.target.has_probes());
         self.expect_working();
     }
 }
 
-/// The daemon's descriptors and threads.
-fn holdings(service: &Service) -> [usize; 2] {
+/// The numbers of the daemon's open file descriptors and of its threads.
+fn open_resources(service: &Service) -> [usize; 2] {
     [service.daemon.process().fd_count().unwrap(), service.daemon.threads().len()]
 }
 
@@ -94,62 +95,63 @@ fn resident_mb(process: &Running) -> u64 {
 fn expect_idle(service: &Service, before: [usize; 2]) {
     // The spool's folder stays open once it has been used.
     eventually("the daemon holds no more than before", || {
-        holdings(service)[0] <= before[0] + 1 && holdings(service)[1] <= before[1]
+        open_resources(service)[0] <= before[0] + 1 && open_resources(service)[1] <= before[1]
     });
     assert!(!service.log().contains("panicked"), "{}", service.log());
 }
 
-/// Attaches and detaches. Returns the idle daemon's megabytes after a fifth of the cycles, and after all.
-pub fn cycles(count: usize) -> [u64; 2] {
+/// Attaches and detaches `count` times. Returns the idle daemon's resident megabytes after a fifth of the cycles, and
+/// after all of them.
+pub fn attach_cycles(count: usize) -> [u64; 2] {
     let (service, mut early) = (Service::start(&[]), 0);
-    let (mut subjects, before): (Vec<_>, _) = ((0..KINDS).map(Subject::new).collect(), holdings(&service));
+    let (mut checkeds, before): (Vec<_>, _) =
+        ((0..TARGET_KINDS).map(CheckedTarget::new).collect(), open_resources(&service));
     for cycle in 0..count {
-        let subject = &mut subjects[cycle % KINDS];
-        let session = subject.begin(&service);
-        subject.expect_working();
+        let checked = &mut checkeds[cycle % TARGET_KINDS];
+        let session = checked.begin(&service);
+        checked.expect_working();
         assert_eq!(session.stop().report().ended, "stopped");
-        subject.expect_free();
+        checked.expect_released();
         expect_idle(&service, before);
         early = if cycle <= count / 5 { resident_mb(&service.daemon) } else { early };
     }
     [early, resident_mb(&service.daemon)]
 }
 
-fn records(profile: &Path) -> Vec<Record> {
-    let Ok(mut reader) = fs::File::open(profile).map_err(Into::into).and_then(Reader::new) else { return Vec::new() };
-    std::iter::from_fn(|| reader.read().unwrap()).collect()
-}
-
 /// Kills the daemon, the client or the target at a random moment, which may be during the attach.
-pub fn kills(count: usize, seed: u64) {
+pub fn random_kills(count: usize, seed: u64) {
     let (mut random, mut service) = (StdRng::seed_from_u64(seed), Service::start(&[]));
-    let (mut subjects, before): (Vec<_>, _) = ((0..KINDS).map(Subject::new).collect(), holdings(&service));
+    let (mut checkeds, before): (Vec<_>, _) =
+        ((0..TARGET_KINDS).map(CheckedTarget::new).collect(), open_resources(&service));
     for round in 0..count {
         let (kind, victim, delay) =
-            (random.random_range(0..KINDS), round % 3, random.random_range(0.0..1.2f64).powi(2));
-        let subject = &mut subjects[kind];
-        let session =
-            Session::start(&format!("attach {} {} {}", subject.target.pid(), subject.options, service.option()), &[]);
+            (random.random_range(0..TARGET_KINDS), round % 3, random.random_range(0.0..1.2f64).powi(2));
+        let checked = &mut checkeds[kind];
+        let session = Session::start(
+            &format!("attach {} {} {}", checked.target.pid(), checked.options, service.socket_option()),
+            &[],
+        );
         let began = Instant::now();
         while began.elapsed().as_secs_f64() < delay {
-            subject.expect_working();
+            checked.expect_working();
         }
-        let stored = records(&session.profile());
-        subject.target.tell(subject.question);
-        [&service.daemon, &session.client, &subject.target][victim].signal(Signal::SIGKILL);
+        let stored = read_records(&session.profile());
+        checked.target.tell(checked.question);
+        [&service.daemon, &session.client, &checked.target][victim].signal(Signal::SIGKILL);
         if victim == 2 {
-            // Only its parent can make it go.
-            subject.target.finish();
+            // The killed target stays a zombie, and the recording goes on, until its parent waits for it.
+            checked.target.finish();
         }
         let outcome = session.finish();
         assert!(
-            records(&outcome.profile()).starts_with(&stored) && (stored.is_empty() || outcome.report().version == 1)
+            read_records(&outcome.profile()).starts_with(&stored)
+                && (stored.is_empty() || outcome.report().version == 1)
         );
         match victim {
-            2 => *subject = Subject::new(kind),
-            _ => assert!(!subject.target.line().is_empty(), "{}", subject.options),
+            2 => *checked = CheckedTarget::new(kind),
+            _ => assert!(!checked.target.line().is_empty(), "{}", checked.options),
         }
-        subject.expect_free();
+        checked.expect_released();
         if victim == 0 {
             service.restart();
         }
@@ -157,55 +159,56 @@ pub fn kills(count: usize, seed: u64) {
     }
 }
 
-/// The client's disk and the spool's are both full after 64 KiB.
+/// Records to a spool, and then to a client's file, on a file system that is full after 64 KiB.
 pub fn full_disk() {
     let small = "mkdir -p socket.spool; mount -t tmpfs -o size=64k,mode=700 none socket.spool; exec \"$@\"";
     let service = Service::start(&["unshare", "--mount", "sh", "-c", small, "sh"]);
-    let (mut subject, before) = (Subject::new(2), holdings(&service));
-    let id = service.detach(0, &subject.target, "--trace t_sealed --overhead-budget 0");
+    let (mut checked, before) = (CheckedTarget::new(2), open_resources(&service));
+    let id = service.detach(0, &checked.target, "--trace t_sealed --overhead-budget 0");
     eventually("the recording ends", || {
-        subject.target.ask("sealed 20000").contains(' ') && !subject.target.is_traced()
+        checked.target.ask("sealed 20000").contains(' ') && !checked.target.is_traced()
     });
     assert!(service.client(0, &format!("fetch {id}")).finish().succeeded().report().warns("cut_short"));
 
     let words = format!(
         "attach {} --trace t_sealed --overhead-budget 0 {} -o socket.spool/profile",
-        subject.target.pid(),
-        service.option()
+        checked.target.pid(),
+        service.socket_option()
     );
     let mut command = Command::new("unshare");
     let session = Session::with(
         command.args(["--mount", "sh", "-c", small, "sh"]).arg(crate::binary("rprofctl")).args(words.split(' ')),
     );
-    eventually("it has begun", || subject.target.has_probes());
-    pause(0.2);
-    subject.target.ask("sealed 50000");
+    eventually("the probes are in place", || checked.target.has_probes());
+    sleep(0.2);
+    checked.target.ask("sealed 50000");
     session.client.signal(Signal::SIGINT);
     let outcome = session.finish();
     assert!(
         outcome.status == Some(1) && outcome.stderr.contains("No space left") && outcome.stdout.contains("t_sealed"),
         "{outcome:?}"
     );
-    subject.expect_free();
+    checked.expect_released();
     expect_idle(&service, before);
 }
 
-/// Runs `count` detached recordings at once for `seconds`. Returns the daemon's megabytes at a fifth of that, and at the end.
-pub fn at_once(count: usize, seconds: f64) -> [u64; 2] {
+/// Runs `count` detached recordings at once for `seconds`. Returns the daemon's resident megabytes after a fifth of
+/// that time, and at the end.
+pub fn concurrent_recordings(count: usize, seconds: f64) -> [u64; 2] {
     let service = Service::start(&[]);
-    let (mut subjects, before): (Vec<_>, _) = ((0..count).map(Subject::new).collect(), holdings(&service));
-    let ids: Vec<u64> = subjects.iter().map(|subject| service.detach(0, &subject.target, subject.options)).collect();
+    let (mut checkeds, before): (Vec<_>, _) = ((0..count).map(CheckedTarget::new).collect(), open_resources(&service));
+    let ids: Vec<u64> = checkeds.iter().map(|checked| service.detach(0, &checked.target, checked.options)).collect();
     let sizes = [0.2, 0.8].map(|part| {
         let began = Instant::now();
         while began.elapsed().as_secs_f64() < part * seconds {
-            subjects.iter_mut().for_each(Subject::expect_working);
-            pause(0.05);
+            checkeds.iter_mut().for_each(CheckedTarget::expect_working);
+            sleep(0.05);
         }
         resident_mb(&service.daemon)
     });
-    for (id, subject) in ids.into_iter().zip(&mut subjects) {
+    for (id, checked) in ids.into_iter().zip(&mut checkeds) {
         service.client(0, &format!("stop {id}")).finish().succeeded();
-        subject.expect_free();
+        checked.expect_released();
         assert_eq!(
             Report::parse(&service.client(0, &format!("fetch {id} --format json")).finish().succeeded().stdout).ended,
             "stopped"
@@ -215,6 +218,7 @@ pub fn at_once(count: usize, seconds: f64) -> [u64; 2] {
     sizes
 }
 
+/// Overwrites random bytes, mostly with boundary values.
 fn mutate(bytes: &mut [u8], random: &mut StdRng) {
     for _ in 0..random.random_range(1..=1 + bytes.len().min(2000) / 50) {
         let (any, at) = (random.random(), random.random_range(0..bytes.len()));
@@ -234,7 +238,7 @@ fn expect_no_crash(outcome: &Outcome) {
 /// Damages the parts of a program that it does not need to run: its debug info, its symbols and its section table.
 pub fn mutated_binaries(count: usize, seed: u64) {
     let (mut random, service) = (StdRng::seed_from_u64(seed), Service::start(&[]));
-    let (original, before) = (compile("memory/objects.cpp", ""), holdings(&service));
+    let (original, before) = (compile("memory/objects.cpp", ""), open_resources(&service));
     let script =
         format!("readelf -SW {} | sed -n 's/.*\\.comment *PROGBITS *0* \\([0-9a-f]*\\) .*/\\1/p'", original.display());
     let unloaded = u64::from_str_radix(sh(service.folder.path(), &script).trim(), 16).unwrap() as usize;
@@ -245,8 +249,10 @@ pub fn mutated_binaries(count: usize, seed: u64) {
         fs::copy(&original, &copy).unwrap();
         fs::OpenOptions::new().write(true).open(&copy).unwrap().write_all_at(&bytes, 0).unwrap();
         let mut target = Running::start(&copy, "");
-        let session =
-            Session::begun(target.pid(), &format!("--causal --mode line --sample --memory {}", service.option()));
+        let session = Session::attach(
+            target.pid(),
+            &format!("--causal --mode line --sample --memory {}", service.socket_option()),
+        );
         assert_eq!(target.ask_numbers("members").len(), 2);
         assert!(target.finish().success());
         expect_no_crash(&session.finish());
@@ -256,14 +262,14 @@ pub fn mutated_binaries(count: usize, seed: u64) {
 
 /// Damages the records inside a profile, whose checksums are then made right again.
 pub fn mutated_profiles(count: usize, seed: u64) {
-    let (mut random, mut subject) = (StdRng::seed_from_u64(seed), Subject::new(4));
-    let session = Session::begun(
-        subject.target.pid(),
+    let (mut random, mut checked) = (StdRng::seed_from_u64(seed), CheckedTarget::new(4));
+    let session = Session::attach(
+        checked.target.pid(),
         "--causal --progress opencl:light --sample --trace host_work --trace-queue --memory",
     );
-    subject.target.ask("host 400");
+    checked.target.ask("host 400");
     let outcome = session.stop();
-    let (originals, damaged) = (records(&outcome.profile()), outcome.folder.path().join("damaged"));
+    let (originals, damaged) = (read_records(&outcome.profile()), outcome.folder.path().join("damaged"));
     let formats = ["text", "json", "html", "coz", "perfetto", "timemory", "pprof", "folded", "mitos -o folder"];
     for format in formats.iter().cycle().take(count) {
         let mut writer = Writer::new(fs::File::create(&damaged).unwrap()).unwrap();
@@ -280,25 +286,26 @@ pub fn mutated_profiles(count: usize, seed: u64) {
     }
 }
 
-/// Sends damaged requests, each for a process of its own whatever else it says, and then bytes that are no requests.
+/// Sends damaged requests, and then bytes that are no requests at all. The target of each request is reset to the test's
+/// own workload, so that no damage can aim it at another process.
 pub fn mutated_requests(count: usize, seed: u64) {
-    let (mut random, service, mut subject) = (StdRng::seed_from_u64(seed), Service::start(&[]), Subject::new(2));
-    let (before, pids) = (holdings(&service), vec![subject.target.pid()]);
-    let (text, mut sound) = (|word: &str| vec![word.to_owned()], RecordRequest::default());
-    let causal = sound.causal.insert(Default::default());
+    let (mut random, service, mut checked) = (StdRng::seed_from_u64(seed), Service::start(&[]), CheckedTarget::new(2));
+    let (before, pids) = (open_resources(&service), vec![checked.target.pid()]);
+    let (text, mut valid) = (|word: &str| vec![word.to_owned()], RecordRequest::default());
+    let causal = valid.causal.insert(Default::default());
     (causal.progress, causal.select, causal.speedups, causal.max_pause_ns) =
         (text("t_open"), text("calls.cpp:9"), vec![50], 5_000_000);
-    sound.trace.insert(Default::default()).functions = text("t_[a-z]*");
-    sound.memory.insert(Default::default()).arrays.push(rprofd_proto::v1::memory_options::Array {
+    valid.trace.insert(Default::default()).functions = text("t_[a-z]*");
+    valid.memory.insert(Default::default()).arrays.push(rprofd_proto::v1::memory_options::Array {
         name: "array".into(),
         address: 4096,
         element_bytes: 8,
         dimensions: vec![4, 4],
     });
-    (sound.sample, sound.opencl, sound.kokkos) =
+    (valid.sample, valid.opencl, valid.kokkos) =
         (Some(Default::default()), Some(Default::default()), Some(Default::default()));
     let mutants = std::iter::repeat_with(|| {
-        let mut bytes = sound.encode_to_vec();
+        let mut bytes = valid.encode_to_vec();
         mutate(&mut bytes, &mut random);
         RecordRequest::decode(&*bytes).ok()
     });
@@ -315,7 +322,7 @@ pub fn mutated_requests(count: usize, seed: u64) {
             };
             let code = record.await.err().map(|status| status.code());
             assert!(!matches!(code, Some(tonic::Code::Internal | tonic::Code::Unknown)), "{request:?}");
-            subject.expect_free();
+            checked.expect_released();
         }
     });
     for _ in 0..count {

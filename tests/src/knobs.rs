@@ -1,12 +1,13 @@
-//! Measures what a speedup really gains, in the workloads that have a knob for it.
+//! Measures what a speedup really gains, in the workloads whose two functions have a knob: a setting, changed
+//! through standard input, that makes the function do less work.
 
-use crate::{Running, pause};
+use crate::{Running, sleep};
 
-/// The counts at the next unit of progress.
+/// Waits for the next unit of progress, and returns the workload's counts: units, time and total latency.
 fn next_unit(target: &mut Running) -> Vec<f64> {
     let units = target.ask_numbers("")[0];
     loop {
-        pause(0.003);
+        sleep(0.003);
         let counts = target.ask_numbers("");
         if counts[0] > units {
             return counts;
@@ -14,14 +15,14 @@ fn next_unit(target: &mut Running) -> Vec<f64> {
     }
 }
 
-/// The time for each unit of progress, or the mean latency if the workload tells that, with its two functions faster
-/// by these percentages.
+/// Measures the time for each unit of progress, or the mean latency if the workload reports one, while the workload's
+/// two functions are faster by the given percentages.
 pub fn cost(target: &mut Running, [first, second]: [u32; 2]) -> f64 {
     target.ask(&format!("{first} {second}"));
-    // Queues fill or drain.
-    pause(0.025);
+    // The workload's queues need a moment to fill or drain.
+    sleep(0.025);
     let before = next_unit(target);
-    pause(0.06);
+    sleep(0.06);
     let after = next_unit(target);
     target.ask("0 0");
     let total = if after[2] > 0.0 { 2 } else { 1 };

@@ -1,10 +1,13 @@
 //! The harness of the end-to-end tests and the benchmarks. It drives the real binaries, and panics when anything fails.
+//!
+//! This crate is internal to the rprofd workspace: it is not published, and its interface may change at any time.
 
 pub mod browser;
+mod causal;
 mod client;
 pub mod clpeak;
 pub mod faults;
-pub mod flood;
+pub mod grpc;
 pub mod knobs;
 pub mod memory;
 mod opencl;
@@ -14,13 +17,17 @@ mod running;
 pub mod servers;
 mod service;
 mod spans;
+pub mod synthetic_profile;
 pub mod tools;
 mod users;
+mod wait;
 mod workload;
 
-pub use client::{Outcome, Session, attach, attach_once, recorded, rprofctl, unspoilt};
+pub use causal::{ExpectedGain, expect_gains, gain, record_causal, record_until, record_until_sure};
+pub use client::{Outcome, Session, read_records, record_answers, rprofctl};
 pub use report::{Curve, Gain, Report};
-pub use running::{Running, eventually, pause};
+pub use running::Running;
 pub use service::Service;
 pub use users::{ALICE, BOB, as_user};
-pub use workload::{MPIRUN, binary, compile, compile_with_kokkos, line_of, sh, source, workspace};
+pub use wait::{eventually, sleep};
+pub use workload::{MPIRUN, binary, compile, compile_with_kokkos, line_of, sh, source, target_folder, workspace};

@@ -39,8 +39,8 @@ pub struct Sharing {
 }
 
 impl Line {
-    /// As [`crate::line_of`] gives it.
-    pub fn place(&self) -> String {
+    /// `FILE:LINE`, in the form that [`crate::line_of`] returns.
+    pub fn file_and_line(&self) -> String {
         format!("{}:{}", self.file.rsplit('/').next().unwrap(), self.line)
     }
 }
@@ -51,14 +51,14 @@ impl Memory {
         self.objects.iter().find(|object| object.name == name).unwrap_or_else(|| panic!("no {name} in {self:#?}"))
     }
 
-    /// Of all samples.
+    /// The fraction of all samples that fell in objects called `name`.
     pub fn share(&self, name: &str) -> f64 {
-        let own = self.objects.iter().filter(|object| object.name == name).map(|object| object.samples);
-        own.sum::<u64>() as f64 / self.samples as f64
+        let counts = self.objects.iter().filter(|object| object.name == name).map(|object| object.samples);
+        counts.sum::<u64>() as f64 / self.samples as f64
     }
 }
 
-/// The rows of the table of a report for MemAxes, each by the names of its columns.
+/// Exports a recording for MemAxes, and returns the rows of its table of samples, each as a map from column to value.
 pub fn mitos_rows(outcome: &crate::Outcome) -> Vec<std::collections::BTreeMap<String, String>> {
     let script =
         format!("{} report --format mitos -o out; cat out/data/samples.csv", crate::binary("rprofctl").display());

@@ -78,9 +78,6 @@ pub struct Curve {
     pub kind: String,
     pub verdict: String,
     pub points: Vec<Gain>,
-    /// Whether the report says that the hypervisor disturbed it.
-    #[serde(skip)]
-    is_spoilt: bool,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -95,37 +92,39 @@ pub struct Gain {
 impl Report {
     #[track_caller]
     pub fn parse(json: &str) -> Self {
-        let mut report: Self = serde_json::from_str(json).unwrap_or_else(|error| panic!("{error} in: {json}"));
-        let is_spoilt = report.warns("steal_time");
-        report.causal.curves.iter_mut().for_each(|curve| curve.is_spoilt = is_spoilt);
-        report
+        serde_json::from_str(json).unwrap_or_else(|error| panic!("{error} in: {json}"))
     }
 
+    /// Runs `rprofctl report` on a profile file.
     #[track_caller]
     pub fn of(profile: &Path) -> Self {
         Self::parse(&crate::rprofctl("report --format json", &[profile.to_str().unwrap()]).succeeded().stdout)
     }
 
+    /// The curve that ranks first.
     #[track_caller]
     pub fn best(&self) -> &Curve {
         self.causal.curves.first().unwrap_or_else(|| panic!("no curve in {self:#?}"))
     }
 
-    /// Whether the best curve shows a sure gain.
-    pub fn is_sure(&self) -> bool {
-        self.causal.curves.first().is_some_and(|best| best.verdict == "gain")
-    }
-
-    /// Checks that `code` ranks first, with a gain that is sure.
+    /// Checks that `code` ranks first, with the verdict "gain".
     #[track_caller]
     pub fn expect_best(&self, code: &str) {
         assert_eq!((self.best().code.as_str(), self.best().verdict.as_str()), (code, "gain"), "{self:#?}");
     }
 
+    pub fn find_curve(&self, code: &str, point: &str) -> Option<&Curve> {
+        self.causal.curves.iter().find(|curve| curve.code == code && curve.point == point)
+    }
+
     #[track_caller]
     pub fn curve(&self, code: &str, point: &str) -> &Curve {
-        let found = self.causal.curves.iter().find(|curve| curve.code == code && curve.point == point);
-        found.unwrap_or_else(|| panic!("no curve for {code} at {point} in {self:#?}"))
+        self.find_curve(code, point).unwrap_or_else(|| panic!("no curve for {code} at {point} in {self:#?}"))
+    }
+
+    /// The code of every curve, in the order of the ranking.
+    pub fn ranked_code(&self) -> Vec<&str> {
+        self.causal.curves.iter().map(|curve| curve.code.as_str()).collect()
     }
 
     #[track_caller]
@@ -163,14 +162,17 @@ impl Curve {
             .unwrap_or_else(|| panic!("no {speedup}% in {self:#?}"))
     }
 
-    /// Where the report has warned of steal, it is enough that the interval reaches `bounds`.
+    /// The number of experiments at all speedups.
+    pub fn experiments(&self) -> u64 {
+        self.points.iter().map(|point| point.experiments).sum()
+    }
+
+    /// Checks that the gain at `speedup` lies within `bounds`, and within its own interval.
     #[track_caller]
     pub fn expect(&self, speedup: u32, bounds: RangeInclusive<f64>) {
         let Gain { gain, low, high, .. } = self.at(speedup);
         assert!(
-            (bounds.contains(&gain) || (self.is_spoilt && low <= *bounds.end() && *bounds.start() <= high))
-                && low <= gain
-                && gain <= high,
+            bounds.contains(&gain) && (low..=high).contains(&gain),
             "the gain at {speedup}% is not in {bounds:?}: {self:#?}"
         );
     }

@@ -1,12 +1,11 @@
-//! A process that a test has started. It is killed, with all that it started, when the test is done with it.
+//! A process that a test has started. The process and its whole group are killed when the value is dropped.
 
 use std::{
     ffi::OsStr,
     io::{BufRead, BufReader, Read, Write},
     os::unix::{fs::FileExt, process::CommandExt},
     process::{Child, ChildStdout, Command, ExitStatus, Stdio},
-    thread,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use nix::{
@@ -15,20 +14,7 @@ use nix::{
 };
 use procfs::process::{MMPermissions, MMapPath, Process, Status};
 
-pub fn pause(seconds: f64) {
-    thread::sleep(Duration::from_secs_f64(seconds));
-}
-
-/// Waits up to 20 seconds for `what` to hold.
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(20), "gave up waiting until {what}");
-        pause(0.005);
-    }
-}
-
+/// A child process in a process group of its own, with pipes to its standard input and output.
 pub struct Running {
     pub child: Child,
     output: BufReader<ChildStdout>,
@@ -49,7 +35,7 @@ impl Running {
         running
     }
 
-    /// The same, with `arguments` split at spaces.
+    /// Starts a workload with `arguments` split at spaces, and waits until it says that it is ready.
     pub fn start(program: impl AsRef<OsStr>, arguments: &str) -> Self {
         Self::ready(Command::new(program).args(arguments.split_whitespace()))
     }
@@ -58,14 +44,14 @@ impl Running {
         self.child.id()
     }
 
-    /// Empty once its output has ended.
+    /// Reads the next line of output. The line is empty once the output has ended.
     pub fn line(&mut self) -> String {
         let mut line = String::new();
         self.output.read_line(&mut line).unwrap();
         line.trim_end().to_owned()
     }
 
-    /// Reads up to the first line that it has to wait for.
+    /// Discards the lines that are already in the pipe, and the first line after them.
     pub fn skip_waiting_lines(&mut self) {
         while {
             let asked = Instant::now();
@@ -74,23 +60,25 @@ impl Running {
         } {}
     }
 
-    /// Its output from here to the end.
+    /// Reads the rest of the output.
     pub fn rest(&mut self) -> String {
         let mut bytes = Vec::new();
         self.output.read_to_end(&mut bytes).unwrap();
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
+    /// Writes a line to standard input.
     pub fn tell(&mut self, line: &str) {
         writeln!(self.child.stdin.as_mut().unwrap(), "{line}").expect("the workload is alive");
     }
 
+    /// Writes a line to standard input, and reads one line in answer.
     pub fn ask(&mut self, question: &str) -> String {
         self.tell(question);
         self.line()
     }
 
-    /// An answer that consists of numbers.
+    /// Asks a question whose answer consists of numbers.
     pub fn ask_numbers(&mut self, question: &str) -> Vec<f64> {
         self.ask(question).split(' ').map(|word| word.parse().expect("the workload is alive")).collect()
     }
@@ -107,15 +95,21 @@ impl Running {
         self.process().tasks().unwrap().flatten().flat_map(|task| task.status()).collect()
     }
 
+    /// Whether the process has exited, whether or not it has been waited for.
+    pub fn has_exited(&self) -> bool {
+        Process::new(self.pid() as i32).and_then(|process| process.stat()).map_or(true, |stat| stat.state == 'Z')
+    }
+
     pub fn is_traced(&self) -> bool {
         self.threads().iter().any(|thread| thread.tracerpid != 0)
     }
 
+    /// Whether rprofd's helper is mapped in the process.
     pub fn has_helper(&self) -> bool {
         self.process().maps().unwrap().iter().any(|map| format!("{:?}", map.pathname).contains("rprofd-helper"))
     }
 
-    /// Whether the program's code in memory differs from its file.
+    /// Whether the executable has uprobes in it, which make its code in memory differ from its file.
     pub fn has_probes(&self) -> bool {
         let process = self.process();
         let maps = process.maps().unwrap();
@@ -126,7 +120,7 @@ impl Running {
         !std::fs::read(path).unwrap()[code.offset as usize..].starts_with(&loaded)
     }
 
-    /// Ends its input, and waits for it.
+    /// Closes standard input, and waits for the process to exit.
     pub fn finish(&mut self) -> ExitStatus {
         self.child.wait().unwrap()
     }
@@ -134,7 +128,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        // The number is still its own as long as it has not been waited for.
+        // The pid cannot have been reused as long as the child has not been waited for.
         if let Ok(None) = self.child.try_wait() {
             let _ = killpg(Pid::from_raw(self.pid() as i32), Signal::SIGKILL);
             let _ = self.child.wait();

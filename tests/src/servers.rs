@@ -11,7 +11,7 @@ use std::{
 use nix::{sys::signal::Signal, unistd::User};
 use tempfile::TempDir;
 
-use crate::{Running, client::open_folder, eventually, sh};
+use crate::{Running, client::world_writable_folder, eventually, sh};
 
 pub struct Server {
     pub process: Running,
@@ -40,7 +40,7 @@ impl Server {
     }
 
     pub fn redis() -> Self {
-        Self::start(open_folder(), |port| {
+        Self::start(world_writable_folder(), |port| {
             let mut server = command(&format!("redis-server --bind 127.0.0.1 --port {port} --logfile log --save"));
             server.arg("");
             server
@@ -48,12 +48,15 @@ impl Server {
     }
 
     pub fn memcached() -> Self {
-        Self::start(open_folder(), |port| command(&format!("memcached -u nobody -l 127.0.0.1 -t 1 -p {port}")))
+        Self::start(world_writable_folder(), |port| {
+            command(&format!("memcached -u nobody -l 127.0.0.1 -t 1 -p {port}"))
+        })
     }
 
-    /// With the tables of pgbench.
+    /// Starts PostgreSQL, and creates the tables of pgbench.
     pub fn postgres() -> Self {
-        let (folder, tools, user) = (open_folder(), postgres_tools(), User::from_name("nobody").unwrap().unwrap());
+        let (folder, tools, user) =
+            (world_writable_folder(), postgres_tools(), User::from_name("nobody").unwrap().unwrap());
         let as_nobody = |line: String| {
             let mut command = command(&format!("{}/{line}", tools.display()));
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw()).env("LC_ALL", "C");
@@ -80,7 +83,7 @@ impl Server {
         client
     }
 
-    /// Endless load, which ends with an error if any request fails.
+    /// Starts an endless load, which ends with an error if any request fails.
     pub fn redis_benchmark(&self, options: &str) -> Running {
         Running::spawn(&mut command(&format!(
             "redis-benchmark -h 127.0.0.1 -p {} -n 2000000000 --csv {options}",
@@ -88,19 +91,19 @@ impl Server {
         )))
     }
 
-    /// One of the numbers in redis's `INFO`.
+    /// Reads one of the numbers in redis's `INFO`.
     pub fn redis_info(&self, key: &str) -> f64 {
         self.number(&format!("redis-cli -h 127.0.0.1 -p {} info | tr -d '\\r' | sed -n 's/^{key}://p'", self.port))
     }
 
-    /// What a script prints.
+    /// Runs a shell script, and returns the number that it prints.
     pub fn number(&self, script: &str) -> f64 {
         sh(self.folder.path(), script).trim().parse().unwrap()
     }
 }
 
 impl Drop for Server {
-    /// PostgreSQL's children leave its process group, so it has to end them itself.
+    /// Shuts the server down in order. PostgreSQL's children leave its process group, so killing the group would miss them.
     fn drop(&mut self) {
         self.process.signal(Signal::SIGINT);
         self.process.finish();

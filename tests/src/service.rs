@@ -9,7 +9,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::{Running, binary, client::open_folder, eventually};
+use crate::{Running, binary, client::world_writable_folder, eventually};
 
 pub struct Service {
     pub daemon: Running,
@@ -34,13 +34,14 @@ fn spawn(wrapper: &[&str], folder: &Path) -> Running {
 }
 
 impl Service {
-    /// `wrapper` is a command that starts the daemon, or empty.
+    /// Starts a daemon with the default settings. `wrapper` is a command that in turn runs the daemon, or is empty.
     pub fn start(wrapper: &[&str]) -> Self {
         Self::configured(wrapper, "")
     }
 
+    /// Starts a daemon with `config` as the text of its configuration file.
     pub fn configured(wrapper: &[&str], config: &str) -> Self {
-        let folder = open_folder();
+        let folder = world_writable_folder();
         fs::write(folder.path().join("rprofd.toml"), config).unwrap();
         Self { daemon: spawn(wrapper, folder.path()), folder }
     }
@@ -55,8 +56,8 @@ impl Service {
         self.folder.path().join("socket")
     }
 
-    /// The option that names it.
-    pub fn option(&self) -> String {
+    /// The `--socket` option that makes a client use this daemon.
+    pub fn socket_option(&self) -> String {
         format!("--socket {}", self.socket().display())
     }
 
@@ -64,8 +65,8 @@ impl Service {
         fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
-    /// A copy of `program` that any user can run.
-    pub fn share(&self, program: &Path) -> PathBuf {
+    /// Copies `program` to where any user can run it, and returns the path of the copy.
+    pub fn public_copy(&self, program: &Path) -> PathBuf {
         let copy = self.folder.path().join(program.file_name().unwrap());
         if !copy.exists() {
             fs::copy(program, &copy).unwrap();

@@ -12,7 +12,7 @@ pub struct Samples {
 pub struct Function {
     pub name: String,
     #[serde(rename = "self")]
-    pub own: u64,
+    pub self_samples: u64,
     pub total: u64,
 }
 
@@ -41,11 +41,11 @@ pub struct Span {
     pub bytes: u64,
     pub dropped: bool,
     pub depth: usize,
-    pub ranks: Option<Spread>,
+    pub ranks: Option<RankStatistics>,
 }
 
 #[derive(Debug, Deserialize)]
-pub struct Spread {
+pub struct RankStatistics {
     pub min_ns: u64,
     pub mean_ns: u64,
     pub max_ns: u64,
@@ -83,7 +83,7 @@ impl Trace {
         assert_eq!(expected.iter().map(|&(name, _)| (name, self.span(name).count)).collect::<Vec<_>>(), expected);
     }
 
-    /// Checks that the call tree has these spans right inside each other.
+    /// Checks that the call tree has a path on which each of these spans is the direct parent of the next.
     #[track_caller]
     pub fn expect_path(&self, names: &[&str]) {
         let mut path = Vec::new();

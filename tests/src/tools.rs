@@ -2,32 +2,21 @@
 
 use std::{env, ffi::OsString, path::PathBuf};
 
-use crate::workload::target;
+use crate::target_folder;
 
-pub const PYTHON_PACKAGES: &str = "grpcio grpcio-tools mypy playwright ruff types-grpcio types-protobuf";
+pub const PYTHON_PACKAGES: &str =
+    "grpcio grpcio-reflection grpcio-tools mypy playwright ruff types-grpcio types-protobuf";
 
 pub fn python_folder() -> PathBuf {
-    target().join("python/packages")
+    target_folder().join("python/packages")
 }
 
-/// The Python modules of the schema.
+/// The folder of the Python modules that are generated from the schema.
 pub fn generated() -> PathBuf {
-    target().join("python/generated")
+    target_folder().join("python/generated")
 }
 
+/// The `PYTHONPATH` that finds both the installed packages and the generated modules.
 pub fn python_path() -> OsString {
     env::join_paths([python_folder(), generated()]).unwrap()
-}
-
-pub fn conda_folder() -> PathBuf {
-    target().join("conda")
-}
-
-/// The one on the `PATH`, or else that of conda-forge.
-pub fn grpcurl() -> PathBuf {
-    let folders = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&folders)
-        .map(|folder| folder.join("grpcurl"))
-        .find(|path| path.exists())
-        .unwrap_or(conda_folder().join("bin/grpcurl"))
 }

@@ -1,4 +1,4 @@
-//! Real second users. They need no entry in the password file.
+//! Runs workloads and clients as users other than root. These users need no entry in the password file.
 
 use std::{os::unix::process::CommandExt, path::Path, process::Command};
 
@@ -14,18 +14,20 @@ pub fn as_user(uid: u32, program: &Path) -> Command {
 }
 
 impl Service {
+    /// Builds the workload `name`, and starts it as the user `uid`.
     pub fn workload(&self, uid: u32, name: &str) -> Running {
-        Running::ready(&mut as_user(uid, &self.share(&compile(name, ""))))
+        Running::ready(&mut as_user(uid, &self.public_copy(&compile(name, ""))))
     }
 
+    /// Starts `rprofctl` as the user `uid`, connected to this daemon.
     pub fn client(&self, uid: u32, words: &str) -> Session {
         Session::with(
-            as_user(uid, &self.share(&binary("rprofctl")))
-                .args(format!("{} {words}", self.option()).split_whitespace()),
+            as_user(uid, &self.public_copy(&binary("rprofctl")))
+                .args(format!("{} {words}", self.socket_option()).split_whitespace()),
         )
     }
 
-    /// Detaches a recording, and returns its id.
+    /// Starts a detached recording, and returns its id.
     #[track_caller]
     pub fn detach(&self, uid: u32, target: &Running, options: &str) -> u64 {
         self.client(uid, &format!("attach {} --detach {options}", target.pid()))

@@ -1,30 +1,34 @@
 //! Finds and builds the programs to profile.
 
 use std::{
-    env, fs,
+    env,
+    fs::{self, File},
     hash::{DefaultHasher, Hash, Hasher},
     path::{Path, PathBuf},
     process::Command,
+    time::SystemTime,
 };
 
-/// It keeps to shared memory and loopback.
+/// The command that starts an MPI job which communicates only through shared memory and loopback.
 pub const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca oob_tcp_if_include lo";
 
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this crate lies in the workspace")
 }
 
-pub(crate) fn target() -> PathBuf {
+/// Cargo's target folder.
+pub fn target_folder() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
-/// A program that `cargo xtask build` has built.
+/// The path of a program that `cargo xtask build` has built.
 pub fn binary(name: &str) -> PathBuf {
-    let path = target().join("release").join(name);
+    let path = target_folder().join("release").join(name);
     assert!(path.exists(), "{} is missing; run `cargo xtask build`", path.display());
     path
 }
 
+/// The path of a file in `workloads/`.
 pub fn source(name: &str) -> PathBuf {
     workspace().join("workloads").join(name)
 }
@@ -47,30 +51,46 @@ pub fn sh(folder: &Path, script: &str) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
-/// Builds a C, C++ or Go workload, at -O2 with debug info unless `flags` say otherwise, in a folder of its own.
+/// When any file under `folder` was last changed.
+fn last_change(folder: &Path) -> SystemTime {
+    let changed_at = |path: PathBuf| match path.is_dir() {
+        true => last_change(&path),
+        false => path.metadata().unwrap().modified().unwrap(),
+    };
+    fs::read_dir(folder).unwrap().map(|entry| changed_at(entry.unwrap().path())).max().unwrap_or(SystemTime::UNIX_EPOCH)
+}
+
+/// Builds a C, C++ or Go workload, at -O2 with debug info unless `flags` say otherwise, and returns its path.
+///
+/// Each pair of `name` and `flags` is built once and kept in `target/workloads`, until a file in `workloads/` changes.
+/// Tests that run at the same time share the result, so a test must not change it.
 pub fn compile(name: &str, flags: &str) -> PathBuf {
     let path = source(name);
     let mut hasher = DefaultHasher::new();
     (name, flags).hash(&mut hasher);
-    let folder = target().join("workloads").join(format!("{:016x}", hasher.finish()));
+    let folder = target_folder().join("workloads").join(format!("{:016x}", hasher.finish()));
     fs::create_dir_all(&folder).unwrap();
+    let program = path.file_stem().unwrap().to_str().unwrap();
 
-    let program = path.file_stem().unwrap().display();
-    let common = format!(
-        r#"-O2 -g -pthread -Wall -Wno-return-type -Werror -I"$WORKLOADS/include" "$WORKLOADS/{name}" {flags} -o {program}.new"#
-    );
-    let command = match path.extension().and_then(|extension| extension.to_str()) {
-        Some("go") => format!(r#"GOCACHE="$PWD/cache" go build {flags} -o {program}.new "$WORKLOADS/{name}""#),
-        Some("cpp") => format!("g++ {common}"),
-        _ => format!("gcc {common}"),
-    };
-    sh(
-        &folder,
-        &format!(
-            r#"[ -e {program} ] && [ -z "$(find "$WORKLOADS" -newer {program} -type f)" ] || {{ {command}; mv {program}.new {program}; }}"#
-        ),
-    );
-    folder.join(program.to_string())
+    // A second test that needs the same build waits here until the first has made it.
+    let lock = File::create(folder.join("lock")).unwrap();
+    lock.lock().unwrap();
+    let built_at = folder.join(program).metadata().and_then(|file| file.modified());
+    if !built_at.is_ok_and(|time| time >= last_change(&source(""))) {
+        let gcc_arguments = format!(
+            r#"-O2 -g -pthread -Wall -Wno-return-type -Werror -I"$WORKLOADS/include" "$WORKLOADS/{name}" {flags} -o {program}.new"#
+        );
+        let command = match path.extension().and_then(|extension| extension.to_str()) {
+            Some("go") => {
+                format!(r#"GOCACHE="$PWD/../go-cache" go build {flags} -o {program}.new "$WORKLOADS/{name}""#)
+            }
+            Some("cpp") => format!("g++ {gcc_arguments}"),
+            _ => format!("gcc {gcc_arguments}"),
+        };
+        // With the rename, a build that is interrupted never leaves a file that looks complete.
+        sh(&folder, &format!("{command}; mv {program}.new {program}"));
+    }
+    folder.join(program)
 }
 
 /// Builds a workload with Debian's Kokkos, OpenMP and Open MPI.

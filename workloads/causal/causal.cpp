@@ -1,6 +1,6 @@
 // A slow and a fast function run on two threads and meet at a barrier.
 //
-// With the fast one at P% of the slow one, speeding up the slow one by S% gains min(S, 100 - P)%, and speeding up the
+// With the fast function at P% of the slow one, speeding up the slow one by S% gains min(S, 100 - P)%, and speeding up the
 // fast one gains nothing. Both are thin callers of one template, so only the stack tells their time apart.
 //
 //   causal [rng|cpu|both] [PERCENT=70] [ITERATIONS=50] [SEED] [SLOW_AMOUNT=200000000] [ITERATIONS_PER_BARRIER=1]
@@ -49,7 +49,7 @@ template <typename Pace>
     if (job.rng) {
         std::mt19937 generator(job.seed);
         // Each draw feeds a chain of multiplications that outlasts it. Bare draws run a fifth faster or slower with what
-        // shares the core, and then the arithmetic above is not the truth.
+        // shares the core, and then the gains stated at the top of this file would not hold.
         for (std::uint64_t draw = 0; draw < job.amount; ++draw) {
             const std::uint64_t value = generator();
 #pragma GCC unroll 7

@@ -1,4 +1,4 @@
-/* Always has eight requests in flight, which one thread serves in turn. The queue drains every 64 requests.
+/* A server with eight requests in flight, which one thread serves in turn. The queue drains every 64 requests.
  * With `leak`, only every other request ends. */
 
 #include "work.h"

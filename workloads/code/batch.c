@@ -1,5 +1,5 @@
-/* A batch job with no progress point. A third of it is serial; of the two parallel parts, one has time to spare.
- * It exits with the status that it is given. */
+/* A batch job with no progress point. A third of the job is serial; of the two parallel parts, one has slack.
+ * The job exits with the status given as its argument. */
 
 #include "work.h"
 

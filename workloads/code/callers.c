@@ -1,4 +1,4 @@
-/* One helper with two callers, of which only one holds the program up. The helper's time is all in the C library. */
+/* One helper with two callers, of which only one is on the critical path. The helper's time is all in the C library. */
 
 #include "lockstep.h"
 
@@ -8,7 +8,7 @@ FUNCTION static void helper(int us) {
         memfrob(buffer, sizeof buffer);
 }
 
-/* It ends in a tail call, so it is never on the stack itself. */
+/* This function ends in a tail call, so it is never on the stack itself. */
 FUNCTION static void hand_over(void) {
     helper(4000);
 }

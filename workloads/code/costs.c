@@ -1,4 +1,4 @@
-/* Times small things. Each line of input names one, and is answered with the nanoseconds that it takes:
+/* Times small operations. Each line of input names one, and is answered with the nanoseconds that one call takes:
  * `function` is a call of an ordinary function, `nop` a call of one with a mark, and `syscall` the cheapest syscall. */
 
 #include "work.h"

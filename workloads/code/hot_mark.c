@@ -1,4 +1,4 @@
-/* Two threads reach a mark millions of times a second. Build it with -DMARKS_COZ.
+/* Two threads reach a mark millions of times a second. Build this program with -DMARKS_COZ.
  *
  * Each line of input is answered with the visits so far and the time. After `fork`, a child does the same work.
  */

@@ -1,4 +1,5 @@
-/* The plainest case, for building in many ways. The slow side's work is inlined, two calls deep. */
+/* The simplest causal workload, which tests build in many ways: a slow and a fast thread that meet at a barrier.
+ * The slow side's work is inlined, two calls deep. */
 
 #include "lockstep.h"
 

@@ -1,4 +1,4 @@
-/* Loads the library named by a line of input. From then on, that library's loop is what holds it up. */
+/* Loads the library named by a line of input. From then on, that library's loop is the bottleneck. */
 
 #include "lockstep.h"
 

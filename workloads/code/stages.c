@@ -1,4 +1,4 @@
-/* One thread that prepares, then serves, and writes a byte after each. */
+/* One thread that prepares, then serves four requests, and writes a byte after each request. */
 
 #include "work.h"
 

@@ -72,7 +72,7 @@ PHASE void CalcPressure(const Domain &domain) {
     }
 }
 
-// The fastest signal anywhere.
+// Returns the highest wave speed in any cell of any rank.
 PHASE double CalcWaveSpeed(const Domain &domain) {
     auto state = domain.state;
     auto pressure = domain.pressure;

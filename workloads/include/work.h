@@ -1,4 +1,4 @@
-/* What most workloads share: work of a known size, threads, and a way to end. */
+/* What most workloads share: work of a known size, threads, and the loop that answers input. */
 #pragma once
 
 #ifndef _GNU_SOURCE
@@ -14,11 +14,11 @@
 
 #include "marks.h"
 
-/* Roughly `us` microseconds of arithmetic, all on the line that uses it. Each step waits for the one before, so what
- * the other cores are doing hardly changes its speed. */
+/* Roughly `us` microseconds of arithmetic, all on the line that uses it. Each step depends on the one before,
+ * so the load on other cores hardly changes its speed. */
 #define BURN(us) for (uint64_t left = (uint64_t)((us) * 800), x = 1; left; left--) { x = x * x + 1; __asm__ volatile("" : "+r"(x)); }
 
-/* A function that stays one. */
+/* Keeps a function from being inlined, cloned or merged with another. */
 #define FUNCTION __attribute__((noipa))
 
 #define REQUIRE(condition) do { if (!(condition)) { perror(#condition); _exit(1); } } while (0)

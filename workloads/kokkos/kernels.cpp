@@ -1,5 +1,9 @@
-// Uses Kokkos as each line of input says, and answers with a line. With the argument `busy`, other threads are in malloc
-// and dlopen all the while, and one runs kernels and checks their results. With `paced`, two kernels run without end.
+// Answers each line of input with a number. A count runs that many rounds of Kokkos kernels and gives their sum,
+// `misbehave` makes unbalanced Kokkos calls, `tool` gives the address of a tool's callback or 0, and `rounds` gives the
+// rounds of the background thread.
+//
+// With the argument `busy`, one background thread is in malloc and dlopen all the while, and another runs rounds and
+// checks their results. With `paced`, a heavy and a light kernel run in turn without end.
 
 #include "work.h"
 
@@ -42,7 +46,7 @@ static void obey(const char *line) {
     long sum = 0;
     if (line[0] == 'm') misbehave();
     for (int left = atoi(line); left > 0; left--) sum += one_round();
-    // Whether Kokkos has a tool, and which, is told by one of its callbacks.
+    // The address of one callback shows whether Kokkos has a tool, and which.
     if (line[0] == 't') sum = (long)Kokkos::Tools::Experimental::get_callbacks().begin_parallel_for;
     printf("%ld\n", line[0] == 'r' ? rounds.load() : sum);
 }

@@ -1,4 +1,5 @@
-/* A Kokkos tool of the user's own. It counts the kernels named `fill`, and checks that each gets its id back. */
+/* A Kokkos tool of the user's own. It counts the kernels named `fill`, and checks that each kernel's end
+ * callback gets the id that its begin callback set. */
 
 #include "work.h"
 

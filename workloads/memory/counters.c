@@ -1,5 +1,5 @@
 // Two threads count until they are killed. Their counters share a cache line; with -DPADDED each has its own, and with
-// -DSAME both use one counter. With -DPLAIN they are not atomic.
+// -DSAME both use one counter. With -DPLAIN the increments are not atomic.
 #include <pthread.h>
 #include <stdio.h>
 

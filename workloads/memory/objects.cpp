@@ -1,4 +1,5 @@
-// Spends time on one kind of data for each word of input, and then answers with that word.
+// Spends time on one kind of data for each word of input, and then answers with the address of its unnamed
+// mapping and the seconds taken.
 #include <sys/mman.h>
 
 #include <chrono>
@@ -16,7 +17,7 @@ struct Model {
     int **rows = new int *[4]{new int[LEN], new int[LEN], new int[LEN], new int[LEN]};
 } model;
 
-// Nothing is known of `address` here, so no variable names it.
+// Writes to a block for some time. The address is passed as an integer, so that no variable here names the block.
 __attribute__((noipa)) static void hammer(unsigned long address, int milliseconds = 150) {
     auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(milliseconds);
     while (std::chrono::steady_clock::now() < end)
@@ -25,7 +26,7 @@ __attribute__((noipa)) static void hammer(unsigned long address, int millisecond
 
 #define HAMMER(pointer, ...) hammer((unsigned long)(pointer), ##__VA_ARGS__)
 
-// The second gets the address of the first.
+// Uses three blocks in turn, of which block two gets the address that block one had.
 __attribute__((noipa)) static void reuse() {
     auto first = (unsigned long)malloc(4 * LEN); // first
     hammer(first, 100), free((void *)first);

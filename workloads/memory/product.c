@@ -1,5 +1,5 @@
-// Multiplies two matrices with OpenMP, again and again. It walks `b` by columns, unless that is "transposed".
-// Usage: product [N [ROUNDS [transposed]]]. With no rounds it says "ready", and goes on until it is killed.
+// Multiplies two matrices with OpenMP, again and again. It walks `b` by columns, or by rows with "transposed".
+// Usage: product [N [ROUNDS [transposed]]]. With ROUNDS = 0 it says "ready", and goes on until it is killed.
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-// Spends its time on one View, which is older than any recording. A line of input makes it go on to a new one.
+// Works on a View that is allocated before any recording begins. After a line of input, it allocates and uses another.
 #include <poll.h>
 
 #include <Kokkos_Core.hpp>

@@ -1,4 +1,4 @@
-// Does OpenCL work when it is asked to, and checks all that it can see of it. Each line of input is a word and a
+// Does OpenCL work when it is asked to, and checks every result and query. Each line of input is a word and a
 // count. The first word of each answer depends only on the results, and on what OpenCL's queries return.
 //
 // Arguments: any of "profiled" and "unordered", which are the properties of its queues.
@@ -27,6 +27,7 @@ static cl_command_queue_properties properties;
 static cl_uint turns = 50000;
 static const size_t one = 1;
 
+// A queue, with the buffer and the kernels that one thread uses on it.
 struct lane {
   cl_command_queue queue;
   cl_mem buffer;
@@ -76,7 +77,7 @@ static cl_uint result(struct lane *lane) {
   return lane->result;
 }
 
-// Passes no event. The result depends on the order of the kernels.
+// Launches pairs of kernels without asking for events. The result depends on the order of the kernels.
 __attribute__((noinline)) void *kernels(void *argument) {
   struct lane *lane = argument;
   reset(lane);
@@ -88,7 +89,7 @@ __attribute__((noinline)) void *kernels(void *argument) {
   return result(lane), NULL;
 }
 
-// Checks what an event tells of itself, releases it, and returns its duration if the queue has profiling.
+// Checks the answers to queries on an event, releases it, and returns its duration if the queue has profiling.
 static cl_ulong examine(struct lane *lane, cl_event event, cl_command_type expected) {
   cl_command_queue queue;
   cl_command_queue_properties seen;
@@ -130,7 +131,8 @@ static void CL_CALLBACK open_gate(cl_event event, cl_int status, void *gate) {
   OK(clSetUserEventStatus(gate, CL_COMPLETE) | clReleaseEvent(gate));
 }
 
-// A kernel waits for a user event, which the callback of another completes. Out of order, that other comes second.
+// The heavy kernel waits for a user event, which the light kernel's callback completes. On an out-of-order queue, the
+// light kernel is enqueued second.
 static void gated(struct lane *lane) {
   reset(lane);
   for (long index = 0; index < lane->count; index++) {
@@ -146,7 +148,7 @@ static void gated(struct lane *lane) {
   result(lane);
 }
 
-// Every other kind of command, once. Each moves BYTES, or as an image a quarter of that.
+// Enqueues each kind of memory command once. A command on a buffer moves BYTES, and one on an image a quarter of that.
 static void transfers(struct lane *lane) {
   cl_command_queue queue = lane->queue;
   cl_uint words[WORDS], pattern = 5, *mapped, *shared = clSVMAlloc(context, CL_MEM_READ_WRITE, BYTES, 0);
@@ -188,7 +190,7 @@ static void transfers(struct lane *lane) {
   OK(clReleaseMemObject(b) | clReleaseMemObject(image) | clReleaseMemObject(other));
 }
 
-// A command that is refused must not leave the queue waiting for its list.
+// Makes calls that fail. A refused command must not leave the queue waiting for the events in the command's wait list.
 static void errors(struct lane *lane) {
   cl_event never = clCreateUserEvent(context, NULL);
   cl_int status;
@@ -203,7 +205,7 @@ static void errors(struct lane *lane) {
   OK(clSetUserEventStatus(never, CL_COMPLETE) | clReleaseEvent(never));
 }
 
-// Each has a queue that is made and released meanwhile.
+// Runs kernels on several threads, each with a queue that is created and released here.
 static void threads(struct lane *lane) {
   struct lane lanes[THREADS];
   pthread_t ids[THREADS];
@@ -238,7 +240,7 @@ static void one_queue(struct lane *lane) {
   result(lane);
 }
 
-// The host's work is what holds the kernels up.
+// Work on the host between kernels, which is the bottleneck of the `host` command.
 __attribute__((noinline)) void host_work(void) {
   for (volatile long turn = 0; turn < 1500000; turn++) {}
 }

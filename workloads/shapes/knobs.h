@@ -1,7 +1,7 @@
 /* The two functions of every shape, each with a knob that really speeds it up, so that the truth can be measured.
  *
  * A line "A B" on standard input makes `first` A% and `second` B% faster. Each line is answered with the units of
- * progress so far, the time of the last in nanoseconds, and the total latency of those units.
+ * progress so far, the time of the last unit in nanoseconds, and the total latency of those units.
  */
 #pragma once
 
@@ -12,9 +12,9 @@
 
 DECLARE_MARK(done)
 
-/* Shared, so that a forked process follows the knobs too. */
+/* The knobs and counters are in shared memory, so that a forked process follows the knobs too. */
 static struct { _Atomic int faster[2]; _Atomic uint64_t units, time, latency; } *knobs;
-/* Work by the thread's CPU clock instead of by count. */
+/* Whether the two functions work until the thread's CPU clock has advanced, instead of for a number of steps. */
 static int by_clock;
 
 #define SCALED(us, knob) ((us) * (100 - knobs->faster[knob]) / 100.0)

@@ -1,6 +1,6 @@
-/* Thirty functions, of which only `step_17` matters, and that is not the hottest.
+/* Thirty functions, of which only `step_17` matters, although it is not the hottest.
  *
- * The main thread runs it and then sleeps for a device. Another thread runs the other 29, with time to spare.
+ * One thread runs `step_17` and then sleeps as if for a device. Another thread runs the other 29, and has slack.
  */
 
 #include "work.h"

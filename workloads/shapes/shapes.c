@@ -40,7 +40,7 @@ static void spinning(intptr_t id) {
     if (id == 0) progress();
 }
 
-/* `first` holds up one phase and `second` the next. The truth is counted in whole cycles. */
+/* `first` is the bottleneck of one phase and `second` of the next. The true gain is measured over whole cycles. */
 static void phases(intptr_t id) {
     static __thread int round;
     if (round++ / 100 % 2 == id) other(a / 2); else if (id == 1) first(a); else second(b);
@@ -83,7 +83,7 @@ static void queue(intptr_t id) {
 
 static sem_t permits;
 
-/* A permit covers some work and a wait for a device. */
+/* A thread holds a permit of the semaphore during some work and a sleep, which stands for a wait for a device. */
 static void pool(intptr_t id) {
     sem_wait(&permits);
     first(a);
@@ -98,7 +98,7 @@ static void pipes(intptr_t id) {
     else get(there[0]), second(b), put(back[1]);
 }
 
-/* Here the two sides work at the same time. */
+/* Two threads that work at the same time, and wait for each other in epoll. */
 static void epolls(intptr_t id) {
     static __thread int poller;
     struct epoll_event event = {.events = EPOLLIN};

@@ -15,7 +15,8 @@ FUNCTION long t_tiny(long value) { return value + 1; }
 FUNCTION long t_pointed(long value) { return 3 * value; }
 static long (*volatile pointer)(long) = t_pointed;
 
-// These two have a prologue, as most functions do. Only of the first is it known that nothing unwinds through it.
+// t_sealed and t_open have a prologue, as most functions do. Nothing can unwind through t_sealed, so a return probe is
+// safe there. t_open has an indirect call, so its exits have to be probed.
 FUNCTION long t_sealed(long value) { __asm__ volatile("" ::: "rbx"); return value ^ sink; }
 FUNCTION long t_open(long value) { __asm__ volatile("" ::: "rbx"); return value < 0 ? pointer(value) + 1 : value ^ sink; }
 
@@ -70,7 +71,7 @@ FUNCTION static long once(char kind, long index) {
         for (int left = 1000; left > 0; left--) sink = t_tiny(left);
         return t_work(), 1;
     }
-    // What follows an unwinding must not count as inside the calls that it has ended.
+    // The sleep after each unwinding must not be counted as part of the calls that the unwinding has ended.
     try {
         if (kind == 't') t_thrown_through();
     } catch (const std::exception &) {}

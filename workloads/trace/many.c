@@ -1,5 +1,5 @@
-/* A thousand small functions. Each line of input is answered after one call of each or, if it is a number,
- * after that many calls of the last. */
+/* A thousand small functions. Each line of input is answered after one call of each function or, if the line is a
+ * number, after that many calls of the last function. */
 
 #include "work.h"
 

@@ -2,7 +2,7 @@
 
 use std::{env, error::Error, fs, os::unix::fs::symlink, path::PathBuf, process::Command};
 
-/// The LLVM that the `llvm-22` feature of bpf-linker speaks to.
+/// The LLVM library that the `llvm-22` feature of bpf-linker needs.
 const LIBRARY: &str = "libLLVM.so.22";
 
 fn main() -> Result<(), Box<dyn Error>> {

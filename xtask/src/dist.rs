@@ -9,7 +9,7 @@ use crate::Result;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const SETTINGS: &str = "etc/rprofd/rprofd.toml";
-/// From the workspace, and to the root of the package.
+/// Each packaged file's path in the workspace, and its path in the package.
 const FILES: [(&str, &str); 8] = [
     ("xtask/dist/rprofd.toml", SETTINGS),
     ("xtask/dist/rprofd.service", "usr/lib/systemd/system/rprofd.service"),
@@ -26,11 +26,14 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("fish", "usr/share/fish/vendor_completions.d/rprofctl.fish"),
 ];
 
+/// Copies the files of the package into the shell's current folder.
 fn stage(shell: &Shell) -> Result {
     let (daemon, client) = (binary("rprofd"), binary("rprofctl"));
     cmd!(shell, "install -D --strip -t usr/bin {daemon} {client}").quiet().run()?;
     for (from, to) in FILES.map(|(from, to)| (workspace().join(from), PathBuf::from(to))) {
-        to.parent().map(|folder| shell.create_dir(folder)).transpose()?;
+        if let Some(folder) = to.parent() {
+            shell.create_dir(folder)?;
+        }
         cmd!(shell, "cp -r {from} {to}").quiet().run()?;
     }
     for (name, path) in COMPLETIONS {
@@ -42,7 +45,7 @@ fn stage(shell: &Shell) -> Result {
     Ok(cmd!(shell, "gzip -9nr usr/share/man").quiet().run()?)
 }
 
-/// Prints the paths of the two.
+/// Builds the package and the tarball, and prints their paths.
 pub fn run(shell: &Shell) -> Result {
     let (folder, root) =
         (shell.create_dir(binary("rprofd").with_file_name("../dist"))?.canonicalize()?, shell.create_temp_dir()?);
@@ -56,7 +59,7 @@ pub fn run(shell: &Shell) -> Result {
         .quiet()
         .run()?;
 
-    // It runs on the C library that it was built on, or a later one.
+    // The binaries need the version of the C library that they were built on, or a later one.
     let library = cmd!(shell, "getconf GNU_LIBC_VERSION").read()?.replace("glibc ", "");
     let control = format!(
         "Package: rprofd\nVersion: {VERSION}\nArchitecture: amd64\nMaintainer: The rprofd project\nSection: devel\nPriority: optional\n\

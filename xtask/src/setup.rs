@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::{Result, cross};
 
-/// Each includes those before it.
+/// What a command needs installed. Each level includes the levels before it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Needs {
     Build,
@@ -50,19 +50,20 @@ pub fn install(shell: &Shell, needs: Needs) -> Result {
     }
     if needs >= Needs::Test {
         python_packages(shell, &perfetto::folder(), &format!("--no-deps {}", perfetto::PACKAGE))?;
-        if !tools::grpcurl().exists() {
-            conda_package(shell, &tools::conda_folder(), "grpcurl")?;
-        }
     }
     Ok(())
 }
 
-fn python_packages(shell: &Shell, folder: &Path, words: &str) -> Result {
-    let words = words.split(' ');
-    if !folder.exists() {
-        cmd!(shell, "python3 -m pip install --quiet --no-compile --target {folder} {words...}").run()?;
+/// Runs `pip install` with `arguments` into `folder`, unless the folder was made with the same arguments.
+fn python_packages(shell: &Shell, folder: &Path, arguments: &str) -> Result {
+    let receipt = folder.join("pip-arguments");
+    if shell.read_file(&receipt).is_ok_and(|installed| installed == arguments) {
+        return Ok(());
     }
-    Ok(())
+    shell.remove_path(folder)?;
+    let words = arguments.split(' ');
+    cmd!(shell, "python3 -m pip install --quiet --no-compile --target {folder} {words...}").run()?;
+    Ok(shell.write_file(receipt, arguments)?)
 }
 
 fn conda_package(shell: &Shell, folder: &Path, package: &str) -> Result {
@@ -93,7 +94,7 @@ fn debian_packages(shell: &Shell, needs: Needs) -> Result {
         .run()?)
 }
 
-/// From rustup, or where that can download nothing, from conda-forge.
+/// Installs the source of the standard library from rustup, or from conda-forge where rustup can download nothing.
 fn library_source(shell: &Shell) -> Result {
     if cross::library_source().is_err() && cmd!(shell, "rustup component add rust-src").ignore_stderr().run().is_err() {
         conda_package(shell, &cross::source_cache(), concat!("rust-src=", env!("CARGO_PKG_RUST_VERSION"), ".0"))?;

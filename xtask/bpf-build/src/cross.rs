@@ -13,7 +13,7 @@ pub fn source_cache() -> PathBuf {
     cache.join(concat!("rprofd/rust-src-", env!("CARGO_PKG_RUST_VERSION"), ".0"))
 }
 
-/// The source of the standard library, which the BPF target has no binaries for.
+/// Finds the source of the standard library. The BPF target has no prebuilt `core`, so that is built from source.
 pub fn library_source() -> Result<PathBuf, Box<dyn Error>> {
     let rustc = env::var_os("RUSTC").unwrap_or("rustc".into());
     let sysroot = String::from_utf8(Command::new(rustc).args(["--print", "sysroot"]).output()?.stdout)?;

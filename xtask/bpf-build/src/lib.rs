@@ -1,11 +1,13 @@
 //! Compiles an eBPF package from a build script. The build script doubles as the linker of that inner build.
+//!
+//! This crate is internal to the rprofd workspace: it is not published, and its interface may change at any time.
 
 mod cross;
 mod link;
 
 use std::{env, error::Error, fs, path::PathBuf};
 
-/// Set for the inner build, whose compiler then starts this executable again as its linker.
+/// The environment variable that is set for the inner build, whose compiler then starts this executable again as its linker.
 const LINKING: &str = "RPROFD_BPF_LINKING";
 
 /// Builds `package`, whose sources are in `folder`, and leaves the object in `OUT_DIR` under the package's name.

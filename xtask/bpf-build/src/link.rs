@@ -4,13 +4,14 @@ use std::{collections::HashMap, error::Error, fs, path::PathBuf};
 
 use bpf_linker::{Linker, LinkerInput, LinkerOptions, OptLevel, OutputType};
 
-const TAKE_A_VALUE: [&str; 5] = ["-o", "-L", "--cpu", "--cpu-features", "--export-symbols"];
+/// The options of the linker whose value is the next argument.
+const OPTIONS_WITH_VALUE: [&str; 5] = ["-o", "-L", "--cpu", "--cpu-features", "--export-symbols"];
 
 pub fn run(mut arguments: impl Iterator<Item = String>) -> Result<(), Box<dyn Error>> {
     let mut options: HashMap<String, String> = HashMap::new();
     let mut inputs: Vec<PathBuf> = Vec::new();
     while let Some(argument) = arguments.next() {
-        if TAKE_A_VALUE.contains(&argument.as_str()) {
+        if OPTIONS_WITH_VALUE.contains(&argument.as_str()) {
             options.insert(argument, arguments.next().unwrap_or_default());
         } else if !argument.starts_with('-') {
             inputs.push(argument.into());

@@ -7,6 +7,7 @@ use statrs::statistics::Statistics;
 
 use super::{Options, coz, heading, median, steal, truth::Truth};
 
+/// The shapes, or workloads by their way of waiting, that run with no disturbance.
 const QUIET: [&str; 19] = [
     "one-thread",
     "barrier-10ms",
@@ -28,12 +29,12 @@ const QUIET: [&str; 19] = [
     "phases",
     "latency",
 ];
-/// These may be wrong, provided that they are flagged.
+/// Shapes whose predictions may be wrong, provided that the report warns of the disturbance.
 const DISTURBED: [&str; 2] = ["four-threads", "busy-neighbour"];
 const FUNCTIONS: [&str; 2] = ["first", "second"];
 const SPEEDUPS: [u32; 3] = [20, 40, 60];
 const SOURCE: &str = "shapes/shapes.c";
-/// Warnings that the result may be bent.
+/// The validity warnings, which flag a result as possibly biased.
 const FLAGS: [&str; 4] = ["oversubscribed", "busy_host", "steal_time", "fine_grained"];
 
 struct Prediction {
@@ -59,7 +60,7 @@ struct Outcome {
     flagged: bool,
 }
 
-/// The program, its argument, and the lines of its two functions.
+/// Builds a shape's program, and returns its path, its argument, and the source lines of its two functions.
 fn program(shape: &'static str, flags: &str) -> (PathBuf, &'static str, [String; 2]) {
     if shape == "tokio" {
         let lines = ["burn!(1000", "burn!(600"].map(|text| line_of("languages/rust/src/bin/rust-tasks.rs", text));
@@ -73,8 +74,8 @@ fn program(shape: &'static str, flags: &str) -> (PathBuf, &'static str, [String;
     )
 }
 
-/// Our predictions in two halves, with the truth measured before, between and after them.
-fn ours(shape: &'static str, seconds: f64) -> (Truth, Report) {
+/// Records rprofd's predictions in two halves, and measures the true gains before, between and after them.
+fn run_rprofd(shape: &'static str, seconds: f64) -> (Truth, Report) {
     let (path, argument, _) = program(shape, "");
     let (mut target, mut truth) = (Running::start(path, argument), Truth::default());
     let point = if shape == "latency" { "--latency request_begins..request_ends" } else { "--progress done" };
@@ -92,8 +93,8 @@ fn ours(shape: &'static str, seconds: f64) -> (Truth, Report) {
     (truth, Report::parse(&rprofctl("report --format json", &[&profiles[0], &profiles[1]]).succeeded().stdout))
 }
 
-/// Coz is told the line and the speedup, so that none of its time goes to other experiments.
-fn theirs(shape: &'static str, seconds: f64) -> Vec<Option<f64>> {
+/// Records Coz's predictions. Coz is told the line and the speedup, so that none of its time goes to other experiments.
+fn run_coz(shape: &'static str, seconds: f64) -> Vec<Option<f64>> {
     let (path, argument, lines) = program(shape, coz::FLAGS);
     let cost = |line: &str, speedup: u32| {
         let profile = tempfile::NamedTempFile::new().unwrap();
@@ -115,6 +116,7 @@ fn theirs(shape: &'static str, seconds: f64) -> Vec<Option<f64>> {
         .collect()
 }
 
+/// Prints a shape's two rows of the table, and returns their figures.
 fn outcome(shape: String, truth: &Truth, report: &Report, coz: Vec<Option<f64>>) -> Outcome {
     let (mut coz, mut predictions) = (coz.into_iter(), Vec::new());
     let flags: Vec<&str> = FLAGS.into_iter().filter(|kind| report.warns(kind)).collect();
@@ -137,16 +139,17 @@ fn outcome(shape: String, truth: &Truth, report: &Report, coz: Vec<Option<f64>>)
     Outcome { shape, predictions, flagged: !flags.is_empty() }
 }
 
-/// The last attempt at a shape, and those before it that the hypervisor spoiled.
+/// Measures a shape. Returns the last attempt, and the earlier attempts that were repeated because of steal time.
 fn measure(shape: &'static str, options: &Options) -> (Outcome, Vec<Outcome>) {
     let _neighbour = (shape == "busy-neighbour").then(|| Running::start(program(shape, "").0, "one-thread"));
-    let ((truth, report), spoiled) = steal::avoid(|| ours(shape, options.seconds));
-    let coz = if options.no_coz { Vec::new() } else { steal::avoid(|| theirs(shape, options.seconds)).0 };
-    let spoiled = spoiled
+    let ((truth, report), discarded) = steal::repeat_while_stolen(|| run_rprofd(shape, options.seconds));
+    let coz =
+        if options.no_coz { Vec::new() } else { steal::repeat_while_stolen(|| run_coz(shape, options.seconds)).0 };
+    let discarded = discarded
         .iter()
         .map(|((truth, report), stolen)| outcome(format!("{shape}, {stolen:.0}% stolen"), truth, report, Vec::new()));
-    let spoiled = spoiled.collect();
-    (outcome(shape.to_owned(), &truth, &report, coz), spoiled)
+    let discarded = discarded.collect();
+    (outcome(shape.to_owned(), &truth, &report, coz), discarded)
 }
 
 pub fn run(options: &Options) {
@@ -155,8 +158,8 @@ pub fn run(options: &Options) {
     heading(&["Shape", "Function", "True gain at 20, 40, 60%", "rprofd", &format!("Coz {}", coz::version()), "Flags"]);
     let (mut quiet, mut disturbed) = (Vec::new(), Vec::new());
     for shape in QUIET.into_iter().chain(DISTURBED).filter(wanted) {
-        let (last, spoiled) = measure(shape, options);
-        disturbed.extend(spoiled);
+        let (last, discarded) = measure(shape, options);
+        disturbed.extend(discarded);
         if QUIET.contains(&shape) { &mut quiet } else { &mut disturbed }.push(last);
     }
 

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use rprofd_tests::{Running, attach_once, compile, line_of, unspoilt};
+use rprofd_tests::{Running, compile, line_of, record_causal};
 
-use super::heading;
+use super::{heading, steal};
 
 const SOURCE: &str = "causal/causal.cpp";
 const SPEEDUPS: [u32; 3] = [10, 20, 30];
@@ -32,8 +32,8 @@ pub fn run() {
                 [("functions", ["slow_function", "fast_function"]), ("call sites", [&lines[0], &lines[1]])]
             {
                 let target = start(variant, "1e9", milliseconds * per_ms);
-                let report = unspoilt(|| {
-                    attach_once(
+                let report = steal::repeat_while_warned(|| {
+                    record_causal(
                         &target,
                         &format!(
                             "-d {seconds}s --progress iteration --select {slow} --select {fast} --speedups 10,20,30"

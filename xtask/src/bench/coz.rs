@@ -1,10 +1,10 @@
-//! Runs Debian's Coz, and works its gains out as its viewer does.
+//! Runs Debian's Coz, and computes its gains as its viewer does.
 
 use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
-use rprofd_tests::{Running, pause, sh, workspace};
+use rprofd_tests::{Running, sh, sleep, workspace};
 
-/// It reads neither newer debug info nor location views, and finds callers by frame pointers.
+/// The compiler flags that Coz needs: it reads neither DWARF 5 nor location views, and finds callers by frame pointers.
 pub const FLAGS: &str = "-DMARKS_COZ -gdwarf-4 -gno-variable-location-views -fno-omit-frame-pointer";
 
 pub fn version() -> String {
@@ -20,20 +20,21 @@ pub fn start(profile: &Path, options: &str, command: &[&str]) -> Running {
     running
 }
 
-/// Runs it for `seconds`, and ends it in good order so that it writes all that it has.
+/// Runs `command` under Coz for `seconds`, and then lets it exit normally so that Coz writes its whole profile.
 pub fn record(profile: &Path, options: &str, command: &[&str], seconds: f64) {
     let mut running = start(profile, options, command);
-    pause(seconds);
+    sleep(seconds);
     running.finish();
 }
 
-/// If not, it cannot see that code, and would have drawn no curve for it unless told to.
+/// Whether any sample of Coz fell in the selected line. If none did, Coz cannot see that code, and would not have
+/// drawn a curve for it by itself.
 pub fn has_sampled_its_selection(profile: &Path) -> bool {
     let text = fs::read_to_string(profile).unwrap_or_default();
     text.split_whitespace().filter_map(|field| field.strip_prefix("selected-samples=")).any(|count| count != "0")
 }
 
-/// By line and speedup in percent: the time for each unit of progress, or the mean latency.
+/// Reads a profile of Coz. Returns, by line and speedup in percent, the time for each unit of progress, or the mean latency.
 pub fn costs(profile: &Path) -> BTreeMap<(String, u32), f64> {
     let text = fs::read_to_string(profile).unwrap_or_default();
     let mut totals: BTreeMap<(String, u32), (f64, f64)> = BTreeMap::new();

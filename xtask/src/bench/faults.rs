@@ -15,12 +15,12 @@ pub fn run() {
     let grew = |what: &str, [early, late]: [u64; 2]| {
         println!("| {what} | passed; the daemon has {early} MB after a fifth, and {late} MB at the end |")
     };
-    grew("20 recordings at once", at_once(20, 20.0));
-    grew("1,000 cycles of attach and detach", cycles(1000));
-    grew("Six recordings for 10 minutes", at_once(6, 600.0));
+    grew("20 recordings at once", concurrent_recordings(20, 20.0));
+    grew("1,000 cycles of attach and detach", attach_cycles(1000));
+    grew("Six recordings for 10 minutes", concurrent_recordings(6, 600.0));
     passed("Full disks", full_disk);
     passed("100 damaged binaries", || mutated_binaries(100, SEED));
     passed("1,000 damaged profiles", || mutated_profiles(1000, SEED));
     passed("200 damaged requests", || mutated_requests(200, SEED));
-    passed("200 kills of daemon, client or target", || kills(200, SEED));
+    passed("200 kills of daemon, client or target", || random_kills(200, SEED));
 }

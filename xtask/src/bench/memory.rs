@@ -3,7 +3,7 @@
 use std::{process::Command, time::Instant};
 
 use nix::sys::signal::Signal;
-use rprofd_tests::{Running, Service, Session, compile, memory::mitos_rows, pause, rprofctl};
+use rprofd_tests::{Running, Service, Session, compile, memory::mitos_rows, rprofctl, sleep};
 
 use super::{heading, median, peak_megabytes};
 
@@ -45,17 +45,19 @@ fn slowdown() {
     let mut time = || {
         target.skip_waiting_lines();
         let began = Instant::now();
-        (0..20).for_each(|_| drop(target.line()));
+        for _ in 0..20 {
+            target.line();
+        }
         began.elapsed().as_secs_f64()
     };
     let rounds = [(); ROUNDS].map(|()| {
-        let (before, session) = (time(), Session::begun(pid, TIMER));
-        // By then the debug info has been read.
-        pause(2.0);
+        let (before, session) = (time(), Session::attach(pid, TIMER));
+        // After two seconds the daemon has read the debug info.
+        sleep(2.0);
         let (ours, _, between) = (time(), session.stop(), time());
         let words = format!("record -q -e task-clock -c 1000000 -o /dev/null -p {pid}");
         let mut perf = Running::spawn(Command::new("perf").args(words.split(' ')));
-        pause(0.5);
+        sleep(0.5);
         let theirs = time();
         perf.signal(Signal::SIGINT);
         perf.finish();
@@ -68,7 +70,7 @@ fn slowdown() {
 fn allocations() {
     let mut target = Running::start(compile("memory/objects.cpp", ""), "");
     let percent = median([(); 7].map(|()| {
-        let (free, session) = (target.ask_numbers("churn")[1], Session::begun(target.pid(), TIMER));
+        let (free, session) = (target.ask_numbers("churn")[1], Session::attach(target.pid(), TIMER));
         let (tracked, _) = (target.ask_numbers("churn")[1], session.stop());
         200.0 * tracked / (free + target.ask_numbers("churn")[1]) - 100.0
     }));
@@ -77,9 +79,9 @@ fn allocations() {
 
 fn growth() {
     let (service, target) = (Service::start(&[]), product("1024 0"));
-    let session = Session::begun(target.pid(), &format!("{TIMER} {}", service.option()));
+    let session = Session::attach(target.pid(), &format!("{TIMER} {}", service.socket_option()));
     let [[daemon, client], [later_daemon, later_client]] = [4.0, 36.0].map(|seconds| {
-        pause(seconds);
+        sleep(seconds);
         [&service.daemon, &session.client].map(peak_megabytes)
     });
     println!(

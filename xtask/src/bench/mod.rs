@@ -73,6 +73,7 @@ pub fn run(options: &Options) {
     }
 }
 
+/// Prints the head of a Markdown table.
 fn heading(columns: &[&str]) {
     println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path, time::Instant};
 
-use rprofd_tests::{Report, Running, Session, compile, line_of, pause};
+use rprofd_tests::{Report, Running, Session, compile, line_of, sleep};
 
 use super::{Options, coz, heading};
 
@@ -11,17 +11,17 @@ const OUR_SECONDS: f64 = 20.0;
 const COZ_SECONDS: f64 = 60.0;
 const RUNS: usize = 3;
 
-/// Asks twice a second whether the answer so far is right, and returns since when it has been.
+/// Asks twice a second whether the answer so far is right, and returns the time from which it stayed right.
 fn right_since(seconds: f64, mut is_right: impl FnMut() -> bool) -> String {
     let (began, mut since) = (Instant::now(), None);
     while began.elapsed().as_secs_f64() < seconds {
-        pause(0.5);
+        sleep(0.5);
         since = is_right().then(|| since.unwrap_or(began.elapsed().as_secs_f64()));
     }
     since.map_or(format!("not in {seconds} s"), |since| format!("{since:.1} s"))
 }
 
-fn ours() -> String {
+fn run_rprofd() -> String {
     let target = Running::start(compile(SOURCE, ""), "");
     let session = Session::start(&format!("attach {} --causal -d 1h", target.pid()), &[]);
     let is_right = |report: Report| {
@@ -30,7 +30,7 @@ fn ours() -> String {
     right_since(OUR_SECONDS, || session.profile().exists() && is_right(Report::of(&session.profile())))
 }
 
-/// The line with the steepest slope, among those with a baseline and at least two other speedups.
+/// The line in a profile of Coz with the steepest slope, among those with a baseline and at least two other speedups.
 fn steepest(profile: &Path) -> Option<String> {
     let costs = coz::costs(profile);
     let mut curves: BTreeMap<&str, Vec<(f64, f64)>> = BTreeMap::new();
@@ -45,7 +45,7 @@ fn steepest(profile: &Path) -> Option<String> {
     drawn.max_by(|a, b| slope(&a.1).total_cmp(&slope(&b.1))).map(|(line, _)| line.to_owned())
 }
 
-fn theirs() -> String {
+fn run_coz() -> String {
     let (program, profile, needle) =
         (compile(SOURCE, coz::FLAGS), tempfile::NamedTempFile::new().unwrap(), line_of(SOURCE, "STEP(17"));
     let _running = coz::start(profile.path(), "", &[program.to_str().unwrap()]);
@@ -56,8 +56,8 @@ fn theirs() -> String {
 
 pub fn run(options: &Options) {
     heading(&["Profiler", "Time to name it, in each run"]);
-    println!("| rprofd | {} |", [(); RUNS].map(|()| ours()).join(", "));
+    println!("| rprofd | {} |", [(); RUNS].map(|()| run_rprofd()).join(", "));
     if !options.no_coz {
-        println!("| Coz {} | {} |", coz::version(), [(); RUNS].map(|()| theirs()).join(", "));
+        println!("| Coz {} | {} |", coz::version(), [(); RUNS].map(|()| run_coz()).join(", "));
     }
 }

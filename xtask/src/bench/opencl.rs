@@ -1,4 +1,4 @@
-//! What timing OpenCL costs on PoCL, and how right it is. Each figure is a median of alternating rounds.
+//! What timing OpenCL costs on PoCL, and how accurate it is. Each figure is a median of alternating rounds.
 
 use rprofd_tests::{Running, Service, Session, clpeak, compile};
 
@@ -6,22 +6,25 @@ use super::{heading, median, peak_megabytes};
 
 const ROUNDS: usize = 15;
 
-/// Its light kernel takes `microseconds`, and its heavy one four times that.
+/// Starts the OpenCL workload, calibrated so that its light kernel takes `microseconds` and its heavy one four times that.
 fn queues(properties: &str, microseconds: f64) -> Running {
     let mut target = Running::start(compile("opencl/queues.c", "-lOpenCL"), properties);
-    let mut gauge = Running::start(compile("opencl/queues.c", "-lOpenCL"), "profiled");
-    gauge.ask("turns 100000");
-    let turns = 4e8 * microseconds / gauge.ask_numbers("events 50")[1];
+    let mut calibration = Running::start(compile("opencl/queues.c", "-lOpenCL"), "profiled");
+    calibration.ask("turns 100000");
+    let turns = 4e8 * microseconds / calibration.ask_numbers("events 50")[1];
     target.ask(&format!("turns {turns:.0}"));
     target
 }
 
-/// The percentage by which `options` slow the answer to `question`, once the helper is in.
+/// The percentage by which `options` slow the answer to `question`, once the helper has been injected.
 fn slowdown(target: &mut Running, options: &str, question: &str) -> f64 {
     let pid = target.pid();
-    let mut time = || (target.ask("kernels 1"), median([(); 5].map(|()| target.ask_numbers(question)[2]))).1;
+    let mut time = || {
+        target.ask("kernels 1");
+        median([(); 5].map(|()| target.ask_numbers(question)[2]))
+    };
     median((0..ROUNDS).map(|_| {
-        let (before, session) = (time(), Session::begun(pid, options));
+        let (before, session) = (time(), Session::attach(pid, options));
         let (traced, _) = (time(), session.stop());
         200.0 * traced / (before + time()) - 100.0
     }))
@@ -34,11 +37,13 @@ fn slowdowns() {
         let patterns =
             [("128 at a time", 2.5, format!("kernels {batches}")), ("one by one", 1.0, format!("finishes {waits}"))];
         for (title, weight, question) in patterns {
-            let [probes, own, twin] =
+            let [probes, profiled, shadowed] =
                 [("", "--no-inject"), ("profiled", "--opencl"), ("", "--opencl")].map(|(properties, options)| {
                     slowdown(&mut queues(properties, microseconds / weight), options, &question)
                 });
-            println!("| Kernels of {microseconds} us, waited for {title} | {probes:.1}% | {own:.1}% | {twin:.1}% |");
+            println!(
+                "| Kernels of {microseconds} us, waited for {title} | {probes:.1}% | {profiled:.1}% | {shadowed:.1}% |"
+            );
         }
     }
 }
@@ -48,7 +53,7 @@ fn device_times() {
     profiled.ask("turns 20000");
     plain.ask("turns 20000");
     let ratio = median((0..ROUNDS).map(|_| {
-        let (own, session) = (profiled.ask_numbers("events 300")[1], Session::begun(plain.pid(), "--opencl"));
+        let (own, session) = (profiled.ask_numbers("events 300")[1], Session::attach(plain.pid(), "--opencl"));
         plain.ask("events 300");
         session.stop().report().opencl.command("heavy").median_ns as f64 / own
     }));
@@ -63,7 +68,7 @@ fn device_times() {
 fn memory() {
     let (service, mut target) = (Service::start(&[]), queues("", 0.4));
     let references = target.ask_numbers("references 0")[1];
-    let session = Session::begun(target.pid(), &format!("--opencl {}", service.option()));
+    let session = Session::attach(target.pid(), &format!("--opencl {}", service.socket_option()));
     let peaks = [50_000, 450_000].map(|count| {
         target.ask(&format!("kernels {}", count * 3 / 4));
         target.ask(&format!("events {}", count / 2));
@@ -71,7 +76,8 @@ fn memory() {
     });
     let report = session.stop().report();
     let counted = report.opencl.command("light").count + report.opencl.command("heavy").count;
-    let leaked = (target.ask("kernels 1"), target.ask_numbers("references 0")[1] - references).1;
+    target.ask("kernels 1");
+    let leaked = target.ask_numbers("references 0")[1] - references;
     let [daemon, client, own] = [0, 1, 2].map(|index| format!("{} and {} MB", peaks[0][index], peaks[1][index]));
     println!("| Peak memory after 100,000 and 1,000,000 kernels | daemon {daemon}; client {client}; target {own} |");
     println!("| Kernels counted, and objects left in the target | {counted}; {leaked} |");

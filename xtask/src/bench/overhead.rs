@@ -1,10 +1,10 @@
-//! What a recording costs: its target, a process beside it, and the daemon. Each figure is a median of alternating runs.
+//! What a recording costs its target, other processes and the daemon. Each figure is a median of alternating runs.
 
 use std::process::Command;
 
-use rprofd_tests::{Running, Service, Session, attach, compile, pause, servers::Server};
+use rprofd_tests::{Running, Service, Session, compile, servers::Server, sleep};
 
-use super::{cpu_seconds, heading, median};
+use super::{cpu_seconds, heading, median, steal};
 
 const ROUNDS: usize = 11;
 
@@ -12,10 +12,10 @@ fn shape(name: &str) -> Running {
     Running::start(compile("shapes/shapes.c", "-fopenmp"), name)
 }
 
-/// What `measure` gives while `target` is being recorded.
+/// Calls `measure` while `target` is being recorded, and returns its result.
 fn while_recording<T>(target: u32, options: &str, measure: impl FnOnce() -> T) -> T {
-    let session = Session::begun(target, &format!("--causal -d 1h {options}"));
-    pause(0.2);
+    let session = Session::attach(target, &format!("--causal -d 1h {options}"));
+    sleep(0.2);
     let measured = measure();
     session.stop();
     measured
@@ -25,7 +25,7 @@ fn target_slowdown() {
     let mut target = shape("one-thread");
     let pid = target.pid();
     let mut period = || {
-        let (before, (), after) = (target.ask_numbers(""), pause(0.5), target.ask_numbers(""));
+        let (before, (), after) = (target.ask_numbers(""), sleep(0.5), target.ask_numbers(""));
         (after[1] - before[1]) / (after[0] - before[0])
     };
     let rounds = [(); ROUNDS].map(|()| {
@@ -34,7 +34,7 @@ fn target_slowdown() {
             Command::new("perf")
                 .args(format!("record -q -B -e task-clock -c 1000000 -o /dev/null -p {pid}").split(' ')),
         );
-        pause(0.4);
+        sleep(0.4);
         let theirs = period();
         assert!(perf.child.try_wait().unwrap().is_none(), "perf failed");
         [ours, theirs].map(|recorded| 100.0 * recorded / free - 100.0)
@@ -72,7 +72,7 @@ fn bystander_slowdown() {
     let _load = redis.redis_benchmark("-t set");
     let rate = || {
         let count = || (redis.redis_info("total_commands_processed"), std::time::Instant::now());
-        let (before, (), after) = (count(), pause(0.7), count());
+        let (before, (), after) = (count(), sleep(0.7), count());
         (after.0 - before.0) / (after.1 - before.1).as_secs_f64()
     };
     let loss = median([(); 5 * ROUNDS].map(|()| 100.0 - 100.0 * while_recording(idle.pid(), "", rate) / rate()));
@@ -83,7 +83,7 @@ fn daemon_cpu() {
     let (service, target) = (Service::start(&[]), shape("barrier-10ms"));
     let record = |options: &str| {
         let before = cpu_seconds(&service.daemon);
-        let report = attach(&target, &format!("-d 10s {options} {}", service.option()));
+        let report = steal::record_for_verdict(&target, &format!("-d 10s {options} {}", service.socket_option()));
         (cpu_seconds(&service.daemon) - before, report.causal.pauses as f64)
     };
     let ((busy, pauses), (calm, _)) = (record(""), record("--select other"));
@@ -92,8 +92,8 @@ fn daemon_cpu() {
         10.0 * busy,
         1e6 * (busy - calm) / pauses
     );
-    pause(0.5);
-    let (before, ()) = (cpu_seconds(&service.daemon), pause(3.0));
+    sleep(0.5);
+    let (before, ()) = (cpu_seconds(&service.daemon), sleep(3.0));
     println!("| Daemon's CPU when idle | {:.0} us in 3 s |", 1e6 * (cpu_seconds(&service.daemon) - before));
 }
 

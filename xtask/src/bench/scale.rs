@@ -3,15 +3,15 @@
 use std::{fs, process::Command, time::SystemTime};
 
 use procfs::process::MMapPath;
-use rprofd_tests::{Report, Running, Service, attach, compile, pause, servers::Server, sh, workspace};
+use rprofd_tests::{Report, Running, Service, compile, servers::Server, sh, sleep, workspace};
 
-use super::{cpu_seconds, heading};
+use super::{cpu_seconds, heading, steal};
 
-/// How long it takes to choose a point depends on what the target is doing at that moment.
+/// Each target is recorded several times, because the time to choose a progress point depends on what it is doing.
 const RUNS: usize = 3;
 
 struct Cost {
-    /// From the command to the first experiment with a speedup.
+    /// The seconds from the command to the first experiment with a speedup.
     delay: f64,
     cpu: f64,
     megabytes: f64,
@@ -21,7 +21,7 @@ struct Cost {
 fn record(target: &Running, seconds: u32) -> Cost {
     let asked_at = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
     let service = Service::start(&[]);
-    let report = attach(target, &format!("-d {seconds}s {}", service.option()));
+    let report = steal::record_for_verdict(target, &format!("-d {seconds}s {}", service.socket_option()));
     Cost {
         delay: report.started - asked_at + report.causal.first_experiment_seconds.unwrap_or(f64::INFINITY),
         cpu: cpu_seconds(&service.daemon),
@@ -34,7 +34,7 @@ fn row(target: &str, Cost { delay, cpu, megabytes, report }: &Cost) {
     println!("| {target} | {:.0} s | {delay:.2} s | {cpu:.2} s | {megabytes:.0} MB |", report.seconds);
 }
 
-/// The compiler itself, busy optimising a long source file.
+/// Starts rustc on a source file that takes it long to optimise.
 fn compiler(folder: &std::path::Path) -> Running {
     let function = |number: u32| {
         format!(
@@ -65,13 +65,13 @@ pub fn run() {
     {
         let redis = Server::redis();
         let _load = redis.redis_benchmark("-t set");
-        pause(0.5);
+        sleep(0.5);
         (0..RUNS).for_each(|_| row("redis-server", &record(&redis.process, 3)));
     }
     for _ in 0..RUNS {
         let folder = tempfile::tempdir().unwrap();
         let rustc = compiler(folder.path());
-        pause(6.0);
+        sleep(6.0);
         row(&format!("rustc, with {} MB of libraries", megabytes_of_code(&rustc)), &record(&rustc, 6));
     }
     let crowd = |threads: u32, seconds: u32| {

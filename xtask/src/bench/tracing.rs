@@ -21,7 +21,7 @@ fn traced_call(kind: &str, function: &str, title: &str) {
          interval:ms:100 /!@said/ {{ @said = 1; printf(\"ready\\n\"); }}"
     );
     let rounds = [(); ROUNDS].map(|()| {
-        let (free, session) = (time(), Session::begun(pid, &format!("--trace {function} --overhead-budget 0")));
+        let (free, session) = (time(), Session::attach(pid, &format!("--trace {function} --overhead-budget 0")));
         let ours = time() - free;
         assert_eq!(session.stop().report().trace.span(function).count, 90_000);
         let mut peer =
@@ -47,7 +47,7 @@ fn hydro_slowdown(options: &str, cycles: usize, rounds: usize) -> f64 {
         began.elapsed().as_secs_f64()
     };
     median((0..rounds).map(|_| {
-        let (before, session) = (time(), Session::begun(pid, options));
+        let (before, session) = (time(), Session::attach(pid, options));
         let (traced, _) = (time(), session.stop());
         200.0 * traced / (before + time()) - 100.0
     }))
@@ -56,7 +56,7 @@ fn hydro_slowdown(options: &str, cycles: usize, rounds: usize) -> f64 {
 fn budget() {
     let mut target = Running::start(compile(SOURCE, ""), "");
     let hot = median([(); ROUNDS].map(|()| {
-        let (free, session) = (target.ask_numbers("mixed 3000")[1], Session::begun(target.pid(), "--trace *"));
+        let (free, session) = (target.ask_numbers("mixed 3000")[1], Session::attach(target.pid(), "--trace *"));
         let (traced, _) = (target.ask_numbers("mixed 3000")[1], session.stop());
         100.0 * traced / free - 100.0
     }));
@@ -80,7 +80,8 @@ fn attach_time() {
 
 fn memory() {
     let (service, mut target) = (Service::start(&[]), Running::start(compile(SOURCE, ""), ""));
-    let session = Session::begun(target.pid(), &format!("--trace t_sealed --overhead-budget 0 {}", service.option()));
+    let session =
+        Session::attach(target.pid(), &format!("--trace t_sealed --overhead-budget 0 {}", service.socket_option()));
     let peaks = [1_000_000, 4_000_000].map(|calls| {
         target.ask(&format!("sealed {calls}"));
         [&service.daemon, &session.client].map(peak_megabytes)

@@ -1,4 +1,4 @@
-//! What really speeding a function up gains, from pairs of measurements with its knob turned and not.
+//! What really speeding a function up gains, from pairs of measurements with the function really made faster and not.
 
 use std::{collections::BTreeMap, time::Instant};
 
@@ -8,12 +8,12 @@ use statrs::{
     statistics::Statistics,
 };
 
-/// By knob and speedup, in percent.
+/// The measured gains in percent, by the index of the function and its speedup.
 #[derive(Default)]
 pub struct Truth(BTreeMap<(usize, u32), Vec<f64>>);
 
 impl Truth {
-    /// Goes round all settings at least three times, and until `seconds` have passed.
+    /// Measures every function at every speedup at least three times, and until `seconds` have passed.
     pub fn measure(&mut self, target: &mut Running, speedups: &[u32], seconds: f64) {
         let began = Instant::now();
         let mut before = cost(target, [0, 0]);
@@ -30,7 +30,7 @@ impl Truth {
         }
     }
 
-    /// The mean with a fifth trimmed from each end, and the half-width of its 95% interval (Tukey and McLaughlin).
+    /// The mean gain with a fifth trimmed from each end, and the half-width of its 95% interval (Tukey and McLaughlin).
     pub fn gain(&self, knob: usize, speedup: u32) -> (f64, f64) {
         let mut gains = self.0[&(knob, speedup)].clone();
         gains.sort_by(f64::total_cmp);

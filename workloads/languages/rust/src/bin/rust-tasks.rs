@@ -1,4 +1,4 @@
-//! Two tokio tasks joined by a bounded channel. It has the knobs of the shapes, and takes the same input.
+//! Two tokio tasks joined by a bounded channel. The input and the answers are those of `shapes/knobs.h`.
 
 use std::{
     hint::black_box,
@@ -13,7 +13,8 @@ static FASTER: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 static UNITS: AtomicU64 = AtomicU64::new(0);
 static TIME: AtomicU64 = AtomicU64::new(0);
 
-/// All on the line that uses it, and with no call, so that a line can stand for the whole function.
+/// Does about `$us` microseconds of arithmetic. The work makes no call and is attributed to the line that uses the
+/// macro, so that one line can stand for the whole function.
 #[collapse_debuginfo(yes)]
 macro_rules! burn {
     ($us:expr, $knob:expr) => {{

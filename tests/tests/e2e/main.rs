@@ -1,0 +1,42 @@
+//! The end-to-end tests, on the real daemon and kernel, with one module for each capability.
+//!
+//! The module that holds a test sets its tier, and so how `cargo xtask test` runs it:
+//!
+//! - Directly in its capability's module: quick. The test runs beside others, so timing must not be able to flip it.
+//! - In a `slow` module: the same, but `--quick` leaves the test out.
+//! - In a `timing` module: the test runs alone, after all the others.
+//!
+//! `docs/testing.md` says more.
+
+mod bench;
+mod causal;
+mod code;
+mod compare;
+mod coz;
+mod debug_info;
+mod errors;
+mod faults;
+mod harm;
+mod hosts;
+mod hot_marks;
+mod html;
+mod injection;
+mod install;
+mod kokkos;
+mod languages;
+mod manual;
+mod marks;
+mod memory;
+mod mpi;
+mod opencl;
+mod points;
+mod processes;
+mod profile_file;
+mod real_programs;
+mod run;
+mod sampling;
+mod scripts;
+mod service;
+mod tracing;
+mod trust;
+mod waiting;

@@ -1,0 +1,186 @@
+//! OpenCL on PoCL, behind the ICD loader. The workload checks its results and its queries by itself.
+
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use rprofd_tests::*;
+
+const QUEUES: [&str; 4] = ["", "profiled", "unordered", "profiled unordered"];
+
+fn queues(properties: &str) -> Running {
+    Running::start(compile("opencl/queues.c", "-lOpenCL"), properties)
+}
+
+#[test]
+fn every_kind_of_command_is_timed_on_every_kind_of_queue() {
+    let whole = "FILL_BUFFER COPY_BUFFER MAP_BUFFER COPY_BUFFER_RECT READ_BUFFER_RECT WRITE_BUFFER_RECT SVM_MEMFILL SVM_MEMCPY SVM_MAP";
+    let images = "FILL_IMAGE COPY_BUFFER_TO_IMAGE COPY_IMAGE MAP_IMAGE READ_IMAGE WRITE_IMAGE COPY_IMAGE_TO_BUFFER";
+    for properties in QUEUES {
+        let mut target = queues(properties);
+        let questions = ["kernels 20", "events 5", "gated 10", "transfers 1", "threads 7"];
+        let report = record_answers(&mut target, "--opencl", &questions).report();
+        let opencl = &report.opencl;
+        assert!(report.warnings.is_empty(), "{properties}: {:?}", report.warnings);
+        assert_eq!([opencl.command("light").count, opencl.command("heavy").count], [51, 56], "{properties}");
+        assert_eq!(opencl.call("clEnqueueNDRangeKernel").count, 107);
+        assert!(opencl.command("heavy").median_ns > 2 * opencl.command("light").median_ns, "{opencl:#?}");
+        assert!(opencl.command("heavy").queued_ns > 0 && opencl.queues.len() > 1);
+        for (names, bytes) in [(whole, 4096), (images, 1024), ("SVM_UNMAP SVM_FREE MIGRATE_MEM_OBJECTS", 0)] {
+            for name in names.split(' ') {
+                assert_eq!((opencl.command(name).count, opencl.command(name).bytes), (1, bytes), "{name}");
+            }
+        }
+        assert_eq!(opencl.command("UNMAP_MEM_OBJECT").count, 2);
+        let summary = opencl.summary.as_ref().unwrap();
+        assert_eq!(summary["working_ns"] + summary["idle_ns"], summary["total_ns"]);
+        assert!(summary["host_to_device_ns"] > 0 && summary["device_to_host_ns"] > 0);
+        assert!((opencl.command("heavy").total_ns / 3..=summary["working_ns"]).contains(&summary["compute_ns"]));
+    }
+}
+
+#[test]
+fn device_times_are_those_that_the_program_reads() {
+    let mut target = queues("profiled");
+    let session = Session::attach(target.pid(), "--trace-queue");
+    let (own, outcome) = (target.ask_numbers("events 50")[1], session.stop());
+    let opencl = outcome.report().opencl;
+    assert!((opencl.command("heavy").median_ns as f64 / own - 1.0).abs() < 0.001, "{own}: {opencl:#?}");
+    assert_eq!(opencl.items.iter().filter(|item| item.name == "heavy").count(), 50);
+    assert_eq!(outcome.stdout.matches("NDRANGE_KERNEL heavy").count(), 50);
+}
+
+#[test]
+fn without_injection_there_are_calls_and_their_errors() {
+    let mut target = queues("");
+    let report = record_answers(&mut target, "--opencl --no-inject", &["errors 3", "kernels 64"]).report();
+    let statuses = |name: &str| report.opencl.call(name).statuses.clone().into_iter().collect::<Vec<_>>();
+    assert_eq!(statuses("clEnqueueNDRangeKernel"), [("CL_INVALID_WORK_DIMENSION".to_owned(), 3)]);
+    assert_eq!(statuses("clCreateBuffer"), [("CL_INVALID_BUFFER_SIZE".to_owned(), 3)]);
+    assert_eq!(statuses("clCreateKernel"), [("NULL".to_owned(), 3)]);
+    let call = report.opencl.call("clEnqueueNDRangeKernel");
+    assert!(call.count == 131 && 0 < call.min_ns && call.min_ns <= call.mean_ns && call.mean_ns <= call.max_ns);
+    assert!(report.opencl.commands.is_empty() && report.warning("host_only").contains("no device times"));
+    assert!(!target.has_helper());
+}
+
+#[test]
+fn the_helper_leaves_nothing_behind_and_keeps_an_event_as_it_was() {
+    for properties in ["", "unordered"] {
+        let mut target = queues(properties);
+        let state = |target: &mut Running| ["references 0", "table 0"].map(|question| target.ask_numbers(question)[1]);
+        let before = state(&mut target);
+        for _ in 0..2 {
+            let session = Session::attach(target.pid(), "--opencl");
+            for question in ["errors 2", "events 20", "keep 0"] {
+                target.ask_numbers(question);
+            }
+            assert_eq!(session.stop().report().opencl.command("heavy").count, 20);
+            target.ask_numbers("kernels 1");
+            assert_ne!(state(&mut target)[1], before[1]);
+            target.ask_numbers("examine 0");
+            eventually("the references and the dispatch table are as before", || state(&mut target) == before);
+        }
+    }
+}
+
+#[test]
+fn a_library_that_is_loaded_later_is_probed_and_its_absence_is_named() {
+    let script = "import ctypes\nprint('ready', flush=True)\ninput()\n\
+                  print(ctypes.CDLL('libOpenCL.so.1').clFinish(None), flush=True)\ninput()";
+    let mut target = Running::ready(Command::new("python3").args(["-c", script]));
+    let report = Session::attach(target.pid(), "--opencl").stop().report();
+    assert!(report.warning("no_opencl").contains("no target has OpenCL"));
+    let session = Session::attach(target.pid(), "--opencl");
+    assert_eq!(target.ask(""), "-36");
+    assert_eq!(session.stop().report().opencl.call("clFinish").statuses["CL_INVALID_COMMAND_QUEUE"], 1);
+}
+
+#[test]
+fn the_variables_of_prl_set_the_options() {
+    let record = |variable: &str, value: &str| {
+        let mut command = Command::new(binary("rprofctl"));
+        command.env(variable, value).args(["run", "--"]).arg(compile("opencl/queues.c", "-lOpenCL"));
+        let mut session = Session::with(&mut command);
+        drop(session.client.child.stdin.take());
+        let opencl = session.finish().succeeded().report().opencl;
+        [opencl.calls.len(), opencl.commands.len(), opencl.items.len()].map(|len| len > 0)
+    };
+    assert_eq!(record("PRL_DUMP_CPU", "1"), [true, false, false]);
+    assert_eq!(record("PRL_DUMP_GPU", " Yes "), [true, true, false]);
+    assert_eq!(record("PRL_TRACE_GPU", "1"), [true, true, true]);
+    assert_eq!(record("PRL_DUMP_ALL", "0"), [false, false, false]);
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_killed_daemon_leaves_the_result_right() {
+        let mut target = queues("");
+        let (expected, table) = (target.ask_numbers("threads 200")[0], target.ask_numbers("table 0")[1]);
+        for delay in [0.0, 0.002, 0.01, 0.05] {
+            let service = Service::start(&[]);
+            let _session = Session::attach(target.pid(), &format!("--opencl {}", service.socket_option()));
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    sleep(delay);
+                    service.daemon.signal(Signal::SIGKILL);
+                });
+                assert_eq!(target.ask_numbers("threads 200")[0], expected);
+            });
+            eventually("the helper has unhooked itself", || {
+                target.ask_numbers("kernels 1");
+                target.ask_numbers("table 0")[1] == table
+            });
+        }
+        assert!(target.has_helper() && target.finish().success());
+    }
+
+    #[test]
+    fn threads_that_share_a_queue_keep_its_order() {
+        let report = record_answers(&mut queues(""), "--opencl", &["shared 500"]).report();
+        assert_eq!(report.opencl.command("light").count, 3000);
+    }
+}
+
+mod timing {
+    use super::*;
+
+    #[test]
+    fn clpeak_agrees_with_its_device_times() {
+        let ratios = clpeak::agreement();
+        assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.01), "{ratios:?}");
+    }
+
+    #[test]
+    fn perfetto_has_a_track_for_the_queue_and_a_flow_to_each_command() {
+        let outcome = record_answers(&mut queues(""), "--opencl", &["events 30"]);
+        let joined = "from flow join slice call on call.id = slice_out join slice command on command.id = slice_in \
+                      join track on track.id = command.track_id where command.name = 'heavy'";
+        let inside_wait = "select count(*) from slice command where name = 'heavy' and exists (select 1 from slice wait \
+                           where wait.name = 'clWaitForEvents' and wait.ts + wait.dur - command.ts - command.dur between 0 and 2e7)";
+        let flows = format!(
+            "select count(*) {joined} and call.name = 'clEnqueueNDRangeKernel' and command.ts > call.ts and track.name like 'OpenCL queue 1 %'"
+        );
+        assert_eq!(perfetto::query(&outcome, &[&flows, inside_wait]), [30, 30]);
+    }
+
+    #[test]
+    fn a_kernel_is_a_progress_point() {
+        let mut target = queues("");
+        let session = Session::causal(target.pid(), "--progress opencl:light --speedups 50");
+        target.tell("host 1000000");
+        let report = session.stop_when_sure();
+        assert_eq!((report.best().code.as_str(), report.best().point.as_str()), ("host_work", "opencl:light"));
+        assert!(report.warns("device_not_paused"));
+    }
+
+    #[test]
+    fn a_stack_gets_past_the_return_probe_of_a_call() {
+        let mut target = queues("");
+        target.ask("turns 1");
+        let samples = record_answers(&mut target, "--opencl --sample", &["kernels 10000"]).report().samples;
+        assert!(samples.function("kernels").total > samples.total / 4, "{samples:#?}");
+        assert!(samples.function("main").total >= samples.function("kernels").total);
+    }
+}
