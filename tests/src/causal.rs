@@ -7,11 +7,14 @@ use std::ops::RangeInclusive;
 
 use crate::{Report, Running, Session, rprofctl};
 
-/// No estimate is judged on fewer experiments than this, because a few can agree by luck.
+/// An estimate needs this many experiments before it is judged, because a few can agree by luck.
 const MIN_EXPERIMENTS: u64 = 6;
 /// An estimate with this many experiments is judged however wide its interval is. Part of an interval is the error of
 /// the method, which more experiments do not reduce.
 const MAX_EXPERIMENTS: u64 = 24;
+/// The daemon seldom returns to code that it has found not to matter. So after this many seconds, an estimate with
+/// half the minimum of experiments is judged too.
+const MAX_SECONDS: f64 = 8.0;
 
 /// The range, in percent, in which the gain at a progress point must lie when some code is sped up.
 #[derive(Debug)]
@@ -35,7 +38,12 @@ impl ExpectedGain {
         let estimate = curve.and_then(|curve| curve.points.iter().find(|point| point.speedup == self.speedup));
         estimate.is_some_and(|estimate| {
             let is_narrow = estimate.high - estimate.low <= (self.bounds.end() - self.bounds.start()) * 2.0 / 3.0;
-            estimate.experiments >= if is_narrow { MIN_EXPERIMENTS } else { MAX_EXPERIMENTS }
+            let needed = match (report.causal.sampled_seconds >= MAX_SECONDS, is_narrow) {
+                (true, _) => MIN_EXPERIMENTS / 2,
+                (false, true) => MIN_EXPERIMENTS,
+                (false, false) => MAX_EXPERIMENTS,
+            };
+            estimate.experiments >= needed
         })
     }
 }

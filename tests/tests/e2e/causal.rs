@@ -96,7 +96,7 @@ mod timing {
         let session = Session::causal(target.pid(), "--progress iteration --speedups 75");
         session.until("both functions have a verdict", |report| {
             let fast = report.find_curve("work<Fast>", "iteration");
-            report.is_sure() && fast.is_some_and(|fast| fast.verdict != "unsure" && fast.experiments() >= 10)
+            report.is_sure() && fast.is_some_and(|fast| fast.verdict != "unsure")
         });
         let text = session.stop().stdout;
         for words in

@@ -68,14 +68,6 @@ fn expect_full_debug_info(target: &Running, options: &str) {
 const SEPARATE: &str = "objcopy --only-keep-debug pair pair.dbg; strip pair";
 
 #[test]
-fn a_separate_file_by_debug_link() {
-    for flags in ["-g", "-g -Wl,--build-id=none"] {
-        let (target, _folder) = build(flags, &format!("{SEPARATE}; objcopy --add-gnu-debuglink=pair.dbg pair"));
-        expect_full_debug_info(&target, "");
-    }
-}
-
-#[test]
 fn a_separate_file_by_build_id_in_a_debug_dir() {
     let script = format!("{SEPARATE}; mkdir -p symbols/.build-id/ab; mv pair.dbg symbols/.build-id/ab/cdef0123.debug");
     let (target, folder) = build("-g -Wl,--build-id=0xabcdef0123", &script);
@@ -108,33 +100,42 @@ fn code_without_a_symbol_is_named_by_module_and_offset() {
     expect_hottest_candidate(&target, "", [&slow, &fast]);
 }
 
-#[test]
-fn damaged_files_cost_a_warning_that_names_them() {
-    let linked = "objcopy --only-keep-debug pair pair.dbg; strip -g pair; objcopy --add-gnu-debuglink=pair.dbg pair";
-    let cases = [
-        (format!("{linked}; truncate -s 3000 pair.dbg"), "pair.dbg"),
-        (format!("{linked}; echo nonsense > pair.dbg"), "pair.dbg"),
-        ("yes | head -c 5000 > junk || true; objcopy --update-section .debug_info=junk pair".to_owned(), "pair"),
-        ("truncate -s -1000 pair".to_owned(), "pair"),
-    ];
-    let service = Service::start(&[]);
-    for (script, file) in cases {
-        let (target, folder) = build("-g", &script);
-        // Cutting the end off the program takes its section table, and so its symbols too.
-        let has_symbols = !script.contains("-1000");
-        let options = format!("--progress syscall:futex {}", service.socket_option());
-        let report = record_until(&target, &options, "the file is reported and any symbols are used", |report| {
-            report.warns("unreadable_file") && (!has_symbols || report.ranked_code().contains(&"slow_side"))
-        });
-        assert!(
-            report.warning("unreadable_file").starts_with(&format!("{}/{file}: ", folder.path().display())),
-            "{report:#?}"
-        );
-    }
-}
-
 mod slow {
     use super::*;
+
+    #[test]
+    fn a_separate_file_by_debug_link() {
+        for flags in ["-g", "-g -Wl,--build-id=none"] {
+            let (target, _folder) = build(flags, &format!("{SEPARATE}; objcopy --add-gnu-debuglink=pair.dbg pair"));
+            expect_full_debug_info(&target, "");
+        }
+    }
+
+    #[test]
+    fn damaged_files_cost_a_warning_that_names_them() {
+        let linked =
+            "objcopy --only-keep-debug pair pair.dbg; strip -g pair; objcopy --add-gnu-debuglink=pair.dbg pair";
+        let cases = [
+            (format!("{linked}; truncate -s 3000 pair.dbg"), "pair.dbg"),
+            (format!("{linked}; echo nonsense > pair.dbg"), "pair.dbg"),
+            ("yes | head -c 5000 > junk || true; objcopy --update-section .debug_info=junk pair".to_owned(), "pair"),
+            ("truncate -s -1000 pair".to_owned(), "pair"),
+        ];
+        let service = Service::start(&[]);
+        for (script, file) in cases {
+            let (target, folder) = build("-g", &script);
+            // Cutting the end off the program takes its section table, and so its symbols too.
+            let has_symbols = !script.contains("-1000");
+            let options = format!("--progress syscall:futex {}", service.socket_option());
+            let report = record_until(&target, &options, "the file is reported and any symbols are used", |report| {
+                report.warns("unreadable_file") && (!has_symbols || report.ranked_code().contains(&"slow_side"))
+            });
+            assert!(
+                report.warning("unreadable_file").starts_with(&format!("{}/{file}: ", folder.path().display())),
+                "{report:#?}"
+            );
+        }
+    }
 
     #[test]
     fn versions_and_compression() {

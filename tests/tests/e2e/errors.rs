@@ -39,26 +39,6 @@ fn a_target_under_a_debugger_is_refused() {
 }
 
 #[test]
-fn names_that_match_nothing() {
-    let target = pair("");
-    let empty = line_of("code/pair.c", "a line with no code");
-    for (options, words) in [
-        ("--progress slow_sied", "did you mean `slow_side`"),
-        ("--select Fast_Side", "did you mean `fast_side`"),
-        ("--latency slow_side..zzz", "no function or mark `zzz`"),
-        ("--between zzz..slow_side", "no function or mark `zzz`"),
-        (&format!("--select {empty}"), "has no code; try line"),
-        (&format!("--progress {empty}"), "has no code; try line"),
-        ("--progress other.c:3", "no code comes from a file of that name"),
-        ("--progress usdt:rprof:rounds", "did you mean `usdt:rprof:round`"),
-    ] {
-        try_attach(target.pid(), options).expect_error(words);
-        assert!(!target.is_traced());
-    }
-    try_attach(pair("-g0").pid(), "--select pair.c:6").expect_error("no debug info");
-}
-
-#[test]
 fn wrong_usage_is_status_two() {
     let target = pair("");
     for options in [
@@ -103,6 +83,30 @@ fn a_host_that_refuses_bpf_or_perf_is_diagnosed() {
         try_attach(target.pid(), &service.socket_option()).expect_error(words);
         let doctor = rprofctl(&format!("{} doctor", service.socket_option()), &[]);
         assert!(doctor.status == Some(1) && doctor.stdout.contains(&format!("FAILED {check}")), "{doctor:?}");
+    }
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn names_that_match_nothing() {
+        let target = pair("");
+        let empty = line_of("code/pair.c", "a line with no code");
+        for (options, words) in [
+            ("--progress slow_sied", "did you mean `slow_side`"),
+            ("--select Fast_Side", "did you mean `fast_side`"),
+            ("--latency slow_side..zzz", "no function or mark `zzz`"),
+            ("--between zzz..slow_side", "no function or mark `zzz`"),
+            (&format!("--select {empty}"), "has no code; try line"),
+            (&format!("--progress {empty}"), "has no code; try line"),
+            ("--progress other.c:3", "no code comes from a file of that name"),
+            ("--progress usdt:rprof:rounds", "did you mean `usdt:rprof:round`"),
+        ] {
+            try_attach(target.pid(), options).expect_error(words);
+            assert!(!target.is_traced());
+        }
+        try_attach(pair("-g0").pid(), "--select pair.c:6").expect_error("no debug info");
     }
 }
 

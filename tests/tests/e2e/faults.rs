@@ -7,13 +7,13 @@ fn disks_may_be_full() {
     full_disk();
 }
 
-#[test]
-fn damaged_requests_crash_nothing() {
-    mutated_requests(10, 1);
-}
-
 mod slow {
     use super::*;
+
+    #[test]
+    fn damaged_requests_crash_nothing() {
+        mutated_requests(10, 1);
+    }
 
     #[test]
     fn attaching_and_detaching_leaks_nothing() {

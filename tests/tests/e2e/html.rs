@@ -20,22 +20,24 @@ fn synthetic_page(name: &str, text: &str, events: u64) -> (PathBuf, tempfile::Te
     (page(&folder.path().join("profile"), name), folder)
 }
 
-#[test]
-fn names_like_markup_stay_text() {
-    let markup = r#""'></code></title></style></script></svg><img src=x onerror=alert(1)><blink>&amp;"#;
-    let (page, _folder) = synthetic_page("markup", markup, 1);
-    let shown =
-        format!("[...document.querySelectorAll('section')].every(one => one.textContent.includes({}))", json!(markup));
-    let scripts = ["document.querySelectorAll('img, blink').length", &shown, SECTIONS, FITS];
-    let sections = "answer causal source flame calls ranks opencl memory";
-    assert_eq!(
-        browser::open(&page, (380, "light"), &scripts).values,
-        [json!(0), json!(true), json!(sections), json!(true)]
-    );
-}
-
 mod slow {
     use super::*;
+
+    #[test]
+    fn names_like_markup_stay_text() {
+        let markup = r#""'></code></title></style></script></svg><img src=x onerror=alert(1)><blink>&amp;"#;
+        let (page, _folder) = synthetic_page("markup", markup, 1);
+        let shown = format!(
+            "[...document.querySelectorAll('section')].every(one => one.textContent.includes({}))",
+            json!(markup)
+        );
+        let scripts = ["document.querySelectorAll('img, blink').length", &shown, SECTIONS, FITS];
+        let sections = "answer causal source flame calls ranks opencl memory";
+        assert_eq!(
+            browser::open(&page, (380, "light"), &scripts).values,
+            [json!(0), json!(true), json!(sections), json!(true)]
+        );
+    }
 
     #[test]
     fn all_collectors_share_one_recording_and_one_page() {

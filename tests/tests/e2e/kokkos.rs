@@ -90,25 +90,30 @@ fn a_program_that_misbehaves_still_gives_a_sound_report() {
     assert_eq!(row.replace("|00>>>", "").matches('|').count(), 13, "{table}");
 }
 
-#[test]
-fn a_target_that_cannot_be_injected_gets_its_regions_and_a_message() {
-    let program = compile_with_kokkos(SOURCE, "");
-    let mut filtered = Running::start(compile("harm/deny_syscall.c", ""), &format!("319 {}", program.display()));
-    let report = record_answers(&mut filtered, "--kokkos", &["10"]).report();
-    assert!(report.warning("no_helper").contains("seccomp") && report.trace.span("round").count >= 9, "{report:#?}");
-
-    let report =
-        record_answers(&mut Running::start(compile("kokkos/lean.cpp", "-static"), ""), "--kokkos", &["", ""]).report();
-    assert!(report.warning("no_helper").contains("linker"));
-    report.trace.expect_counts(&[("a label that is too long to be stored in place", 2)]);
-
-    let report =
-        record_answers(&mut Running::start(compile("kokkos/lean.cpp", "-static -s"), ""), "--kokkos", &[""]).report();
-    assert!(report.warning("no_kokkos").contains("run --kokkos"));
-}
-
 mod slow {
     use super::*;
+
+    #[test]
+    fn a_target_that_cannot_be_injected_gets_its_regions_and_a_message() {
+        let program = compile_with_kokkos(SOURCE, "");
+        let mut filtered = Running::start(compile("harm/deny_syscall.c", ""), &format!("319 {}", program.display()));
+        let report = record_answers(&mut filtered, "--kokkos", &["10"]).report();
+        assert!(
+            report.warning("no_helper").contains("seccomp") && report.trace.span("round").count >= 9,
+            "{report:#?}"
+        );
+
+        let report =
+            record_answers(&mut Running::start(compile("kokkos/lean.cpp", "-static"), ""), "--kokkos", &["", ""])
+                .report();
+        assert!(report.warning("no_helper").contains("linker"));
+        report.trace.expect_counts(&[("a label that is too long to be stored in place", 2)]);
+
+        let report =
+            record_answers(&mut Running::start(compile("kokkos/lean.cpp", "-static -s"), ""), "--kokkos", &[""])
+                .report();
+        assert!(report.warning("no_kokkos").contains("run --kokkos"));
+    }
 
     #[test]
     fn run_loads_the_helper_as_a_tool_even_under_seccomp() {

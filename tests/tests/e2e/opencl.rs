@@ -95,24 +95,24 @@ fn a_library_that_is_loaded_later_is_probed_and_its_absence_is_named() {
     assert_eq!(session.stop().report().opencl.call("clFinish").statuses["CL_INVALID_COMMAND_QUEUE"], 1);
 }
 
-#[test]
-fn the_variables_of_prl_set_the_options() {
-    let record = |variable: &str, value: &str| {
-        let mut command = Command::new(binary("rprofctl"));
-        command.env(variable, value).args(["run", "--"]).arg(compile("opencl/queues.c", "-lOpenCL"));
-        let mut session = Session::with(&mut command);
-        drop(session.client.child.stdin.take());
-        let opencl = session.finish().succeeded().report().opencl;
-        [opencl.calls.len(), opencl.commands.len(), opencl.items.len()].map(|len| len > 0)
-    };
-    assert_eq!(record("PRL_DUMP_CPU", "1"), [true, false, false]);
-    assert_eq!(record("PRL_DUMP_GPU", " Yes "), [true, true, false]);
-    assert_eq!(record("PRL_TRACE_GPU", "1"), [true, true, true]);
-    assert_eq!(record("PRL_DUMP_ALL", "0"), [false, false, false]);
-}
-
 mod slow {
     use super::*;
+
+    #[test]
+    fn the_variables_of_prl_set_the_options() {
+        let record = |variable: &str, value: &str| {
+            let mut command = Command::new(binary("rprofctl"));
+            command.env(variable, value).args(["run", "--"]).arg(compile("opencl/queues.c", "-lOpenCL"));
+            let mut session = Session::with(&mut command);
+            drop(session.client.child.stdin.take());
+            let opencl = session.finish().succeeded().report().opencl;
+            [opencl.calls.len(), opencl.commands.len(), opencl.items.len()].map(|len| len > 0)
+        };
+        assert_eq!(record("PRL_DUMP_CPU", "1"), [true, false, false]);
+        assert_eq!(record("PRL_DUMP_GPU", " Yes "), [true, true, false]);
+        assert_eq!(record("PRL_TRACE_GPU", "1"), [true, true, true]);
+        assert_eq!(record("PRL_DUMP_ALL", "0"), [false, false, false]);
+    }
 
     #[test]
     fn a_killed_daemon_leaves_the_result_right() {

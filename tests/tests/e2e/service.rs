@@ -12,7 +12,7 @@ fn states(pairs: &[(u64, &str)]) -> Vec<(u64, String)> {
 }
 
 #[test]
-fn a_detached_recording_is_parsers_owners_alone_and_outlives_the_daemon() {
+fn a_detached_recording_is_its_owners_alone_and_outlives_the_daemon() {
     let mut service = Service::start(&[]);
     let [first, second] = [(); 2].map(|()| service.workload(ALICE, PAIR));
     let (ended, cut) = (service.detach(ALICE, &first, "--causal"), service.detach(ALICE, &second, "--sample"));
@@ -58,24 +58,6 @@ fn a_full_spool_ends_the_recording_and_refuses_the_next() {
         .finish()
         .expect_error("your part of the spool is full");
     service.detach(BOB, &service.workload(BOB, PAIR), "");
-}
-
-#[test]
-fn each_quota_holds_for_one_user_and_not_for_another() {
-    let service = Service::configured(&[], "[quota]\nrecordings = 1\nprobes = 50\nrequests_per_second = 8\n");
-    let [first, second] = [(); 2].map(|()| service.workload(ALICE, "trace/many.c"));
-    let attach = |target: &Running, options: &str| {
-        service.client(ALICE, &format!("attach {} -d 10ms {options}", target.pid())).finish()
-    };
-    attach(&first, "--trace f_*").expect_error("quota of 50 probes");
-    assert!(!first.is_traced() && !first.has_probes());
-    service.detach(ALICE, &first, "");
-    attach(&second, "").expect_error("quota of 1 recordings");
-    service.detach(BOB, &service.workload(BOB, PAIR), "");
-    eventually("the rate is too high", || {
-        service.client(ALICE, "recordings").finish().stderr.contains("8 requests a second")
-    });
-    service.recordings(0);
 }
 
 #[test]
@@ -167,6 +149,26 @@ fn a_bad_configuration_is_named() {
 
 mod slow {
     use super::*;
+
+    #[test]
+    fn each_quota_holds_for_one_user_and_not_for_another() {
+        let service = Service::configured(&[], "[quota]\nrecordings = 1\nprobes = 50\nrequests_per_second = 8\n");
+        let [first, second] = [(); 2].map(|()| service.workload(ALICE, "trace/many.c"));
+        let attach = |target: &Running, options: &str| {
+            service.client(ALICE, &format!("attach {} -d 10ms {options}", target.pid())).finish()
+        };
+        attach(&first, "--trace f_*").expect_error("quota of 50 probes");
+        assert!(!first.is_traced() && !first.has_probes());
+        service.detach(ALICE, &first, "");
+        attach(&second, "").expect_error("quota of 1 recordings");
+        service.detach(BOB, &service.workload(BOB, PAIR), "");
+        eventually("the rate is too high", || {
+            // The clients run at once, because on a loaded host one after another might stay below the rate.
+            let outcomes = [(); 24].map(|()| service.client(ALICE, "recordings")).map(Session::finish);
+            outcomes.iter().any(|outcome| outcome.stderr.contains("8 requests a second"))
+        });
+        service.recordings(0);
+    }
 
     #[test]
     fn a_stopped_client_never_stalls_the_target() {
