@@ -72,7 +72,10 @@ fn has_room_on_stack(process: &Process, registers: &Registers) -> Option<bool> {
         (MMapPath::Stack, LimitValue::Value(limit)) => map.address.1 - registers.sp() + STACK_NEEDED <= limit,
         (MMapPath::Heap, _) => false,
         // The C library keeps a thread's control block at the top of its stack.
-        _ => (registers.sp()..map.address.1).contains(&registers.thread_pointer()) && registers.sp() - map.address.0 >= STACK_NEEDED,
+        _ => {
+            (registers.sp()..map.address.1).contains(&registers.thread_pointer())
+                && registers.sp() - map.address.0 >= STACK_NEEDED
+        }
     })
 }
 
@@ -87,7 +90,8 @@ fn room_for_stub(targets: &Targets, held: &Held) -> Option<u64> {
             .iter()
             .position(|name| module.name().starts_with(name));
         let rank = permanence.or((id == current_module).then_some(usize::MAX))?;
-        let padding = module.code_padding().filter(|padding| padding.end - padding.start >= stub::code().len() as u64)?;
+        let padding =
+            module.code_padding().filter(|padding| padding.end - padding.start >= stub::code().len() as u64)?;
         Some((rank, (padding.end - stub::code().len() as u64).wrapping_add(bias)))
     });
     places.min().map(|(_, address)| address)
@@ -106,7 +110,8 @@ pub fn call_helper(
     if has_room_on_stack(process, &held.registers) != Some(true) {
         return Err("it runs on a stack that is too small, or is not the thread's own");
     }
-    let stub_address = room_for_stub(targets, held).ok_or("none of its modules has room for the code that maps the helper")?;
+    let stub_address =
+        room_for_stub(targets, held).ok_or("none of its modules has room for the code that maps the helper")?;
     let frame_address = held.registers.sp() - (stub::RED_ZONE + size_of::<Frame>()) as u64;
 
     let (mut frame, name) = (Frame::new_zeroed(), rprofd_helper::file_name_of(image));
@@ -118,7 +123,9 @@ pub fn call_helper(
 
     let memory = process.memory().map_err(|_| "its memory cannot be opened")?;
     targets.caller.authorise(process).map_err(|_| "you may no longer profile it")?;
-    let written = memory.write_all_at(stub::code(), stub_address).and_then(|()| memory.write_all_at(frame.as_bytes(), frame_address));
+    let written = memory
+        .write_all_at(stub::code(), stub_address)
+        .and_then(|()| memory.write_all_at(frame.as_bytes(), frame_address));
     written.map_err(|_| "the kernel does not let a debugger write to its code")?;
     Ok(held.registers.with_ip_and_sp(stub_address, frame_address))
 }

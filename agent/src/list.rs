@@ -59,7 +59,8 @@ fn contents(module: &Module, with_system_code: bool) -> impl Iterator<Item = (&'
         module.usdt_probes().into_iter().map(|probe| ("usdt", format!("usdt:{}:{}", probe.provider, probe.name)));
     let functions = (is_program_code || with_system_code).then(|| module.functions()).into_iter().flatten();
     let functions = functions.filter(move |symbol| {
-        names::is_entry(&symbol.name) && (with_system_code || !module.origins().is_system_or_third_party(&symbol.name, None))
+        names::is_entry(&symbol.name)
+            && (with_system_code || !module.origins().is_system_or_third_party(&symbol.name, None))
     });
     let runtimes = runtimes.map(|runtime| ("runtime", runtime.to_owned()));
     runtimes.chain(marks).chain(probes).chain(functions.map(|symbol| ("function", names::readable(&symbol.name))))

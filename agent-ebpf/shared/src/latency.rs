@@ -33,9 +33,7 @@ impl InFlight {
     /// reading comes with the time at which it was taken.
     pub fn request_time(from: (Self, u64), to: (Self, u64)) -> i64 {
         // Ending every open request at the time of reading leaves only the high bits.
-        let closed = |(sum, time): (Self, u64)| {
-            sum.0.wrapping_add(Self::end(time).wrapping_mul(sum.count() as u64))
-        };
+        let closed = |(sum, time): (Self, u64)| sum.0.wrapping_add(Self::end(time).wrapping_mul(sum.count() as u64));
         (closed(to).wrapping_sub(closed(from)) as i64) >> COUNT_BITS
     }
 }

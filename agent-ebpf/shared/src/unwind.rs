@@ -72,7 +72,11 @@ impl Rule {
             REALIGNED => (read(at.bp.wrapping_sub(offset))?, at.bp),
             SIGNAL => {
                 let saved = |slot: u64| read(at.sp.wrapping_add(slot));
-                return Some(Registers { ip: saved(SIGNAL_FRAME_IP)?, sp: saved(SIGNAL_FRAME_SP)?, bp: saved(SIGNAL_FRAME_BP)? });
+                return Some(Registers {
+                    ip: saved(SIGNAL_FRAME_IP)?,
+                    sp: saved(SIGNAL_FRAME_SP)?,
+                    bp: saved(SIGNAL_FRAME_BP)?,
+                });
             }
             _ => return None,
         };

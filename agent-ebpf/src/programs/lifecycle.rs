@@ -19,7 +19,8 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
     if child.is_traced() {
         update_clock(control, parent, now());
         let ThreadClock { experiment, local_delay, .. } = parent.clock;
-        let thread = Thread { clock: ThreadClock { experiment, local_delay, ..Default::default() }, ..Thread::default() };
+        let thread =
+            Thread { clock: ThreadClock { experiment, local_delay, ..Default::default() }, ..Thread::default() };
         if THREADS.insert(child.tid(), thread, 0).is_err() {
             control.losses.thread_table_full.add(1);
             debug!(&context, "the thread table has no room for {}", child.tid());

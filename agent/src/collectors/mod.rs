@@ -13,13 +13,5 @@ pub use self::memory::choose_source as choose_memory_source;
 use crate::collector::CollectorType;
 
 /// Every collector, in no order that matters.
-pub const REGISTRY: &[CollectorType] = &[
-    bench::TYPE,
-    call_tree::TYPE,
-    causal::TYPE,
-    kokkos::TYPE,
-    memory::TYPE,
-    opencl::TYPE,
-    sample::TYPE,
-    trace::TYPE,
-];
+pub const REGISTRY: &[CollectorType] =
+    &[bench::TYPE, call_tree::TYPE, causal::TYPE, kokkos::TYPE, memory::TYPE, opencl::TYPE, sample::TYPE, trace::TYPE];

@@ -13,8 +13,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::{Group, Site};
 use crate::{
     parser::Module,
-    sys::bpf::{Uprobe, UprobeProgram},
     process::Process,
+    sys::bpf::{Uprobe, UprobeProgram},
 };
 
 /// The most threads that one call of [`Links::close`] starts.

@@ -184,7 +184,10 @@ impl Probes {
                 }
                 let permit = targets.caller.account.probes.take(sites.len())?;
                 for (address, error) in self.links.attach((key, permit), &self.program, process, module, sites) {
-                    sink.warn("probe_refused", format!("the kernel cannot probe {}+{address:#x}: {error}", module.name()));
+                    sink.warn(
+                        "probe_refused",
+                        format!("the kernel cannot probe {}+{address:#x}: {error}", module.name()),
+                    );
                 }
             }
         }

@@ -4,9 +4,7 @@ use rprofd_code::{
     marks::{Mark, Role},
     system_code::is_system_library,
 };
-use rprofd_shared::{
-    probe::{Action, Key, name_key, object_key, tagged_key},
-};
+use rprofd_shared::probe::{Action, Key, name_key, object_key, tagged_key};
 
 use super::{
     Group, Probes, Site,

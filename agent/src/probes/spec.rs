@@ -107,7 +107,8 @@ impl Spec {
         let entries = match &self.kind {
             // The program's function hides a library's of the same name.
             Kind::Name(pattern) if is_program_code || !self.is_found => {
-                let inlined = is_program_code && (every_copy || (!self.is_found && module.functions_named(pattern).is_empty()));
+                let inlined =
+                    is_program_code && (every_copy || (!self.is_found && module.functions_named(pattern).is_empty()));
                 module.entries_of(pattern, inlined)
             }
             Kind::Line(line) if is_program_code => {
@@ -121,8 +122,7 @@ impl Spec {
 
     /// A message that says why the place was not found, and what may have been meant.
     pub fn reason_not_found(&self, cache: &ModuleCache) -> String {
-        let modules =
-            || cache.iter().map(|(_, module)| module).filter(|module| !is_system_library(module.name()));
+        let modules = || cache.iter().map(|(_, module)| module).filter(|module| !is_system_library(module.name()));
         let text = &self.text;
         match &self.kind {
             Kind::Name(_) => {
@@ -188,9 +188,7 @@ mod tests {
     #[test]
     fn case_and_spaces_do_not_change_the_kind() {
         assert!(matches!(parse(" Syscall: WRITE\r\n").unwrap().kind, Kind::Syscall(Sysno::write)));
-        assert!(
-            matches!(parse("USDT:app:query-done").unwrap().kind, Kind::Usdt { name, .. } if name == "query__done")
-        );
+        assert!(matches!(parse("USDT:app:query-done").unwrap().kind, Kind::Usdt { name, .. } if name == "query__done"));
         assert!(matches!(parse("usdt::parse").unwrap().kind, Kind::Name(_)));
         assert!(matches!(parse("main.c:7").unwrap().kind, Kind::Line(_)));
         assert!(parse("syscall:wirte").unwrap_err().to_string().contains("`write`"));

@@ -65,7 +65,8 @@ impl Recording {
             if let Some(CodeMapped { header }) = event.get() {
                 remapped.insert(header.pid);
             } else if let Some(sample) = event.as_sample() {
-                let had_no_rows = |module: &u32| just_loaded.contains(module) || !self.targets.members.can_unwind(*module);
+                let had_no_rows =
+                    |module: &u32| just_loaded.contains(module) || !self.targets.members.can_unwind(*module);
                 let lacking = sample.frames.iter().map(|frame| frame.module()).find(had_no_rows);
                 lacking_rows.extend(lacking);
                 self.dispatch(&if lacking.is_none() { Event::Sample(&sample) } else { Event::SampleDropped })?;

@@ -25,8 +25,8 @@ use self::{
 use crate::{
     doctor,
     error::{Attempt, Error, Result},
-    list,
     handle::{Handle, ScriptRequest},
+    list,
     output::{self, Sink},
     recording,
     time::now,
@@ -58,7 +58,12 @@ impl Service {
     ///
     /// A recording leaves the table when it ends, unless it is `detached`. The caller of this function removes a
     /// detached recording once its last record is in the spool.
-    fn start(&self, caller: Arc<Caller>, request: RecordRequest, detached: bool) -> Result<(u64, Running, output::RecordStream)> {
+    fn start(
+        &self,
+        caller: Arc<Caller>,
+        request: RecordRequest,
+        detached: bool,
+    ) -> Result<(u64, Running, output::RecordStream)> {
         let running = Running { owner: caller.uid, handle: Arc::new(Handle::new()?), request: Arc::new(request) };
         let id = self.recordings.add(running.clone());
         let (sink, records) = Sink::new(Arc::clone(&caller.account));
@@ -186,7 +191,8 @@ impl Profiler for Service {
             if !(1..=100).contains(&request.speedup) {
                 return Err(Error::Invalid("the speedup is a percentage from 1 to 100".to_owned()).into());
             }
-            self.send_script_command(&caller, request.recording, |reply| ScriptRequest::Experiment(request, reply)).await
+            self.send_script_command(&caller, request.recording, |reply| ScriptRequest::Experiment(request, reply))
+                .await
         })
         .await
     }

@@ -19,7 +19,12 @@ use crate::{error::Attempt, output::RecordStream};
 ///
 /// After an I/O error nothing more may be written to the file: a frame that follows a partial one would make the whole
 /// file look damaged.
-fn write_all(spool: &Spool, owner: u32, mut records: RecordStream, writer: &mut Writer<File>) -> io::Result<Option<Warning>> {
+fn write_all(
+    spool: &Spool,
+    owner: u32,
+    mut records: RecordStream,
+    writer: &mut Writer<File>,
+) -> io::Result<Option<Warning>> {
     // The bytes that may be written before the spool's free space is measured again. The number is small enough that
     // every other recording can write as much meanwhile.
     let mut unchecked_bytes = 0u64;

@@ -72,9 +72,7 @@ impl ModuleCache {
         let code = process.maps().into_iter().flatten().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
         let mut code: Vec<_> = code.filter_map(|map| Some((path_within(&root, &map)?, map))).collect();
         // A name is looked for in the program's own modules first.
-        code.sort_by_key(|(path, _)| {
-            path.file_name().is_some_and(|name| is_system_library(&name.to_string_lossy()))
-        });
+        code.sort_by_key(|(path, _)| path.file_name().is_some_and(|name| is_system_library(&name.to_string_lossy())));
 
         let locate = |(path, map): (PathBuf, MemoryMap)| {
             let module = self.open_module(process, path, &map)?;
@@ -113,8 +111,7 @@ impl ModuleCache {
             }
         };
         let opener = Box::new(CallerFiles::new(Arc::clone(&self.caller), process, self.debug_dirs.clone()));
-        let open =
-            |source| Module::open(Rc::clone(&self.parser), self.ids.len() as u32, path.clone(), source, opener);
+        let open = |source| Module::open(Rc::clone(&self.parser), self.ids.len() as u32, path.clone(), source, opener);
         let module = source.map_err(|error| error.to_string()).and_then(open);
         let module = module.map_err(|error| self.problems.push(format!("{}: {error}", path.display()))).ok();
         let id = module.map(|module| {

@@ -64,7 +64,10 @@ impl Restart {
 /// The timeout of an epoll call, in nanoseconds.
 fn timeout(tid: u32, registers: &Registers) -> Option<u64> {
     let word = |offset: u64| {
-        u64::try_from(ptrace::read(Pid::from_raw(tid as i32), registers.syscall_arguments()[3].checked_add(offset)? as _).ok()?).ok()
+        u64::try_from(
+            ptrace::read(Pid::from_raw(tid as i32), registers.syscall_arguments()[3].checked_add(offset)? as _).ok()?,
+        )
+        .ok()
     };
     match registers.syscall()? as i64 {
         libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {

@@ -1,16 +1,10 @@
 //! The tracer's loop: what to do at each kind of stop.
 
-use std::{
-    collections::BTreeSet,
-    sync::mpsc::Receiver,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::mpsc::Receiver, time::Duration};
 
 use libc::{PTRACE_EVENT_EXEC, PTRACE_EVENT_STOP, SIGTRAP};
 use nix::unistd::{Pid, gettid};
-use rprofd_shared::{
-    task::{BY_INTERRUPT, LIBC_SIGNAL, Thread},
-};
+use rprofd_shared::task::{BY_INTERRUPT, LIBC_SIGNAL, Thread};
 
 use super::{Command, pauses::Pauses, priority::Priority, tracees::Tracees};
 use crate::{
@@ -63,9 +57,9 @@ impl Worker {
             match command {
                 Command::Seize(process, reply) => drop(reply.send(self.tracees.seize(&process))),
                 Command::Admit(pid, keep) => self.tracees.admit(pid, keep),
-                Command::Interrupt(tid) => {
-                    self.interrupt_if(tid, |thread| thread.stop_request == BY_INTERRUPT && thread.state == Thread::RUNNABLE)
-                }
+                Command::Interrupt(tid) => self.interrupt_if(tid, |thread| {
+                    thread.stop_request == BY_INTERRUPT && thread.state == Thread::RUNNABLE
+                }),
                 Command::Release(tid, registers) => self.tracees.take_back(tid, registers.map(|boxed| *boxed)),
                 Command::EndPauses => self.resume_all(),
                 Command::Sample(on) => self.tracees.sample(on),
@@ -177,7 +171,9 @@ impl Worker {
         let ours = signal == 0 || ([thread.stop_request, LIBC_SIGNAL].contains(&(signal as u32)) && from_kernel());
         match self.pauses.end_for(&self.control, &thread, now()) {
             _ if !ours => ptrace::resume(tid, signal),
-            _ if signal != 0 && thread.hold_reason != 0 => self.tracees.hand_over(tid, thread.hold_reason as u8, registers),
+            _ if signal != 0 && thread.hold_reason != 0 => {
+                self.tracees.hand_over(tid, thread.hold_reason as u8, registers)
+            }
             Some(end) if thread.stop_request != 0 => {
                 self.pauses.insert(tid, end);
                 self.tracees.consume(tid);

@@ -18,8 +18,8 @@ use super::{Held, Notice, Options, THREAD_NAME, restart::Restart};
 use crate::{
     arch::Registers,
     error::{Attempt, Error, Result},
-    sys::{self, perf::CpuTimer},
     process::{Process, describe},
+    sys::{self, perf::CpuTimer},
 };
 
 pub struct Tracee {
@@ -57,15 +57,7 @@ impl Tracees {
         options: Options,
         notify: Box<dyn Fn(Notice)>,
     ) -> Self {
-        Self {
-            all: HashMap::new(),
-            admissions: HashMap::new(),
-            threads,
-            sampler,
-            options,
-            sampling: 0,
-            notify,
-        }
+        Self { all: HashMap::new(), admissions: HashMap::new(), threads, sampler, options, sampling: 0, notify }
     }
 
     pub fn get_mut(&mut self, tid: u32) -> Option<&mut Tracee> {
@@ -79,7 +71,10 @@ impl Tracees {
 
     pub fn sample(&mut self, on: bool) {
         self.sampling = self.sampling.saturating_add_signed(if on { 1 } else { -1 });
-        self.all.values().filter_map(|tracee| tracee.timer.as_ref()).for_each(|timer| timer.set_enabled(self.sampling > 0));
+        self.all
+            .values()
+            .filter_map(|tracee| tracee.timer.as_ref())
+            .for_each(|timer| timer.set_enabled(self.sampling > 0));
     }
 
     pub fn close_timers(&mut self) {
@@ -120,7 +115,10 @@ impl Tracees {
         let pid = process.pid;
         CpuTimer::open(0, SAMPLE_PERIOD).to("open a perf event for sampling")?;
         let mut options = ptrace::Options::PTRACE_O_TRACECLONE | ptrace::Options::PTRACE_O_TRACEEXEC;
-        options.set(ptrace::Options::PTRACE_O_TRACEFORK | ptrace::Options::PTRACE_O_TRACEVFORK, self.options.follow_children);
+        options.set(
+            ptrace::Options::PTRACE_O_TRACEFORK | ptrace::Options::PTRACE_O_TRACEVFORK,
+            self.options.follow_children,
+        );
 
         // Once the leader is traced, a signal that the process ignores can interrupt any thread, so it comes last.
         // One that will be refused comes first, before any thread has been touched.

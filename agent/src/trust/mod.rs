@@ -25,8 +25,8 @@ pub use self::{
 };
 use crate::{
     error::{Attempt, Error, Result},
-    sys,
     process::Process,
+    sys,
 };
 
 /// The client at the other end of a connection. A recording keeps its caller, even after the client has exited.

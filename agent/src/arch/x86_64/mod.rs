@@ -14,4 +14,3 @@ pub use self::{
 pub fn has_shadow_stack(status: &str) -> bool {
     status.lines().any(|line| line.strip_prefix("x86_Thread_features:").is_some_and(|list| list.contains("shstk")))
 }
-
