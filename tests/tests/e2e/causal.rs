@@ -94,9 +94,9 @@ mod timing {
     fn the_text_report_draws_curves_and_gives_advice() {
         let target = causal("cpu", "1e7");
         let session = Session::causal(target.pid(), "--progress iteration --speedups 75");
-        session.until("both functions have a verdict", |report| {
+        session.until("there is advice on both functions", |report| {
             let fast = report.find_curve("work<Fast>", "iteration");
-            report.is_sure() && fast.is_some_and(|fast| fast.verdict != "unsure")
+            report.is_sure() && fast.is_some_and(|fast| ["negligible", "loss"].contains(&fast.verdict.as_str()))
         });
         let text = session.stop().stdout;
         for words in

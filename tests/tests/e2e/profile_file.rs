@@ -63,7 +63,7 @@ mod timing {
     fn a_saved_profile_gives_the_same_report_and_survives_being_cut() {
         let target = pair();
         let session = Session::causal(target.pid(), "--format json");
-        session.until("there are enough experiments", |report| report.causal.experiments >= 25);
+        session.until("there are enough experiments", |report| report.is_sure() && report.causal.experiments >= 30);
         let outcome = session.stop();
         let path = outcome.profile();
         let report = |format: &str| rprofctl(&format!("report --format {format}"), &[path.to_str().unwrap()]);
