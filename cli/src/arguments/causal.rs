@@ -3,7 +3,7 @@
 use clap::{Args, ValueEnum};
 use rprofd_proto::v1::{CausalOptions, PointPair, Scope, causal_options};
 
-use super::values::{pair, positive_time, slowdown, speedup, time};
+use super::values::{pair, slowdown, speedup, time};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Mode {
@@ -35,9 +35,6 @@ pub struct Causal {
     /// Make candidates whole calls and call sites, not just their own time
     #[arg(long, requires = "causal")]
     inclusive: bool,
-    /// The longest that a thread is paused at once [default: 20ms]
-    #[arg(long, requires = "causal", value_name = "TIME", value_parser = positive_time)]
-    max_pause: Option<u64>,
     /// Space experiments so that the target loses at most this much throughput on average
     #[arg(long, requires = "causal", value_name = "PERCENT", value_parser = slowdown)]
     max_slowdown: Option<f64>,
@@ -68,7 +65,7 @@ pub struct Causal {
 }
 
 impl Causal {
-    pub fn options(&self) -> CausalOptions {
+    pub fn options(&self, max_pause_ns: u64) -> CausalOptions {
         let scope = |include: &[String], exclude: &[String]| {
             Some(Scope { include: include.to_vec(), exclude: exclude.to_vec() })
         };
@@ -83,7 +80,7 @@ impl Causal {
             select: self.select.clone(),
             speedups: self.speedups.clone(),
             inclusive: self.inclusive,
-            max_pause_ns: self.max_pause.unwrap_or(0),
+            max_pause_ns,
             max_slowdown: self.max_slowdown.unwrap_or(0.0),
             wait_ns: self.wait.unwrap_or(0),
             seed: self.seed,

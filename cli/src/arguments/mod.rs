@@ -229,6 +229,9 @@ struct CommonOptions {
     /// Also record descendants, present and future (always on for a command that is launched)
     #[arg(long)]
     children: bool,
+    /// The longest that a target is kept waiting by one pause, or while its new code is read and probed [default: 20ms]
+    #[arg(long, value_name = "TIME", value_parser = positive_time)]
+    max_pause: Option<u64>,
     #[command(flatten)]
     debug: DebugDirs,
     #[command(flatten)]
@@ -244,6 +247,7 @@ impl CommonOptions {
         RecordRequest {
             children: self.children,
             duration_ns: self.duration.unwrap_or(0),
+            max_pause_ns: self.max_pause.unwrap_or(0),
             debug_dirs: self.debug.debug_dirs.clone(),
             trace: self.trace.options(),
             kokkos: self.kokkos.options(),
@@ -276,7 +280,7 @@ impl Recording {
     pub fn request(&self) -> RecordRequest {
         let mut request = RecordRequest {
             between: self.between.clone(),
-            causal: self.causal.causal.then(|| self.causal.options()),
+            causal: self.causal.causal.then(|| self.causal.options(self.common.max_pause.unwrap_or(0))),
             memory: self.memory.options(self.common.trace.overhead_budget),
             ..self.common.request()
         };
