@@ -1,5 +1,6 @@
 //! The uprobes of a recording, kept in place in every process and module as those come and go.
 
+mod attach;
 pub mod budget;
 pub mod cost;
 mod links;
@@ -15,6 +16,7 @@ use procfs::KernelVersion;
 use rprofd_code::marks::CozCounter;
 use rprofd_shared::probe::Action;
 
+pub use self::links::Revoker;
 use self::{
     links::{LinkKey, Links},
     points::PointRequest,
@@ -23,10 +25,7 @@ use self::{
 use crate::{
     error::{Error, Result},
     kernel::Bindings,
-    output::Sink,
-    process::describe,
     sys::bpf::UprobeProgram,
-    target::Targets,
 };
 
 /// A set of probes that are switched on and off together.
@@ -68,6 +67,12 @@ pub struct Probes {
     links: Links,
     /// Whether some sites may lack their probes.
     needs_attaching: bool,
+    /// The links that lacked sites when they were last listed. The last is attached first.
+    queue: Vec<LinkKey>,
+    /// When each process was last given a probe.
+    attached_at: BTreeMap<u32, u64>,
+    /// The instructions that the kernel has refused, by module and address. They are not tried again.
+    refused: BTreeSet<(u32, u64)>,
     /// An error that ends the recording, because some probes are missing and counts without them would be wrong.
     failure: Option<Error>,
 }
@@ -85,6 +90,9 @@ impl Probes {
             requests: Vec::new(),
             links: Links::default(),
             needs_attaching: false,
+            queue: Vec::new(),
+            attached_at: BTreeMap::new(),
+            refused: BTreeSet::new(),
             failure: None,
         }
     }
@@ -149,49 +157,23 @@ impl Probes {
     }
 
     pub fn forget_process(&mut self, pid: u32) {
-        self.links.close(|key| key.pid == pid);
+        self.links.forget_process(pid);
+        self.attached_at.remove(&pid);
+        self.queue.retain(|key| key.pid != pid);
+    }
+
+    pub fn revoker(&self) -> Revoker {
+        self.links.revoker()
+    }
+
+    /// Whether any point has been requested, which every module must then be searched for.
+    pub fn has_requests(&self) -> bool {
+        !self.requests.is_empty()
     }
 
     /// Fails if some probes could not be attached, which must end the recording.
     pub fn check(&mut self) -> Result<()> {
         self.failure.take().map_or(Ok(()), Err)
-    }
-
-    /// Attaches whatever probes are missing. [`Self::check`] tells whether that has worked.
-    pub fn attach(&mut self, targets: &Targets, sink: &mut Sink) {
-        if std::mem::take(&mut self.needs_attaching)
-            && let Err(error) = self.attach_missing(targets, sink)
-        {
-            self.failure = Some(error);
-        }
-    }
-
-    fn attach_missing(&mut self, targets: &Targets, sink: &mut Sink) -> Result<()> {
-        for (&(group, id), sites) in self.sites.iter().filter(|((group, _), _)| !self.disabled.contains(group)) {
-            let Some(module) = targets.modules.get(id) else { continue };
-            let is_for = |pid: u32| self.restricted.get(&group).is_none_or(|pids| pids.contains(&pid));
-            for (process, _) in targets.members.using(id).filter(|(process, _)| is_for(process.pid)) {
-                if returns_make_syscalls() && sites.iter().any(|site| site.on_return) && process.has_seccomp_filter() {
-                    let (name, module) = (describe(process.pid), module.name());
-                    let message =
-                        format!("{name} has a seccomp filter, so following its calls of {module} needs Linux 6.14");
-                    sink.warn("probe_refused", message);
-                    continue;
-                }
-                let key = LinkKey { group, pid: process.pid, module: id };
-                if self.links.contains(&key) {
-                    continue;
-                }
-                let permit = targets.caller.account.probes.take(sites.len())?;
-                for (address, error) in self.links.attach((key, permit), &self.program, process, module, sites) {
-                    sink.warn(
-                        "probe_refused",
-                        format!("the kernel cannot probe {}+{address:#x}: {error}", module.name()),
-                    );
-                }
-            }
-        }
-        Ok(())
     }
 }
 

@@ -13,6 +13,8 @@ pub struct Member {
     pub process: Arc<Process>,
     /// Whether the process still runs the client's launcher, whose code is of no interest.
     pub is_launcher: bool,
+    /// Whether the process is a child of `vfork` that has yet to exec. Such a process gets no probes.
+    pub shares_parent_memory: bool,
     /// In order of address.
     mappings: Vec<CodeMapping>,
 }
@@ -29,7 +31,8 @@ impl Members {
     }
 
     pub fn insert(&mut self, process: Arc<Process>, is_launcher: bool) {
-        self.by_pid.insert(process.pid, Member { process, is_launcher, mappings: Vec::new() });
+        self.by_pid
+            .insert(process.pid, Member { process, is_launcher, shares_parent_memory: false, mappings: Vec::new() });
     }
 
     pub fn remove(&mut self, pid: u32) {
