@@ -50,7 +50,7 @@ fn read_code(caller: Arc<Caller>) -> Result<(), String> {
 fn load_programs() -> Result<UprobeProgram> {
     let (mut kernel, probe_program) = Kernel::load()?;
     kernel.perf_event_program("sample")?;
-    kernel.attach_tracepoints()?;
+    kernel.attach_tracepoints(true)?;
     Ok(probe_program)
 }
 

@@ -97,13 +97,8 @@ fn room_for_stub(targets: &Targets, held: &Held) -> Option<u64> {
     places.min().map(|(_, address)| address)
 }
 
-/// Returns the registers with which `held` calls the entry point of the helper `image`, and then carries on.
-pub fn call_helper(
-    targets: &Targets,
-    held: &Held,
-    image: &[u8],
-    arguments: &[u64],
-) -> Result<Registers, InjectionError> {
+/// Makes `held` call the entry point of the helper `image` when it is released, and then carry on.
+pub fn call_helper(targets: &Targets, held: &Held, image: &[u8], arguments: &[u64]) -> Result<(), InjectionError> {
     let process = &targets.members.get(held.pid).ok_or("it has exited")?.process;
     let base = helper_base(targets, held.pid, image);
     check_thread(process, held.tid, image, base.is_none())?;
@@ -123,9 +118,14 @@ pub fn call_helper(
 
     let memory = process.memory().map_err(|_| "its memory cannot be opened")?;
     targets.caller.authorise(process).map_err(|_| "you may no longer profile it")?;
+    // From here on the thread must not run, or the frame would land in a part of its stack that is in use.
+    if !held.pin() {
+        return Err("reading its code took longer than a thread may be held");
+    }
     let written = memory
         .write_all_at(stub::code(), stub_address)
         .and_then(|()| memory.write_all_at(frame.as_bytes(), frame_address));
     written.map_err(|_| "the kernel does not let a debugger write to its code")?;
-    Ok(held.registers.with_ip_and_sp(stub_address, frame_address))
+    held.redirect(held.registers.with_ip_and_sp(stub_address, frame_address));
+    Ok(())
 }

@@ -93,12 +93,14 @@ async fn run(
         if socket == Path::new(DEFAULT_SOCKET) { DEFAULT_SPOOL.into() } else { socket.with_added_extension("spool") }
     };
     let spool = spool.or(config.spool.path.clone()).unwrap_or_else(beside);
+    tracer::release_targets_on_sigtstp()?;
     service::serve(service::Options { socket, spool, exit_with_stdin, config }).await
 }
 
 fn main() -> ExitCode {
     let outcome = match &std::env::args_os().collect::<Vec<_>>()[..] {
         [_, first, limit] if first == parser::child::ARGUMENT => parser::child::run(&limit.to_string_lossy()),
+        [_, first, daemon] if first == tracer::watchdog::ARGUMENT => tracer::watchdog::run(&daemon.to_string_lossy()),
         _ => run(Arguments::parse()),
     };
     outcome.map_or_else(

@@ -109,7 +109,7 @@ impl VirtualClock {
 
     /// The local delay of the thread that exited last.
     pub fn delay_at_last_exit(&self) -> u64 {
-        self.control.last_exit.local_delay.get()
+        self.control.delay_at_last_exit.get()
     }
 
     pub fn statistics(&self) -> Statistics {

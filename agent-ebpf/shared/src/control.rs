@@ -14,9 +14,14 @@ pub struct Control {
     pub statistics: Statistics,
     pub losses: Losses,
     pub between: Between,
-    pub last_exit: LastExit,
-    /// The id of the daemon's thread that is the targets' ptrace tracer.
+    /// The local delay of the thread that exited last.
+    pub delay_at_last_exit: Word,
+    /// The id of the daemon's thread that is the targets' persistent ptrace tracer. Zero if the recording has none.
     pub tracer_tid: Word,
+    /// Non-zero if the child processes of a target join the recording.
+    pub follows_children: Word,
+    /// Non-zero if a thread is held after a syscall that may have put its process out of the caller's reach.
+    pub checks_credentials: Word,
     /// Non-zero if a thread that maps code is held until that code has its probes.
     pub hold_for_new_code: Word,
     /// Non-zero if timer samples walk and report their stacks.
@@ -80,13 +85,6 @@ impl Between {
     pub fn is_outside(&self) -> bool {
         self.left_at.get() != 0
     }
-}
-
-/// The most recent exit of a thread of the recording.
-#[repr(C)]
-pub struct LastExit {
-    pub time: Word,
-    pub local_delay: Word,
 }
 
 #[repr(C)]

@@ -42,6 +42,9 @@ event_kinds! {
     StackSnapshot = FREQUENT | 11,
     AllocationEvent = FREQUENT | 12,
     ArrayDeclaration = FREQUENT | 13,
+    ProcessForked = 14,
+    ProcessExeced = 15,
+    ProcessExited = 16,
 }
 
 #[repr(C)]
@@ -94,6 +97,33 @@ pub struct BoundaryVisit {
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
 pub struct CodeMapped {
     pub header: Header,
+}
+
+/// The process in the header has started a child process, which has not run yet.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct ProcessForked {
+    pub header: Header,
+    pub child: u32,
+    /// Non-zero if the child runs in its parent's memory, as after `vfork`.
+    pub shares_memory: u32,
+}
+
+/// A process has replaced its program. The new one has not run yet.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct ProcessExeced {
+    pub header: Header,
+}
+
+/// The last thread of a process is exiting. Threads that exit at the same moment may each send this.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct ProcessExited {
+    pub header: Header,
+    pub time: u64,
+    /// The status as `wait` reports it, which is zero for success.
+    pub wait_status: u64,
 }
 
 /// A program has passed a name to its progress API for the first time.

@@ -9,6 +9,7 @@ pub mod arch;
 pub mod clock;
 pub mod control;
 pub mod event;
+pub mod hold;
 pub mod kokkos;
 pub mod latency;
 pub mod memory;

@@ -16,8 +16,6 @@ pub const IGNORED_BY_DEFAULT: [u32; 2] = [23, 28];
 pub const LIBC_SIGNAL: u32 = 33;
 /// The value of [`Thread::stop_request`] when no signal was safe to send, so the tracer is to use `PTRACE_INTERRUPT`.
 pub const BY_INTERRUPT: u32 = 255;
-/// The value of [`Thread::hold_reason`] for a thread that has mapped code which may need probes.
-pub const HOLD_FOR_NEW_CODE: u8 = u8::MAX;
 
 /// The state of one thread. Times are in nanoseconds of the monotonic clock, and zero where they do not apply.
 #[repr(C)]
@@ -61,9 +59,10 @@ pub struct Thread {
     pub recent_syncs: u32,
     /// Non-zero once the thread has transferred a block of data so large that an interruption could cut one short.
     pub does_bulk_io: u32,
-    /// Non-zero if the requested stop is a hold and not a pause: [`HOLD_FOR_NEW_CODE`], or a
-    /// [role](crate::probe::Action) of the collector that wants the thread.
+    /// If the requested stop is a hold and not a pause, its [reason](crate::hold). Otherwise zero.
     pub hold_reason: u32,
+    /// The id of the thread's process. It guards against a thread id that has passed to a task outside the recording.
+    pub pid: u64,
 }
 
 impl Thread {
@@ -74,7 +73,7 @@ impl Thread {
     pub const ONE_SYNC: u32 = 256;
 }
 
-/// Byte offsets in the running kernel's structures, from its BTF. The first five are fields of `task_struct`.
+/// Byte offsets in the running kernel's structures, from its BTF. Those with no comment are in `task_struct`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
 pub struct Offsets {
@@ -83,6 +82,11 @@ pub struct Offsets {
     pub ptrace: u32,
     pub blocked: u32,
     pub sighand: u32,
+    pub signal: u32,
+    pub mm: u32,
+    pub exit_code: u32,
+    /// The count of live threads in `signal_struct`.
+    pub live_threads: u32,
     /// The array of signal actions in `sighand_struct`.
     pub actions: u32,
     pub action_size: u32,

@@ -11,7 +11,7 @@ use super::{maps, task::Task};
 
 #[inline(always)]
 fn change_depth(by: i32) -> u32 {
-    if let Some(thread) = maps::thread(Task::current()) {
+    if let Some(thread) = maps::traced_thread(Task::current()) {
         thread.interrupt_depth = thread.interrupt_depth.saturating_add_signed(by);
     }
     0

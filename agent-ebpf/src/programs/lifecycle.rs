@@ -1,51 +1,91 @@
-//! Threads and processes as they start, exec and exit.
+//! Threads and processes as they start, exec and exit. This is how a recording follows its targets, with or without a
+//! tracer.
 
-use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::debug;
-use rprofd_shared::{clock::ThreadClock, task::Thread};
+use rprofd_shared::{
+    clock::ThreadClock,
+    event::{ProcessExeced, ProcessExited, ProcessForked},
+    hold,
+    task::Thread,
+};
 
 use super::{
     collectors::trace,
+    events,
     maps::{self, ADDRESS_SPACES, THREADS},
-    task::{Task, current_pid, now},
+    stop,
+    task::{Task, current_pid, current_tid, now},
     virtual_clock::update_clock,
 };
 
-/// Adds a new task to the recording, at its creator's virtual time. The tracer removes tasks that it does not follow.
+/// Adds a new task to the recording, at its creator's virtual time.
 #[btf_tracepoint(function = "sched_process_fork")]
 pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
     let (Some(parent), Some(control)) = (maps::thread(Task::current()), maps::control()) else { return 0 };
     let child = Task(context.arg(1));
-    if child.is_traced() {
-        update_clock(control, parent, now());
-        let ThreadClock { experiment, local_delay, .. } = parent.clock;
-        let thread =
-            Thread { clock: ThreadClock { experiment, local_delay, ..Default::default() }, ..Thread::default() };
-        if THREADS.insert(child.tid(), thread, 0).is_err() {
-            control.losses.thread_table_full.add(1);
-            debug!(&context, "the thread table has no room for {}", child.tid());
-        }
+    let (tid, pid, has_tracer) = (child.tid(), child.pid(), control.tracer_tid.get() != 0);
+    let is_process = pid != current_pid();
+    if (is_process && control.follows_children.get() == 0) || (has_tracer && !child.is_traced()) {
+        return 0;
+    }
+    update_clock(control, parent, now());
+    let ThreadClock { experiment, local_delay, .. } = parent.clock;
+    let clock = ThreadClock { experiment, local_delay, ..ThreadClock::default() };
+    if THREADS.insert(tid, Thread { clock, pid: pid.into(), ..Thread::default() }, 0).is_err() {
+        control.losses.thread_table_full.add(1);
+        debug!(&context, "the thread table has no room for {}", tid);
+        return 0;
+    }
+    if is_process {
+        let shares_memory = child.shares_memory_with(Task::current()).into();
+        events::send(
+            control,
+            &ProcessForked { header: events::header::<ProcessForked>(), child: pid, shares_memory },
+            true,
+        );
+    }
+    // A persistent tracer is told of the new task by ptrace.
+    if !has_tracer {
+        let reason = if is_process { hold::FOR_FORK } else { hold::NEW_THREAD };
+        stop::send_thread_request(context.as_ptr(), tid, pid, reason, current_pid());
     }
     0
 }
 
+/// Reports an exec. The thread that makes it takes over the id of its process.
 #[btf_tracepoint(function = "sched_process_exec")]
-pub fn sched_process_exec(_: BtfTracePointContext) -> u32 {
-    if maps::thread(Task::current()).is_some() {
-        let _ = ADDRESS_SPACES.remove(current_pid());
+pub fn sched_process_exec(context: BtfTracePointContext) -> u32 {
+    let (pid, former_tid) = (current_pid(), context.arg::<u32>(1));
+    let (Some(thread), Some(control)) = (maps::thread_by_id(former_tid, pid), maps::control()) else { return 0 };
+    if former_tid != pid {
+        let _ = THREADS.insert(pid, &*thread, 0);
+        let _ = THREADS.remove(former_tid);
+    }
+    let _ = ADDRESS_SPACES.remove(pid);
+    events::send(control, &ProcessExeced { header: events::header::<ProcessExeced>() }, true);
+    if control.tracer_tid.get() == 0 {
+        stop::send_thread_request(context.as_ptr(), pid, pid, hold::FOR_EXEC, former_tid);
     }
     0
 }
 
-/// Notes the virtual time of an exit. The thread's entry stays until the tracer reaps the thread, because the thread has
-/// yet to wake whoever waits for it.
+/// Notes the virtual time of an exit, and reports the end of a process.
 #[btf_tracepoint(function = "sched_process_exit")]
 pub fn sched_process_exit(_: BtfTracePointContext) -> u32 {
-    let (Some(thread), Some(control)) = (maps::thread(Task::current()), maps::control()) else { return 0 };
-    let now = now();
-    update_clock(control, thread, now);
-    control.last_exit.time.set(now);
-    control.last_exit.local_delay.set(thread.clock.local_delay);
-    trace::report_thread_exit(control, now);
+    let task = Task::current();
+    let (Some(thread), Some(control)) = (maps::thread(task), maps::control()) else { return 0 };
+    let time = now();
+    update_clock(control, thread, time);
+    control.delay_at_last_exit.set(thread.clock.local_delay);
+    trace::report_thread_exit(control, time);
+    if task.is_process_exiting() {
+        let (header, wait_status) = (events::header::<ProcessExited>(), task.exit_code().into());
+        events::send(control, &ProcessExited { header, time, wait_status }, true);
+    }
+    // A persistent tracer removes the entry when it reaps the thread, which has yet to wake whoever waits for it.
+    if control.tracer_tid.get() == 0 || !task.is_traced() {
+        let _ = THREADS.remove(current_tid());
+    }
     0
 }

@@ -39,16 +39,23 @@ pub fn control() -> Option<&'static Control> {
     CONTROL.get(0)
 }
 
-/// The state of `task`, if the task belongs to the recording. Every task of the host comes through here, so tasks that
-/// are not traced are dropped before the map is searched.
+/// The state of `task`, if the task belongs to the recording. Every program drops other tasks' events by this.
 #[inline(always)]
 pub fn thread(task: Task) -> Option<&'static mut Thread> {
-    if !task.is_traced() {
-        return None;
-    }
+    thread_by_id(task.tid(), task.pid())
+}
+
+#[inline(always)]
+pub fn thread_by_id(tid: u32, pid: u32) -> Option<&'static mut Thread> {
     // SAFETY: the entry outlives the program. Only the thread's own CPU writes the entry while the thread runs, and
     // only the thread's waker, under the scheduler's locks, while it does not.
-    THREADS.get_ptr_mut(task.tid()).map(|thread| unsafe { &mut *thread })
+    THREADS.get_ptr_mut(tid).map(|thread| unsafe { &mut *thread }).filter(|thread| thread.pid == u64::from(pid))
+}
+
+/// Like [`thread`], but quicker to drop other tasks. For the programs that only run beside a persistent tracer.
+#[inline(always)]
+pub fn traced_thread(task: Task) -> Option<&'static mut Thread> {
+    if task.is_traced() { thread(task) } else { None }
 }
 
 #[inline(always)]

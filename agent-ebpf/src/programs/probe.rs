@@ -33,9 +33,9 @@ pub fn probe(context: ProbeContext) -> u32 {
     let mut point_action = None;
     match action.role() {
         Action::TRACE => trace::report_hit(control, registers, action, probe_id),
-        Action::HOLD => stop::request_hold(thread, action.parameter()),
+        Action::HOLD => stop::request_hold(context.as_ptr(), control, thread, action.parameter()),
         Action::KOKKOS => point_action = kokkos::report_event(control, registers, action),
-        Action::ENTER_OPENCL_CALL => opencl::enter_call(control, thread, registers, action),
+        Action::ENTER_OPENCL_CALL => opencl::enter_call(context.as_ptr(), control, thread, registers, action),
         Action::LEAVE_OPENCL_CALL => opencl::leave_call(control, registers, action, probe_id),
         Action::OPENCL => opencl::report_helper_event(control, thread, registers),
         Action::ENTER_ALLOCATOR => memory::enter_allocator(control, thread, registers, action),

@@ -38,12 +38,12 @@ pub fn sched_switch(context: BtfTracePointContext) -> u32 {
     let Some(control) = maps::control() else { return 0 };
     let now = now();
     let mut previous_delay = None;
-    if let Some(thread) = maps::thread(previous) {
+    if let Some(thread) = maps::traced_thread(previous) {
         let was_preempted = context.arg::<u64>(0) as u8 != 0;
         switch_out(control, thread, if was_preempted { 0 } else { context.arg(3) }, next, now);
         previous_delay = Some(thread.clock.local_delay);
     }
-    if let Some(thread) = maps::thread(next) {
+    if let Some(thread) = maps::traced_thread(next) {
         switch_in(control, thread, previous, previous_delay, now);
     }
     0
@@ -121,7 +121,7 @@ pub fn sched_waking(context: BtfTracePointContext) -> u32 {
 /// Accounts for the end of the sleep of `task`, which the current task is waking.
 #[inline(always)]
 fn wake(task: Task) -> Option<()> {
-    let sleeper = maps::thread(task)?;
+    let sleeper = maps::traced_thread(task)?;
     let control = maps::control()?;
     // A thread can be woken before it has left the CPU.
     if sleeper.state == Thread::RUNNABLE {
@@ -136,7 +136,7 @@ fn wake(task: Task) -> Option<()> {
     sleeper.clock.join_experiment(control.experiment.id.get());
     let slept = now.saturating_sub(sleeper.slept_at);
 
-    if let Some(waker) = maps::thread(Task::current()) {
+    if let Some(waker) = maps::traced_thread(Task::current()) {
         if waker.interrupt_depth == 0 && Task::current().user_registers().in_syscall() {
             update_clock(control, waker, now);
             sleeper.clock.inherit_from_waker(waker.clock.local_delay, slept);
@@ -147,7 +147,7 @@ fn wake(task: Task) -> Option<()> {
         }
     } else if u64::from(current_tid()) == control.tracer_tid.get() {
         // The parent of a traced process is told of its exit through the tracer, so the real waker is the one that exited.
-        sleeper.clock.inherit_from_waker(control.last_exit.local_delay.get().max(sleeper.clock.local_delay), slept);
+        sleeper.clock.inherit_from_waker(control.delay_at_last_exit.get().max(sleeper.clock.local_delay), slept);
     } else if current_tid() != 0 && Task::current().user_registers().in_syscall() {
         let pid = current_pid();
         match OUTSIDE_WAKERS.get_ptr_mut(pid) {

@@ -1,14 +1,30 @@
-//! Makes the current thread stop for the daemon's tracer, which decides when the thread goes on.
+//! Makes the current thread stop for the daemon, which decides when the thread goes on.
+
+use core::ffi::c_void;
 
 use aya_ebpf::{
-    bindings::BPF_RB_FORCE_WAKEUP, btf_maps::RingBuf, helpers::generated::bpf_send_signal_thread, macros::btf_map,
+    bindings::{BPF_F_CURRENT_CPU, BPF_RB_FORCE_WAKEUP},
+    btf_maps::{PerfEventArray, RingBuf},
+    helpers::generated::{bpf_perf_event_output, bpf_send_signal_thread},
+    macros::btf_map,
 };
-use rprofd_shared::task::{BY_INTERRUPT, IGNORED_BY_DEFAULT, LIBC_SIGNAL, Thread};
+use rprofd_shared::{
+    control::Control,
+    hold::{ThreadRequest, is_for_injection},
+    task::{BY_INTERRUPT, IGNORED_BY_DEFAULT, LIBC_SIGNAL, Thread},
+};
 
 use super::{
     maps,
     task::{Task, current_pid, current_tid, now},
 };
+
+/// A thread that a debugger traces cannot be held, so it asks for an injection only once in this many nanoseconds.
+const RETRY_INTERVAL: u64 = 1_000_000_000;
+
+/// A buffer of [`ThreadRequest`]s for each CPU.
+#[btf_map]
+static THREAD_REQUESTS: PerfEventArray = PerfEventArray::new();
 
 /// The ids of threads for the tracer to interrupt. They have a ring of their own because they cannot wait behind samples.
 #[btf_map]
@@ -51,8 +67,31 @@ pub fn request_by_interrupt(thread: &mut Thread, now: u64) -> bool {
     sent
 }
 
-/// Makes the thread wait for the daemon before it is back in user mode. `reason` is a [`Thread::hold_reason`].
+/// Wakes the daemon's thread on this CPU, which has real-time priority, and so runs before the current thread is back in
+/// user mode. `context` is that of the running program.
 #[inline(always)]
-pub fn request_hold(thread: &mut Thread, reason: u8) {
-    thread.hold_reason = if request_by_signal(thread, now()) { reason.into() } else { 0 };
+pub fn send_thread_request(context: *mut c_void, tid: u32, pid: u32, reason: u8, related: u32) {
+    let user = Task::current().user_registers();
+    let request = ThreadRequest { tid, pid, reason: reason.into(), related, time: now(), ip: user.ip(), sp: user.sp() };
+    let (map, data) = ((&raw const THREAD_REQUESTS).cast_mut().cast(), (&raw const request).cast_mut().cast());
+    // SAFETY: the helper only reads the request. The daemon hears from the kernel if there was no room for it.
+    unsafe { bpf_perf_event_output(context, map, BPF_F_CURRENT_CPU as u64, data, size_of::<ThreadRequest>() as u64) };
+}
+
+/// Makes the current thread wait for the daemon before it is back in user mode. See [`rprofd_shared::hold`] for `reason`.
+#[inline(never)]
+pub fn request_hold(context: *mut c_void, control: &Control, thread: &mut Thread, reason: u8) {
+    let now = now();
+    if control.tracer_tid.get() != 0 {
+        thread.hold_reason = reason.into();
+        if request_by_signal(thread, now) {
+            return;
+        }
+        thread.stop_request = BY_INTERRUPT;
+    } else if Task::current().is_traced() && is_for_injection(reason) && now - thread.stop_requested_at < RETRY_INTERVAL
+    {
+        return;
+    }
+    thread.stop_requested_at = now;
+    send_thread_request(context, current_tid(), current_pid(), reason, 0);
 }

@@ -1,23 +1,25 @@
 //! The end of each syscall, which begins a segment, may be a progress point, may have mapped code, and is a safe place
 //! to pause.
 
-use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use rprofd_shared::{
-    arch::{MAP_ANONYMOUS, SYS_MMAP, SYS_MPROTECT, SYS_RT_SIGRETURN, fails_when_stopped, may_transfer_partially},
-    control::MAX_SYSCALLS,
+    arch::*,
+    control::{Control, MAX_SYSCALLS},
     event::CodeMapped,
+    hold,
     probe::Action,
-    task::HOLD_FOR_NEW_CODE,
 };
 
 use super::{
     arch::UserRegisters,
     collectors::memory,
     events, maps, progress, stop,
-    task::{Task, now},
+    task::{Task, current_pid, now},
     virtual_clock::{pause_if_behind, segment_key, update_clock},
 };
 
+const CLONE_UNTRACED: u64 = 0x80_0000;
+const PR_SET_DUMPABLE: u64 = 4;
 const EINTR: i64 = 4;
 const PROT_EXEC: u64 = 4;
 /// A pipe takes a write of up to this many bytes in one piece or not at all.
@@ -44,7 +46,7 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
         events::send(control, &CodeMapped { header: events::header::<CodeMapped>() }, syscall == SYS_MMAP);
         let maps_file = syscall == SYS_MMAP && registers.fourth_syscall_argument() & MAP_ANONYMOUS == 0;
         if maps_file && control.hold_for_new_code.get() != 0 {
-            stop::request_hold(thread, HOLD_FOR_NEW_CODE);
+            stop::request_hold(context.as_ptr(), control, thread, hold::FOR_NEW_CODE);
         }
     }
 
@@ -58,6 +60,14 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
         }
     }
 
+    if control.tracer_tid.get() == 0 {
+        return 0;
+    }
+    if result >= 0
+        && let Some(reason) = reason_for_tracer(control, registers)
+    {
+        stop::request_hold(context.as_ptr(), control, thread, reason);
+    }
     if result == -EINTR && fails_when_stopped(syscall) {
         // Under ptrace even an ignored signal wakes a thread, and another thread may have taken that signal by now.
         // The tracer must see this thread stop all the same, to repeat the call.
@@ -69,4 +79,29 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
         pause_if_behind(control, thread);
     }
     0
+}
+
+/// Why the persistent tracer has to see a thread whose syscall has succeeded before the thread goes on, if it has to.
+#[inline(always)]
+fn reason_for_tracer(control: &Control, registers: UserRegisters) -> Option<u8> {
+    let (first, second, third) = (registers.first_argument(), registers.second_argument(), registers.third_argument());
+    let is_own_process = first as u32 == current_pid();
+    match registers.syscall() {
+        SYS_CLONE if first & CLONE_UNTRACED != 0 => Some(hold::FOR_UNTRACED_CLONE),
+        SYS_KILL | SYS_RT_SIGQUEUEINFO if (is_own_process || first as u32 == 0) && is_fatal(second) => {
+            Some(hold::FOR_FATAL_SIGNAL)
+        }
+        SYS_TGKILL if is_own_process && is_fatal(third) => Some(hold::FOR_FATAL_SIGNAL),
+        _ if control.checks_credentials.get() == 0 => None,
+        SYS_PRCTL if first as u32 as u64 == PR_SET_DUMPABLE => Some(hold::FOR_CREDENTIALS),
+        syscall => changes_credentials(syscall).then_some(hold::FOR_CREDENTIALS),
+    }
+}
+
+/// Whether `signal` would kill the current process.
+#[inline(always)]
+fn is_fatal(signal: u64) -> bool {
+    // SIGCHLD to SIGURG, and SIGWINCH, are ignored by default, or stop or continue the process.
+    let kills_by_default = matches!(signal as u32, 1..=16 | 24..=27 | 29..=64);
+    kills_by_default && Task::current().signal_action(signal as u32) == Some(0)
 }

@@ -10,8 +10,20 @@ use rprofd_shared::task::Offsets;
 use super::arch::UserRegisters;
 
 #[unsafe(no_mangle)]
-static OFFSETS: Global<Offsets> =
-    Global::new(Offsets { tid: 0, pid: 0, ptrace: 0, blocked: 0, sighand: 0, actions: 0, action_size: 0, handler: 0 });
+static OFFSETS: Global<Offsets> = Global::new(Offsets {
+    tid: 0,
+    pid: 0,
+    ptrace: 0,
+    blocked: 0,
+    sighand: 0,
+    signal: 0,
+    mm: 0,
+    exit_code: 0,
+    live_threads: 0,
+    actions: 0,
+    action_size: 0,
+    handler: 0,
+});
 
 /// Loads one field of [`OFFSETS`], which the verifier then treats as a constant.
 macro_rules! offset {
@@ -66,6 +78,12 @@ pub fn read_user_string(into: &mut [u8], address: u64) {
     }
 }
 
+#[inline(always)]
+fn read_kernel<T>(address: usize) -> Option<T> {
+    // SAFETY: the helper fails on a bad address, and only integers are read.
+    unsafe { bpf_probe_read_kernel(address as *const T) }.ok()
+}
+
 impl Task {
     #[inline(always)]
     pub fn current() -> Self {
@@ -99,13 +117,35 @@ impl Task {
         self.field::<u64>(offset!(blocked)) >> (signal - 1) & 1 != 0
     }
 
+    /// The task's action for `signal`: zero for the default, one to ignore it, and otherwise the address of a handler.
+    #[inline(always)]
+    pub fn signal_action(self, signal: u32) -> Option<usize> {
+        let action = offset!(actions) + (signal as usize - 1) * offset!(action_size) + offset!(handler);
+        read_kernel(read_kernel::<usize>(self.0 as usize + offset!(sighand))? + action)
+    }
+
     /// Whether `signal` has a handler, as opposed to its default action or being ignored.
     #[inline(always)]
     pub fn has_signal_handler(self, signal: u32) -> Option<bool> {
-        let action = offset!(actions) + (signal as usize - 1) * offset!(action_size) + offset!(handler);
-        // SAFETY: the helper fails on a bad address.
-        let read = |address: usize| unsafe { bpf_probe_read_kernel(address as *const usize) }.ok();
-        Some(read(read(self.0 as usize + offset!(sighand))? + action)? > 1)
+        Some(self.signal_action(signal)? > 1)
+    }
+
+    #[inline(always)]
+    pub fn shares_memory_with(self, other: Self) -> bool {
+        read_kernel::<usize>(self.0 as usize + offset!(mm)) == read_kernel(other.0 as usize + offset!(mm))
+    }
+
+    /// Whether every thread of the task's process has begun to exit.
+    #[inline(always)]
+    pub fn is_process_exiting(self) -> bool {
+        let signal = read_kernel::<usize>(self.0 as usize + offset!(signal));
+        signal.and_then(|signal| read_kernel::<u32>(signal + offset!(live_threads))) == Some(0)
+    }
+
+    /// The status of an exiting task, as `wait` reports it.
+    #[inline(always)]
+    pub fn exit_code(self) -> u32 {
+        self.field(offset!(exit_code))
     }
 
     /// The registers with which the task last entered the kernel.

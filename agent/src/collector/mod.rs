@@ -11,7 +11,6 @@ use rprofd_proto::v1::RecordRequest;
 
 pub use self::setup::Setup;
 use crate::{
-    arch::Registers,
     error::{Error, Result},
     kernel::{RawEvent, Sample},
     output::Sink,
@@ -58,12 +57,6 @@ pub trait Collector {
         Ok(Next::IDLE)
     }
 
-    /// Offers the collector a thread that is held. Every collector is offered every thread, and looks at its
-    /// [reason](Held::reason). A thread that no collector takes goes on unchanged.
-    fn take_held_thread(&mut self, _: &mut Context, _: &Held) -> Option<HoldOutcome> {
-        None
-    }
-
     /// Called when the recording is over. The events that are on their way still arrive before [`Self::finish`].
     fn stop(&mut self, _: &mut Context) {}
 
@@ -88,6 +81,9 @@ pub enum Event<'a> {
     Launched(u32),
     /// This process has joined the recording, or has mapped other code than before.
     MappingsChanged(u32),
+    /// A thread is held for the injection of a helper. The collector whose role is the [reason](Held::reason) acts on
+    /// it. The thread goes on when the last clone of the `Held` is dropped.
+    HeldForInjection(&'a Held),
     /// The program of this process has ended, by an exit or an exec. All its events have been handled.
     ProgramEnded(u32),
     Exited {
@@ -108,14 +104,6 @@ pub enum Next {
 impl Next {
     /// Nothing is due at any particular time.
     pub const IDLE: Self = Self::At(u64::MAX);
-}
-
-/// What a collector does with a thread that is held.
-pub enum HoldOutcome {
-    /// The thread goes on with these registers.
-    Redirect(Box<Registers>),
-    /// The thread stays held until the collector [releases](crate::tracer::HeldThreads::release) it.
-    Keep,
 }
 
 /// What every collector has while it runs. Code that needs only one part takes only that part.

@@ -16,7 +16,7 @@ use crate::{
         Probes,
         spec::{Kind, Scheme},
     },
-    tracer::{HeldThreads, SamplingSwitch, ThreadHook, TracerHandle},
+    tracer::{SamplingSwitch, ThreadHook, TracerHandle},
     trust::Account,
     virtual_clock::VirtualClock,
 };
@@ -34,11 +34,15 @@ pub struct Needs {
     pub sample_jitter_percent: u64,
     /// A thread that maps code is held until that code has its probes.
     pub hold_for_new_code: bool,
-    /// The longest single pause that a virtual speedup may cause.
+    /// Each thread has a sampling timer.
+    pub timers: bool,
+    /// Threads are paused, which takes a persistent tracer.
+    pub pauses: bool,
+    /// The longest that one pause or hold may keep a target waiting, or zero if the user has not said.
     pub max_pause_ns: u64,
     /// The time before collection begins, which is added to the recording's duration.
     pub start_delay_ns: u64,
-    /// Called for each thread that joins the recording, and again after an exec. A new thread waits meanwhile.
+    /// Called for each thread that joins the recording, and again after an exec.
     pub thread_hook: Option<ThreadHook>,
 }
 
@@ -50,6 +54,8 @@ impl Default for Needs {
             sample_period_ns: SAMPLE_PERIOD,
             sample_jitter_percent: 1,
             hold_for_new_code: false,
+            timers: false,
+            pauses: false,
             max_pause_ns: 0,
             start_delay_ns: 0,
             thread_hook: None,
@@ -81,7 +87,18 @@ impl<'a> Setup<'a> {
         handle: &'a Arc<Handle>,
     ) -> Self {
         let (spans, runs) = (Rc::default(), Rc::new(Runs::new(request.bench.as_ref())));
-        Self { request, probes, sink, needs: Needs::default(), registry, kernel, tracer, handle, spans, runs }
+        Self {
+            request,
+            probes,
+            sink,
+            needs: Needs { max_pause_ns: request.max_pause_ns, ..Needs::default() },
+            registry,
+            kernel,
+            tracer,
+            handle,
+            spans,
+            runs,
+        }
     }
 
     /// Builds the collectors that the request asks for.
@@ -122,6 +139,7 @@ impl<'a> Setup<'a> {
 
     /// The recording's virtual clock, which only one collector can own.
     pub fn take_virtual_clock(&mut self) -> Result<VirtualClock> {
+        self.needs.pauses = true;
         VirtualClock::new(self.kernel, self.tracer.clone())
     }
 
@@ -134,12 +152,9 @@ impl<'a> Setup<'a> {
         self.kernel.perf_event_program("filter_sample")
     }
 
-    pub fn sampling_switch(&self) -> SamplingSwitch {
+    pub fn sampling_switch(&mut self) -> SamplingSwitch {
+        self.needs.timers = true;
         self.tracer.sampling_switch()
-    }
-
-    pub fn held_threads(&self) -> HeldThreads {
-        self.tracer.held_threads()
     }
 
     /// The source of a script's requests.

@@ -75,6 +75,11 @@ impl<'a> RawEvent<'a> {
         Header::ref_from_prefix(self.0).map_or(0, |(header, _)| header.kind)
     }
 
+    /// The process in which the event happened.
+    pub fn pid(self) -> u32 {
+        Header::ref_from_prefix(self.0).map_or(0, |(header, _)| header.pid)
+    }
+
     /// Whether probes can send events of this type in floods.
     pub fn is_frequent(self) -> bool {
         self.kind() & FREQUENT != 0

@@ -26,9 +26,12 @@ const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 /// The kernel gives its first PID namespace this fixed inode.
 const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-/// Each program is named for its tracepoint. An interrupt's exit is attached before its entry, so that no interrupt is
-/// counted without its end.
-const TRACEPOINTS: [&str; 12] = [
+/// The tracepoints by which every recording follows its targets. Each program is named for its tracepoint. The exit is
+/// attached first, so that no thread is added without being removed.
+const LIFECYCLE_TRACEPOINTS: [&str; 4] = ["sched_process_exit", "sched_process_exec", "sched_process_fork", "sys_exit"];
+/// The tracepoints that keep the virtual clocks and tell a persistent tracer what its tracees are doing. An interrupt's
+/// exit is attached before its entry, so that no interrupt is counted without its end.
+const SCHEDULER_TRACEPOINTS: [&str; 8] = [
     "hrtimer_expire_exit",
     "hrtimer_expire_entry",
     "irq_handler_exit",
@@ -37,10 +40,6 @@ const TRACEPOINTS: [&str; 12] = [
     "timer_expire_entry",
     "sched_switch",
     "sched_waking",
-    "sched_process_fork",
-    "sched_process_exec",
-    "sched_process_exit",
-    "sys_exit",
 ];
 
 /// Fails unless the daemon sees the host's process ids, as the eBPF programs do.
@@ -82,8 +81,10 @@ impl Kernel {
         Ok((Self { ebpf, kernel_types, control, tables }, probe_program))
     }
 
-    pub fn attach_tracepoints(&mut self) -> Result<()> {
-        for name in TRACEPOINTS {
+    /// Attaches the programs. Only a recording with a persistent tracer needs those of the scheduler.
+    pub fn attach_tracepoints(&mut self, with_scheduler: bool) -> Result<()> {
+        let scheduler = SCHEDULER_TRACEPOINTS.into_iter().filter(|_| with_scheduler);
+        for name in scheduler.chain(LIFECYCLE_TRACEPOINTS) {
             let program = self.ebpf.program_mut(name).expect("the embedded object has every program");
             let tracepoint: &mut BtfTracePoint = program.try_into().to(loading_action())?;
             tracepoint.load(name, &self.kernel_types).to(loading_action())?;
@@ -94,8 +95,12 @@ impl Kernel {
 }
 
 fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
-    use Map::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
-    let (Array(data) | HashMap(data) | LruHashMap(data) | PerCpuArray(data) | RingBuf(data)) = map else { return None };
+    use Map::{Array, HashMap, LruHashMap, PerCpuArray, PerfEventArray, RingBuf};
+    let (Array(data) | HashMap(data) | LruHashMap(data) | PerCpuArray(data) | PerfEventArray(data) | RingBuf(data)) =
+        map
+    else {
+        return None;
+    };
     Some(data.fd().as_fd())
 }
 

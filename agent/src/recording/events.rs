@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use rprofd_shared::event::CodeMapped;
+use rprofd_shared::event::{CodeMapped, ProcessExeced, ProcessExited, ProcessForked};
 
-use super::Recording;
+use super::{Recording, membership::Origin};
 use crate::{
     collector::Event,
     error::Result,
@@ -62,8 +62,17 @@ impl Recording {
         let (time, batch) = (now(), self.events.receive());
         self.status.has_lost_events = self.kernel.control().losses.ring_full.get() > 0;
         for event in batch.events() {
-            if let Some(CodeMapped { header }) = event.get() {
-                remapped.insert(header.pid);
+            let pid = event.pid();
+            if let Some(fork) = event.get::<ProcessForked>() {
+                self.handle_fork(fork)?;
+            } else if self.targets.members.get(pid).is_none() {
+                // The process has left the recording, perhaps for having left the caller's reach.
+            } else if event.get::<ProcessExeced>().is_some() {
+                self.admit(pid, Origin::Exec)?;
+            } else if let Some(exit) = event.get::<ProcessExited>() {
+                self.handle_exit(pid, exit.time, exit.wait_status != 0)?;
+            } else if event.get::<CodeMapped>().is_some() {
+                remapped.insert(pid);
             } else if let Some(sample) = event.as_sample() {
                 let had_no_rows =
                     |module: &u32| just_loaded.contains(module) || !self.targets.members.can_unwind(*module);

@@ -1,18 +1,33 @@
 //! Which processes join and leave a recording. Each is authorised when it joins, at every exec, and every second.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use rprofd_proto::v1::{self, record::Kind};
-use rprofd_shared::{address::MAX_MAPPINGS, task::MAX_PROCESSES};
+use rprofd_shared::{address::MAX_MAPPINGS, event::ProcessForked, task::MAX_PROCESSES};
 
 use super::Recording;
 use crate::{
-    collector::{Event, HoldOutcome},
+    collector::Event,
     error::{Error, Result},
     process::{Process, children_by_parent},
     target::Member,
-    tracer::{Held, Notice},
+    time::now,
 };
+
+/// The time from the change of credentials in an exec to the exec's event is taken to be shorter than this.
+const EXEC_GRACE: Duration = Duration::from_millis(10);
+
+/// How a process has come to run its present program in the recording.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    /// The process was there when the recording began.
+    Attach,
+    Fork {
+        by_launcher: bool,
+        shares_memory: bool,
+    },
+    Exec,
+}
 
 impl Recording {
     /// Attaches to the processes that the caller named and, if asked, to their descendants.
@@ -20,29 +35,31 @@ impl Recording {
         let mut generation = Vec::new();
         for process in named {
             generation.push(process.pid);
-            self.seize(Arc::new(process))?;
+            self.attach(Arc::new(process))?;
         }
-        // Each generation is seized before its children are listed, so that no child can be born unseen.
+        // Each generation is attached to before its children are listed, so that no child can be born unseen.
         while with_descendants && !generation.is_empty() {
             let mut children = children_by_parent();
             generation = generation.iter().filter_map(|parent| children.remove(parent)).flatten().collect();
             generation.retain(|&pid| pid != std::process::id() && !self.targets.caller.is_process(pid));
             for &pid in &generation {
-                let joined = self.open_authorised(pid).and_then(|process| self.seize(process));
-                self.warn_if_left_out(joined);
+                let joined = self.open_authorised(pid).and_then(|process| self.attach(process));
+                if !self.warn_if_left_out(joined) {
+                    self.tracer.detach(pid);
+                }
             }
         }
         Ok(())
     }
 
-    fn seize(&mut self, process: Arc<Process>) -> Result<()> {
+    fn attach(&mut self, process: Arc<Process>) -> Result<()> {
         if self.targets.members.get(process.pid).is_some() {
             return Ok(());
         }
-        self.tracer.seize(Arc::clone(&process))?;
-        // The process may have exec'd since it was first authorised. From here on the tracer reports each exec.
+        self.tracer.attach(&process)?;
+        // The process may have exec'd since it was first authorised. From here on each exec is reported.
         self.targets.caller.authorise(&process)?;
-        self.join(process, self.status.is_launching)
+        self.join(process, Origin::Attach)
     }
 
     /// Opens a process, if the caller may profile it and the recording has room for it.
@@ -63,19 +80,23 @@ impl Recording {
         joined.is_ok()
     }
 
-    fn join(&mut self, process: Arc<Process>, is_launcher: bool) -> Result<()> {
+    fn join(&mut self, process: Arc<Process>, origin: Origin) -> Result<()> {
         let pid = process.pid;
+        let (is_launcher, shares_parent_memory) = match origin {
+            Origin::Attach => (self.status.is_launching, false),
+            Origin::Fork { by_launcher, shares_memory } => (by_launcher, shares_memory),
+            Origin::Exec => (false, false),
+        };
         if !is_launcher {
             let (command, rank) = (process.command(), process.rank());
             self.sink.send(Kind::Process(v1::Process { pid, command, rank, ..v1::Process::default() }));
         }
-        self.targets.members.insert(process, is_launcher);
+        self.targets.members.insert(process, is_launcher, shares_parent_memory);
         self.rescan(pid)
     }
 
     fn leave(&mut self, pid: u32) -> Result<()> {
         if self.targets.members.get(pid).is_some() {
-            self.handle_all_events()?;
             self.dispatch(&Event::ProgramEnded(pid))?;
         }
         self.probes.forget_process(pid);
@@ -105,64 +126,81 @@ impl Recording {
         if changed? { self.dispatch(&Event::MappingsChanged(pid)) } else { Ok(()) }
     }
 
-    pub(super) fn handle_notice(&mut self, notice: Notice) -> Result<()> {
-        match notice {
-            Notice::Unsampled(error) => {
-                self.sink.report_unsampled_thread(&error);
-                Ok(())
-            }
-            Notice::Held(held) => self.serve_held_thread(&held),
-            Notice::Exited { pid, has_failed } => {
-                self.leave(pid)?;
-                self.dispatch(&Event::Exited { pid, time: self.kernel.control().last_exit.time.get(), has_failed })
-            }
-            Notice::Forked { pid, parent } => {
-                let by_launcher = self.targets.members.get(parent).is_some_and(|parent| parent.is_launcher);
-                if by_launcher {
-                    self.dispatch(&Event::Launched(pid))?;
-                }
-                self.admit(pid, by_launcher)
-            }
-            Notice::Execed(pid) => self.admit(pid, false),
+    pub(super) fn handle_fork(&mut self, fork: &ProcessForked) -> Result<()> {
+        let (child, members) = (fork.child, &self.targets.members);
+        // The child may have been found by listing its parent's children already.
+        if members.get(child).is_some_and(|member| member.process.is_alive()) {
+            return Ok(());
         }
+        let Some(by_launcher) = members.get(fork.header.pid).map(|parent| parent.is_launcher) else {
+            self.tracer.detach(child);
+            return Ok(());
+        };
+        if by_launcher {
+            // The child's run begins now, so the time for which it has been held so far is no part of the run.
+            self.held_time_counted_until = now();
+            self.dispatch(&Event::Launched(child))?;
+        }
+        self.admit(child, Origin::Fork { by_launcher, shares_memory: fork.shares_memory != 0 })
     }
 
-    /// Gives a held thread's new code its probes, offers the thread to the collectors, and lets it go on.
-    fn serve_held_thread(&mut self, held: &Held) -> Result<()> {
-        self.handle_all_events()?;
-        self.attach_probes();
-        let (collectors, mut context) = self.collectors();
-        let outcome = collectors.iter_mut().find_map(|collector| collector.take_held_thread(&mut context, held));
-        self.attach_probes();
-        match outcome {
-            None => self.tracer.held_threads().release(held.tid, None),
-            Some(HoldOutcome::Redirect(registers)) => self.tracer.held_threads().release(held.tid, Some(*registers)),
-            Some(HoldOutcome::Keep) => {}
+    /// Decides whether a process that has forked or exec'd belongs to the recording, and reads its code if it does.
+    pub(super) fn admit(&mut self, pid: u32, origin: Origin) -> Result<()> {
+        self.leave(pid)?;
+        let joined = self.open_authorised(pid).and_then(|process| self.join(process, origin));
+        if !self.warn_if_left_out(joined) {
+            self.leave(pid)?;
+            self.tracer.detach(pid);
         }
         Ok(())
     }
 
-    /// Decides whether a process that has forked or exec'd belongs to the recording, and lets it run.
-    fn admit(&mut self, pid: u32, is_launcher: bool) -> Result<()> {
+    pub(super) fn handle_exit(&mut self, pid: u32, time: u64, has_failed: bool) -> Result<()> {
         self.leave(pid)?;
-        let joined = self.open_authorised(pid).and_then(|process| self.join(process, is_launcher));
-        let keep = self.warn_if_left_out(joined);
-        if !keep {
-            self.leave(pid)?;
+        self.dispatch(&Event::Exited { pid, time, has_failed })
+    }
+
+    /// Takes out a process that the tracer has detached from. Its threads can no longer be paused.
+    pub(super) fn drop_released_process(&mut self, pid: u32) -> Result<()> {
+        self.handle_all_events()?;
+        let message = "a process has left the recording because it needs ptrace for itself, as a sanitizer does for its \
+                       leak check at the exit; ASAN_OPTIONS=detect_leaks=0 turns that check off";
+        self.sink.warn("targets_released", message);
+        self.has_released_a_process |= !self.status.is_launching;
+        self.handle_exit(pid, now(), true)
+    }
+
+    /// Takes out the processes whose exit was never reported, as when they were exiting while they were attached to.
+    pub(super) fn drop_vanished_processes(&mut self) -> Result<()> {
+        let dead = self.targets.members.processes().filter(|process| !process.is_alive());
+        let dead: Vec<Arc<Process>> = dead.cloned().collect();
+        if !dead.is_empty() {
+            self.handle_all_events()?;
         }
-        self.attach_probes();
-        self.tracer.admit(pid, keep);
+        for process in dead {
+            if self.targets.members.get(process.pid).is_some_and(|member| Arc::ptr_eq(&member.process, &process)) {
+                self.handle_exit(process.pid, now(), true)?;
+            }
+        }
         Ok(())
     }
 
     /// Fails if a process has put itself out of the caller's reach without an exec, which ends the recording.
-    pub(super) fn authorise_again(&self) -> Result<()> {
-        let denial = |process: &Arc<Process>| {
-            // An exiting process looks undumpable, and a process that is stopped at an exec is judged by its notice.
-            let is_running = || process.proc.stat().is_ok_and(|stat| stat.vsize > 0 && stat.state != 't');
-            let error = self.targets.caller.authorise(process).err();
-            error.filter(|error| matches!(error, Error::Denied { .. }) && is_running())
+    pub(super) fn authorise_again(&mut self) -> Result<()> {
+        let denial = |recording: &Self| {
+            recording.targets.members.processes().find_map(|process| {
+                // An exiting process looks undumpable.
+                let is_running = || process.proc.stat().is_ok_and(|stat| stat.vsize > 0);
+                let error = recording.targets.caller.authorise(process).err();
+                error.filter(|error| matches!(error, Error::Denied { .. }) && is_running())
+            })
         };
-        self.targets.members.processes().find_map(denial).map_or(Ok(()), Err)
+        if denial(self).is_none() {
+            return Ok(());
+        }
+        // The process may be in the middle of an exec, after which it merely leaves the recording.
+        std::thread::sleep(EXEC_GRACE);
+        self.handle_all_events()?;
+        denial(self).map_or(Ok(()), Err)
     }
 }

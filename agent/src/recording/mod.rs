@@ -2,6 +2,8 @@
 
 mod between;
 mod events;
+mod guard;
+mod holds;
 mod membership;
 mod selector;
 
@@ -14,18 +16,18 @@ use std::{
 use nix::poll::{PollFd, PollFlags, ppoll};
 use rprofd_proto::v1::{Finished, RecordRequest, Started, finished::Reason, record::Kind};
 
-use self::{between::Between, events::EventRate};
+use self::{between::Between, events::EventRate, guard::CallerGuard, holds::AwaitingProbes};
 use crate::{
     collector::{Collector, Context, Event, Next, Setup, Status},
     collectors::REGISTRY,
-    error::Result,
+    error::{Error, Result},
     handle::Handle,
     kernel::{Bindings, EventRing, Kernel, UnwindTables},
     output::Sink,
     probes::Probes,
     target::{Members, ModuleCache, Targets},
     time::{MILLISECOND, SECOND, now},
-    tracer::{self, Notice, Tracer, TracerHandle},
+    tracer::{self, ThreadOptions, Tracer, TracerHandle},
     trust::Caller,
 };
 
@@ -36,10 +38,13 @@ const BATCHING_DELAY: Duration = Duration::from_millis(5);
 /// How often the targets are authorised again, and the collectors' data is sent.
 const HOUSEKEEPING_INTERVAL_NS: u64 = SECOND;
 
-/// The fields are dropped in this order: the collectors end their experiment, the probes leave the targets, the tracer
-/// lets the targets go, and the eBPF programs are detached.
+const DEFAULT_MAX_PAUSE_NS: u64 = 20 * MILLISECOND;
+
+/// The fields are dropped in this order: the collectors end their experiment, held threads go on, the probes leave the
+/// targets, the tracer lets the targets go, and the eBPF programs are detached.
 struct Recording {
     collectors: Vec<Box<dyn Collector>>,
+    awaiting_probes: Vec<AwaitingProbes>,
     probes: Probes,
     tracer: Tracer,
     kernel: Kernel,
@@ -48,6 +53,10 @@ struct Recording {
     sink: Sink,
     status: Status,
     between: Between,
+    /// The time up to which holds have been added to [`Status::held_ns`].
+    held_time_counted_until: u64,
+    /// Whether a process has left the recording because the tracer had to let it go.
+    has_released_a_process: bool,
     /// See `unwind_rows_early` in [`Setup::needs`].
     loads_unwind_rows_early: bool,
 }
@@ -69,25 +78,34 @@ pub fn record(
     let schemes = REGISTRY.iter().filter_map(|collector_type| collector_type.scheme).collect();
     let mut probes = Probes::new(probe_program, Bindings::new(&mut kernel)?, schemes);
     let between = Between::new(request.between.as_ref(), &kernel, &mut probes)?;
-    let (tracer, inbox) = TracerHandle::new();
+    let (tracer, inbox) = TracerHandle::new(&mut kernel)?;
     let (collectors, needs) =
         Setup::new(&request, REGISTRY, &mut kernel, &mut probes, &mut sink, &tracer, &handle).build_all()?;
 
-    kernel.control().wants_stacks.set(needs.stacks.into());
-    kernel.control().hold_for_new_code.set(needs.hold_for_new_code.into());
-    kernel.attach_tracepoints()?;
-    let jitter = needs.sample_period_ns * needs.sample_jitter_percent / 100;
+    // Only a tracer can keep an exec'd setuid program from running before the probes have left it.
+    let needs_guard = caller.uid != 0 && (needs.pauses || needs.hold_for_new_code || probes.has_requests());
+    let guard = CallerGuard { caller: Arc::clone(&caller), revoker: probes.revoker() };
     let options = tracer::Options {
         recording: id,
+        is_persistent: needs.pauses || needs_guard,
         follow_children: request.children,
-        sample_periods: needs.sample_period_ns - jitter..needs.sample_period_ns + jitter,
-        max_pause_ns: needs.max_pause_ns,
-        thread_hook: needs.thread_hook,
+        launchers: named_processes.iter().map(|process| process.pid).filter(|_| request.launching).collect(),
+        max_pause_ns: max_pause_ns(needs.max_pause_ns)?,
+        guard: needs_guard.then(|| Box::new(guard) as _),
     };
+    let jitter = needs.sample_period_ns * needs.sample_jitter_percent / 100;
+    let sample_periods = needs.timers.then(|| needs.sample_period_ns - jitter..needs.sample_period_ns + jitter);
+    let thread_options = ThreadOptions { sample_periods, hook: needs.thread_hook };
+    kernel.control().wants_stacks.set(needs.stacks.into());
+    kernel.control().hold_for_new_code.set(needs.hold_for_new_code.into());
+    kernel.attach_tracepoints(options.is_persistent)?;
     let mut recording = Recording {
         collectors,
         probes,
-        tracer: Tracer::start(&mut kernel, (tracer, inbox), options, Arc::clone(&handle.wakeup))?,
+        tracer: Tracer::start(&mut kernel, (tracer, inbox), options, thread_options, Arc::clone(&handle.wakeup))?,
+        awaiting_probes: Vec::new(),
+        held_time_counted_until: 0,
+        has_released_a_process: false,
         events: EventRing::new(&mut kernel)?,
         targets: Targets { members: Members::new(UnwindTables::new(&mut kernel)?), modules, caller },
         kernel,
@@ -113,6 +131,15 @@ pub fn record(
     recording.finish(reason)
 }
 
+/// The longest that a pause or a hold may last, given what the user has asked for.
+fn max_pause_ns(requested: u64) -> Result<u64> {
+    match requested {
+        0 => Ok(DEFAULT_MAX_PAUSE_NS),
+        _ if (MILLISECOND..=10 * SECOND).contains(&requested) => Ok(requested),
+        _ => Err(Error::Invalid("the longest pause is from 1ms to 10s".to_owned())),
+    }
+}
+
 impl Recording {
     /// The collectors, and the context to call them with.
     fn collectors(&mut self) -> (&mut [Box<dyn Collector>], Context<'_>) {
@@ -130,15 +157,11 @@ impl Recording {
         self.each_collector(|collector, context| collector.handle(context, event))
     }
 
-    fn attach_probes(&mut self) {
-        self.probes.attach(&self.targets, &mut self.sink);
-    }
-
     fn start(&mut self, recording: u64, collectors: Vec<String>) -> Result<()> {
         if !self.status.is_launching {
             self.between.require_found(&self.probes, &self.targets.modules)?;
         }
-        self.attach_probes();
+        self.probes.attach(&self.targets, &mut self.sink);
         self.probes.check()?;
         self.status.started_at = now();
         self.each_collector(|collector, context| collector.start(context))?;
@@ -159,24 +182,21 @@ impl Recording {
         let mut housekeeping_at = 0;
         loop {
             let _ = handle.wakeup.read();
-            let mut busy_since = now();
             let rate = self.handle_events()?;
-            while let Ok(notice) = self.tracer.notices.try_recv() {
-                let target_waits = !matches!(notice, Notice::Exited { .. } | Notice::Unsampled(_));
-                self.handle_notice(notice)?;
-                let began = std::mem::replace(&mut busy_since, now());
-                self.status.held_ns += if target_waits { busy_since - began } else { 0 };
+            if !self.handle_notices()? {
+                return Ok(Reason::Stopped);
             }
             self.probes.check()?;
             let time = now();
             if handle.is_stopped() || self.sink.is_closed() {
                 return Ok(Reason::Stopped);
             } else if self.targets.members.processes().len() == 0 {
-                return Ok(Reason::TargetsExited);
+                return Ok(if self.has_released_a_process { Reason::Stopped } else { Reason::TargetsExited });
             } else if time >= deadline {
                 return Ok(Reason::Duration);
             } else if time >= housekeeping_at {
                 housekeeping_at = time + HOUSEKEEPING_INTERVAL_NS;
+                self.drop_vanished_processes()?;
                 self.authorise_again()?;
                 self.flush();
             }
@@ -189,8 +209,9 @@ impl Recording {
                     Next::Settled => return Ok(Reason::Settled),
                 }
             }
-            self.attach_probes();
-            self.wait(handle, rate, wake_at);
+            if self.attach_some_probes() {
+                self.wait(handle, rate, wake_at);
+            }
         }
     }
 

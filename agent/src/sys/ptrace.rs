@@ -6,9 +6,7 @@ use super::checked;
 
 #[derive(Clone, Copy, Debug)]
 pub enum WaitStatus {
-    Exited {
-        has_failed: bool,
-    },
+    Exited,
     /// A signal-delivery stop: the thread is about to be given this signal.
     Signal(i32),
     /// A `PTRACE_EVENT_*`, with the signal that comes with it.
@@ -24,7 +22,7 @@ fn waitid(kind: libc::idtype_t, id: u32, flags: i32) -> io::Result<Option<(u32, 
         (info.si_pid() as u32, info.si_code, info.si_status())
     };
     let status_of_wait = match (code, status >> 8) {
-        (libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED, _) => WaitStatus::Exited { has_failed: status != 0 },
+        (libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED, _) => WaitStatus::Exited,
         (_, 0) => WaitStatus::Signal(status),
         (_, event) => WaitStatus::Event(event, status & 0xff),
     };
@@ -37,12 +35,9 @@ pub fn peek(block: bool) -> io::Result<Option<(u32, WaitStatus)>> {
     waitid(libc::P_ALL, 0, libc::WNOWAIT | if block { 0 } else { libc::WNOHANG })
 }
 
-/// Takes the wait status of `tid`, and with it any signal. If the status is an exit, tells whether the exit was a failure.
-pub fn consume(tid: u32) -> Option<bool> {
-    match waitid(libc::P_PID, tid, libc::WNOHANG).ok()??.1 {
-        WaitStatus::Exited { has_failed } => Some(has_failed),
-        _ => None,
-    }
+/// Takes the wait status of `tid`, and with it any signal. Tells whether the status is an exit.
+pub fn consume(tid: u32) -> bool {
+    matches!(waitid(libc::P_PID, tid, libc::WNOHANG), Ok(Some((_, WaitStatus::Exited))))
 }
 
 /// A request fails only if the thread has been killed, and then its exit is reported next.
@@ -65,6 +60,12 @@ pub fn interrupt(tid: u32) {
     request(libc::PTRACE_INTERRUPT, tid, 0);
 }
 
-pub fn detach(tid: u32) {
-    request(libc::PTRACE_DETACH, tid, 0);
+/// Lets go of a stopped thread, which goes on with `signal` unless that is zero.
+pub fn detach(tid: u32, signal: i32) {
+    request(libc::PTRACE_DETACH, tid, signal);
+}
+
+/// Reads a word of a stopped thread's memory.
+pub fn read_word(tid: u32, address: u64) -> Option<u64> {
+    nix::sys::ptrace::read(nix::unistd::Pid::from_raw(tid as i32), address as _).ok().map(|word| word as u64)
 }

@@ -30,9 +30,8 @@ impl Members {
         Self { by_pid: BTreeMap::new(), unwind_tables }
     }
 
-    pub fn insert(&mut self, process: Arc<Process>, is_launcher: bool) {
-        self.by_pid
-            .insert(process.pid, Member { process, is_launcher, shares_parent_memory: false, mappings: Vec::new() });
+    pub fn insert(&mut self, process: Arc<Process>, is_launcher: bool, shares_parent_memory: bool) {
+        self.by_pid.insert(process.pid, Member { process, is_launcher, shares_parent_memory, mappings: Vec::new() });
     }
 
     pub fn remove(&mut self, pid: u32) {

@@ -1,28 +1,41 @@
-//! The ways in which other threads give orders to the tracer's thread.
+//! The ways in which other threads steer the tracer and the sampling timers.
 
 use std::sync::{
-    Arc, OnceLock,
+    Arc, Mutex, MutexGuard, OnceLock,
     mpsc::{self, Receiver, Sender},
 };
 
-use super::Command;
-use crate::{arch::Registers, sys::alarm::Alarm};
+use super::{lock, threads::Threads};
+use crate::{error::Result, kernel::Kernel, process::Process, sys::alarm::Alarm};
+
+/// An order for the persistent tracer.
+pub(super) enum Command {
+    Seize(Arc<Process>, Sender<Result<()>>),
+    Detach(u32),
+    /// Stops a thread that no signal could stop. The sender, if there is one, is dropped when that is done.
+    Interrupt(u32, Option<Sender<()>>),
+    EndPauses,
+    /// Only makes the tracer look at its holds and at whether the daemon is about to stop.
+    Wake,
+    Quit,
+}
 
 /// Orders can be given before the tracer has started, and wait for it.
 #[derive(Clone)]
 pub struct TracerHandle {
     commands: Sender<Command>,
-    /// Interrupts the tracer's wait for its tracees. The tracer sets this when it starts.
+    /// Interrupts the persistent tracer's wait for its tracees. That tracer sets this when it starts.
     pub(super) alarm: Arc<OnceLock<Alarm>>,
+    threads: Arc<Mutex<Threads>>,
 }
 
-/// The tracer's end of a [`TracerHandle`].
+/// The persistent tracer's end of a [`TracerHandle`].
 pub struct Inbox(pub(super) Receiver<Command>);
 
 impl TracerHandle {
-    pub fn new() -> (Self, Inbox) {
-        let (commands, inbox) = mpsc::channel();
-        (Self { commands, alarm: Arc::default() }, Inbox(inbox))
+    pub fn new(kernel: &mut Kernel) -> Result<(Self, Inbox)> {
+        let ((commands, inbox), threads) = (mpsc::channel(), Threads::new(kernel)?);
+        Ok((Self { commands, alarm: Arc::default(), threads: Arc::new(Mutex::new(threads)) }, Inbox(inbox)))
     }
 
     pub(super) fn send(&self, command: Command) {
@@ -33,6 +46,10 @@ impl TracerHandle {
         }
     }
 
+    pub(super) fn threads(&self) -> MutexGuard<'_, Threads> {
+        lock(&self.threads)
+    }
+
     /// Resumes every paused thread, because the experiment that gave them pending delay is over.
     pub fn end_pauses(&self) {
         self.send(Command::EndPauses);
@@ -41,13 +58,9 @@ impl TracerHandle {
     pub fn sampling_switch(&self) -> SamplingSwitch {
         SamplingSwitch { tracer: self.clone(), is_on: false }
     }
-
-    pub fn held_threads(&self) -> HeldThreads {
-        HeldThreads(self.clone())
-    }
 }
 
-/// One collector's wish for timer samples. Threads are sampled while any switch is on. A new switch is off.
+/// One collector's demand for timer samples. Threads are sampled while any switch is on. A new switch is off.
 pub struct SamplingSwitch {
     tracer: TracerHandle,
     is_on: bool,
@@ -60,17 +73,7 @@ impl SamplingSwitch {
 
     pub fn set(&mut self, on: bool) {
         if std::mem::replace(&mut self.is_on, on) != on {
-            self.tracer.send(Command::Sample(on));
+            self.tracer.threads().count_sampling_switch(on);
         }
-    }
-}
-
-/// Lets threads go on that are [held](super::Held).
-pub struct HeldThreads(TracerHandle);
-
-impl HeldThreads {
-    /// Lets a held thread go on, with other registers if they are given.
-    pub fn release(&self, tid: u32, registers: Option<Registers>) {
-        self.0.send(Command::Release(tid, registers.map(Box::new)));
     }
 }

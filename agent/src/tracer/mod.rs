@@ -1,173 +1,203 @@
-//! The thread that is the ptrace tracer of a recording's targets. The eBPF programs decide which threads must pause or
-//! be held; the tracer makes them wait off the CPU. When the tracer ends, however it ends, the kernel resumes them all.
+//! Attaches to the targets' threads, and stops them when the eBPF programs ask for that.
+//!
+//! ptrace changes how a program behaves in small ways, so a recording that only observes has no tracer. It
+//! [holds](holds) a single thread for the moment that needs it, by attaching [on demand](on_demand). A recording that
+//! pauses threads, or that must see every exec before the new program runs, has a [persistent](persistent) tracer.
+//! When a tracing thread ends, however it ends, the kernel resumes all its tracees, and a [watchdog] sees to it that
+//! a daemon which is stopped or hung lets them go too.
 
 mod handle;
+mod holds;
+mod on_demand;
 mod pauses;
+mod persistent;
 mod priority;
 mod restart;
+mod signal_storm;
 mod stops;
+mod suspend;
+mod threads;
 mod tracees;
+pub mod watchdog;
 
 use std::{
+    collections::HashMap,
     io,
     ops::Range,
-    os::fd::AsFd,
     sync::{
-        Arc,
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
         mpsc::{self, Receiver, Sender},
     },
-    thread::{self, JoinHandle},
 };
 
-use aya::maps::{MapData, RingBuf};
-use nix::{
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::eventfd::EventFd,
-};
+use nix::sys::eventfd::EventFd;
 
-pub use self::handle::{HeldThreads, Inbox, SamplingSwitch, TracerHandle};
-use self::{stops::Worker, tracees::Tracees};
+use self::{
+    handle::Command,
+    on_demand::Listeners,
+    persistent::PersistentTracer,
+    watchdog::{Heartbeats, Watchdog},
+};
+pub use self::{
+    handle::{Inbox, SamplingSwitch, TracerHandle},
+    holds::Held,
+    suspend::release_targets_on_sigtstp,
+};
 use crate::{
-    arch::Registers,
     error::{Attempt, Result},
-    kernel::Kernel,
+    kernel::{ControlPage, Kernel},
     process::Process,
-    sys::alarm::Alarm,
 };
 
-/// The tracer's thread is named this and the id of its recording, so that whoever finds a target traced can tell by what.
+/// A thread that traces is named this and the id of its recording, so that whoever finds a target traced can tell by what.
 const THREAD_NAME: &str = "rprof#";
 
 /// A function that is called with the id of each thread that joins the recording.
 pub type ThreadHook = Box<dyn Fn(u32) + Send>;
 
+/// Keeps the probes of a caller who is not root out of processes that the caller may not debug.
+pub trait ProbeGuard: Send + Sync {
+    fn is_in_reach(&self, pid: u32) -> bool;
+    /// Returns once the process has no probes left. `None` stands for every process.
+    fn revoke_probes(&self, pid: Option<u32>);
+}
+
 pub struct Options {
     pub recording: u64,
+    /// Whether every thread is traced for the whole recording.
+    pub is_persistent: bool,
     pub follow_children: bool,
-    /// The range that each thread draws its sampling period from.
-    pub sample_periods: Range<u64>,
+    /// The client's launchers, if the targets are being launched.
+    pub launchers: Vec<u32>,
+    /// The longest that one pause or hold keeps a thread waiting.
     pub max_pause_ns: u64,
-    pub thread_hook: Option<ThreadHook>,
+    /// Needs a persistent tracer.
+    pub guard: Option<Box<dyn ProbeGuard>>,
 }
 
-enum Command {
-    Seize(Arc<Process>, Sender<Result<()>>),
-    /// Lets a new or newly exec'd process run if the flag is set, and detaches from it otherwise.
-    Admit(u32, bool),
-    Interrupt(u32),
-    Release(u32, Option<Box<Registers>>),
-    EndPauses,
-    Sample(bool),
-    Quit,
+/// What each thread of the recording is given when it joins.
+pub struct ThreadOptions {
+    /// The range that each thread draws its sampling period from. `None` if threads get no timers.
+    pub sample_periods: Option<Range<u64>>,
+    pub hook: Option<ThreadHook>,
 }
 
-/// What the tracer tells the recording. After `Forked` and `Execed` the process waits for [`Tracer::admit`].
+/// What the tracer tells the recording.
 pub enum Notice {
-    Forked {
+    Held(Held),
+    /// A thread could not be held, and has been running since `requested_at`.
+    HoldMissed {
         pid: u32,
-        parent: u32,
-    },
-    Execed(u32),
-    Exited {
-        pid: u32,
-        has_failed: bool,
+        reason: u8,
+        requested_at: u64,
     },
     /// A thread cannot be sampled.
     Unsampled(io::Error),
-    Held(Box<Held>),
+    /// The persistent tracer has detached from a process, because the process needs ptrace for itself.
+    ProcessReleased(u32),
+    /// The persistent tracer has detached from every target, for this reason.
+    AllReleased(&'static str),
 }
 
-/// A thread that an eBPF program has stopped for the recording. The thread waits for [`HeldThreads::release`].
-pub struct Held {
-    pub pid: u32,
-    pub tid: u32,
-    /// Why the thread is held: a [`rprofd_shared::task::Thread::hold_reason`].
-    pub reason: u8,
-    pub registers: Registers,
-}
-
-pub struct Tracer {
+/// What the tracing threads of one recording have in common.
+struct Shared {
+    options: Options,
+    control: ControlPage,
     handle: TracerHandle,
+    heartbeats: Heartbeats,
+    notices: Sender<Notice>,
+    recording_wakeup: Arc<EventFd>,
+    /// The threads that have been redirected to the injection stub, with the time of that.
+    injecting: Mutex<HashMap<u32, u64>>,
+    /// Set while the daemon is about to stop, and so must not hold any thread.
+    is_suspended: AtomicBool,
+}
+
+impl Shared {
+    fn notify(&self, notice: Notice) {
+        let _ = self.notices.send(notice);
+        let _ = self.recording_wakeup.write(1);
+    }
+
+    fn is_suspended(&self) -> bool {
+        self.is_suspended.load(Ordering::SeqCst)
+    }
+
+    fn thread_name(&self) -> String {
+        format!("{THREAD_NAME}{}", self.options.recording)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Dropping this lets every target go. The fields are dropped in this order, so the watchdog outlives all that it watches.
+pub struct Tracer {
+    shared: Arc<Shared>,
     pub notices: Receiver<Notice>,
-    /// Closing this pipe ends the thread that runs [`relay_interrupts`].
-    relay_lifetime: Option<io::PipeWriter>,
-    threads: Vec<JoinHandle<()>>,
+    persistent: Option<PersistentTracer>,
+    _listeners: Listeners,
+    _watchdog: Watchdog,
 }
 
 impl Tracer {
-    /// Starts the tracer, which writes to `wakeup` after each notice.
+    /// Starts the tracing threads, which write to `recording_wakeup` after each notice.
     pub fn start(
         kernel: &mut Kernel,
         (handle, inbox): (TracerHandle, Inbox),
         options: Options,
-        wakeup: Arc<EventFd>,
+        thread_options: ThreadOptions,
+        recording_wakeup: Arc<EventFd>,
     ) -> Result<Self> {
-        let action = "start the tracer";
-        let (control, sampler) = (Arc::clone(kernel.control()), kernel.perf_event_program("sample")?);
-        let (threads, interrupts) = (kernel.take_map("THREADS")?, kernel.take_map("INTERRUPT_REQUESTS")?);
-        let ((outbox, notices), (ready, started)) = (mpsc::channel(), mpsc::channel());
-        let notify = move |notice: Notice| {
-            let _ = outbox.send(notice);
-            let _ = wakeup.write(1);
+        let control = Arc::clone(kernel.control());
+        control.follows_children.set(options.follow_children.into());
+        control.checks_credentials.set(options.guard.is_some().into());
+        handle.threads().configure(kernel, thread_options)?;
+        let (watchdog, heartbeats) = Watchdog::start().to("start the watchdog")?;
+        let (sender, notices) = mpsc::channel();
+        let shared = Arc::new(Shared {
+            options,
+            control,
+            handle,
+            heartbeats,
+            notices: sender,
+            recording_wakeup,
+            injecting: Mutex::default(),
+            is_suspended: AtomicBool::new(false),
+        });
+        suspend::register(&shared);
+        let persistent = match shared.options.is_persistent {
+            true => Some(PersistentTracer::start(kernel, &shared, inbox)?),
+            false => None,
         };
-        let (name, alarm_slot) = (format!("{THREAD_NAME}{}", options.recording), Arc::clone(&handle.alarm));
-        let work = move || match Alarm::for_this_thread() {
-            Err(error) => _ = ready.send(Err(error)),
-            Ok(alarm) => {
-                let (alarm, max_pause_ns) = (alarm_slot.get_or_init(|| alarm), options.max_pause_ns);
-                let _ = ready.send(Ok(()));
-                let tracees = Tracees::new(threads, sampler, options, Box::new(notify));
-                Worker::new(control, tracees, max_pause_ns).run(&inbox.0, alarm);
-            }
-        };
-        let worker = thread::Builder::new().name(name).spawn(work).to(action)?;
-        started.recv().to(action)?.to(action)?;
-        let mut tracer = Self { handle: handle.clone(), notices, relay_lifetime: None, threads: vec![worker] };
-
-        let (lifetime, lifetime_writer) = io::pipe().to(action)?;
-        tracer.relay_lifetime = Some(lifetime_writer);
-        let relay = move || relay_interrupts(interrupts, &lifetime, &handle);
-        tracer.threads.push(thread::Builder::new().spawn(relay).to(action)?);
-        Ok(tracer)
+        let listeners = Listeners::start(kernel, &shared)?;
+        Ok(Self { shared, notices, persistent, _listeners: listeners, _watchdog: watchdog })
     }
 
-    /// Attaches to every thread of a process, without stopping any.
-    pub fn seize(&self, process: Arc<Process>) -> Result<()> {
+    /// Adds every thread of a process to the recording, without stopping any.
+    pub fn attach(&self, process: &Arc<Process>) -> Result<()> {
+        if self.persistent.is_none() {
+            return threads::add_untraced(&self.shared, process);
+        }
         let (reply, answer) = mpsc::channel();
-        self.handle.send(Command::Seize(process, reply));
+        self.shared.handle.send(Command::Seize(Arc::clone(process), reply));
         answer.recv().to("reach the tracer")?
     }
 
-    /// Lets a process run that has forked or exec'd. Unless `keep` is set, the tracer also detaches from it.
-    pub fn admit(&self, pid: u32, keep: bool) {
-        self.handle.send(Command::Admit(pid, keep));
-    }
-
-    pub fn held_threads(&self) -> HeldThreads {
-        self.handle.held_threads()
+    /// Takes a process out of the recording.
+    pub fn detach(&self, pid: u32) {
+        match self.persistent {
+            Some(_) => self.shared.handle.send(Command::Detach(pid)),
+            None => self.shared.handle.threads().remove_process(pid),
+        }
     }
 }
 
 impl Drop for Tracer {
     fn drop(&mut self) {
-        self.relay_lifetime = None;
-        self.handle.send(Command::Quit);
-        for thread in self.threads.drain(..) {
-            let _ = thread.join();
-        }
-    }
-}
-
-/// Passes on the programs' requests for an interrupt, since the tracer cannot wait for those and for its tracees at once.
-fn relay_interrupts(mut requests: RingBuf<MapData>, lifetime: &io::PipeReader, tracer: &TracerHandle) {
-    let _ = crate::sys::thread::set_real_time(true);
-    loop {
-        let mut waits = [requests.as_fd(), lifetime.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        if poll(&mut waits, PollTimeout::NONE).is_ok() && waits[1].any() == Some(true) {
-            return;
-        }
-        while let Some(request) = requests.next() {
-            tracer.send(Command::Interrupt(request.first_chunk().map_or(0, |&tid| u32::from_ne_bytes(tid))));
-        }
+        self.shared.control.hold_for_new_code.set(0);
+        self.shared.handle.threads().close_timers();
     }
 }

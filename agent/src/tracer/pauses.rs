@@ -4,12 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use rprofd_shared::{clock::MIN_PAUSE, control::Control, task::Thread};
 
-/// A thread is resumed this much early, because that takes about this long and counts towards its pause.
+/// A thread is resumed this much early, because resuming takes about this long and counts towards its pause.
 const RESUME_NS: u64 = 20_000;
 
 pub struct Pauses {
     pub max_pause_ns: u64,
+    /// When each paused thread goes on, by its id.
     ends: HashMap<u32, u64>,
+    /// The same pairs, in order of time.
     queue: BTreeSet<(u64, u32)>,
 }
 
@@ -35,10 +37,9 @@ impl Pauses {
         self.queue.insert((end, tid));
     }
 
-    pub fn cancel(&mut self, tid: u32) {
-        if let Some(end) = self.ends.remove(&tid) {
-            self.queue.remove(&(end, tid));
-        }
+    /// Forgets the pause of a thread, and tells whether there was one.
+    pub fn cancel(&mut self, tid: u32) -> bool {
+        self.ends.remove(&tid).is_some_and(|end| self.queue.remove(&(end, tid)))
     }
 
     pub fn next_end(&self) -> Option<u64> {

@@ -1,245 +1,130 @@
-//! The threads that the tracer is attached to, as they come and go.
+//! The threads that the persistent tracer is attached to, as they come and go.
 
-use std::{
-    collections::{HashMap, HashSet},
-    os::fd::{AsFd, OwnedFd},
-};
+use std::{collections::HashMap, sync::Arc};
 
-use aya::maps::MapData;
 use nix::{
     errno::Errno,
-    sys::ptrace,
+    sys::ptrace::{self, Options},
     unistd::{Pid, gettid},
 };
 use procfs::process::Status;
-use rprofd_shared::{clock::SAMPLE_PERIOD, task::Thread};
 
-use super::{Held, Notice, Options, THREAD_NAME, restart::Restart};
+use super::{Shared, THREAD_NAME, restart::Restart, threads::for_all_threads};
 use crate::{
-    arch::Registers,
-    error::{Attempt, Error, Result},
+    error::{Error, Result},
     process::{Process, describe},
-    sys::{self, perf::CpuTimer},
+    sys,
+    time::now,
 };
 
 pub struct Tracee {
-    pid: u32,
-    timer: Option<CpuTimer>,
+    pub pid: u32,
     pub restart: Restart,
-    /// The recording has it.
-    pub is_held: bool,
-}
-
-/// Where a new or newly exec'd process stands with the recording.
-enum Admission {
-    /// Announced, but not yet stopped.
-    Expected,
-    Stopped,
-    /// Turned away before it had stopped.
-    Refused,
+    /// For the first thread of a new process, until its first stop: the id of the parent process.
+    pub forked_by: Option<u32>,
+    /// Whether the tracer is to detach from the thread at its next stop.
+    pub is_leaving: bool,
 }
 
 pub struct Tracees {
-    all: HashMap<u32, Tracee>,
-    admissions: HashMap<u32, Admission>,
-    threads: aya::maps::HashMap<MapData, u32, Thread>,
-    sampler: OwnedFd,
-    options: Options,
-    /// The collectors that want samples.
-    sampling: u32,
-    notify: Box<dyn Fn(Notice)>,
+    shared: Arc<Shared>,
+    by_tid: HashMap<u32, Tracee>,
 }
 
 impl Tracees {
-    pub fn new(
-        threads: aya::maps::HashMap<MapData, u32, Thread>,
-        sampler: OwnedFd,
-        options: Options,
-        notify: Box<dyn Fn(Notice)>,
-    ) -> Self {
-        Self { all: HashMap::new(), admissions: HashMap::new(), threads, sampler, options, sampling: 0, notify }
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, by_tid: HashMap::new() }
     }
 
     pub fn get_mut(&mut self, tid: u32) -> Option<&mut Tracee> {
-        self.all.get_mut(&tid)
+        self.by_tid.get_mut(&tid)
     }
 
-    /// What the eBPF programs know of a thread.
-    pub fn state(&self, tid: u32) -> Option<Thread> {
-        self.threads.get(&tid, 0).ok()
+    /// The ids of the tracees for which `wanted` holds.
+    pub fn select(&self, wanted: impl Fn(&Tracee) -> bool) -> Vec<u32> {
+        self.by_tid.iter().filter(|(_, tracee)| wanted(tracee)).map(|(&tid, _)| tid).collect()
     }
 
-    pub fn sample(&mut self, on: bool) {
-        self.sampling = self.sampling.saturating_add_signed(if on { 1 } else { -1 });
-        self.all
-            .values()
-            .filter_map(|tracee| tracee.timer.as_ref())
-            .for_each(|timer| timer.set_enabled(self.sampling > 0));
+    fn add(&mut self, tid: u32, pid: u32, forked_by: Option<u32>) {
+        self.shared.handle.threads().insert(tid, pid);
+        self.shared.open_perf_events(tid);
+        self.by_tid.insert(tid, Tracee { pid, restart: Restart::default(), forked_by, is_leaving: false });
     }
 
-    pub fn close_timers(&mut self) {
-        self.all.values_mut().for_each(|tracee| tracee.timer = None);
-    }
-
-    pub fn interrupted_since(&self, time: u64) -> Vec<u32> {
-        self.all.iter().filter(|(_, tracee)| tracee.restart.interrupted_at > time).map(|(&tid, _)| tid).collect()
-    }
-
-    fn open_timer(&self, tid: u32) -> std::io::Result<CpuTimer> {
-        // A period of its own keeps a thread's samples from falling in step with the program.
-        let timer = CpuTimer::open(tid, rand::random_range(self.options.sample_periods.clone()))?;
-        timer.attach_program(self.sampler.as_fd())?;
-        timer.set_enabled(self.sampling > 0);
-        Ok(timer)
-    }
-
-    fn add(&mut self, tid: u32, pid: u32) {
-        // The programs have added the thread already if they saw it start. If not, it may have been asleep for long;
-        // if it is running, its next sample says so.
-        let _ = self.threads.insert(
-            tid,
-            Thread { state: Thread::ASLEEP, ..Thread::default() },
-            aya_obj::generated::BPF_NOEXIST.into(),
-        );
-        let timer = match self.open_timer(tid) {
-            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => None,
-            result => result.map_err(|error| (self.notify)(Notice::Unsampled(error))).ok(),
-        };
-        if let Some(hook) = &self.options.thread_hook {
-            hook(tid);
-        }
-        self.all.insert(tid, Tracee { pid, timer, restart: Restart::default(), is_held: false });
-    }
-
+    /// Attaches to every thread of a process, without stopping any.
     pub fn seize(&mut self, process: &Process) -> Result<()> {
         let pid = process.pid;
-        CpuTimer::open(0, SAMPLE_PERIOD).to("open a perf event for sampling")?;
-        let mut options = ptrace::Options::PTRACE_O_TRACECLONE | ptrace::Options::PTRACE_O_TRACEEXEC;
-        options.set(
-            ptrace::Options::PTRACE_O_TRACEFORK | ptrace::Options::PTRACE_O_TRACEVFORK,
-            self.options.follow_children,
-        );
+        let mut options = Options::PTRACE_O_TRACECLONE | Options::PTRACE_O_TRACEEXEC;
+        options.set(Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK, self.shared.options.follow_children);
 
-        // Once the leader is traced, a signal that the process ignores can interrupt any thread, so it comes last.
-        // One that will be refused comes first, before any thread has been touched.
+        // Once the leader is traced, a signal that the process ignores can interrupt any thread, so the leader comes
+        // last. A leader that will be refused comes first, before any thread has been touched.
         let is_free = |status: Status| status.tracerpid == 0 && !status.state.starts_with(['Z', 'X']);
-        let (leader_last, mut tried) = (Process::status_of(pid).is_some_and(is_free), HashSet::new());
-        // A thread that is not seized yet can start another. Those started by seized ones are ours already, and
-        // do not run before we say so.
-        loop {
-            let tasks = process.proc.tasks().map_err(|_| Error::NoProcess(pid))?;
-            let listed = tasks.flatten().map(|task| task.tid as u32).filter(|&tid| tid != pid);
-            let mut pending: Vec<u32> = listed.chain([pid]).filter(|tid| !tried.contains(tid)).collect();
-            if pending.is_empty() {
-                return Ok(());
-            }
-            pending.sort_by_key(|&tid| (tid == pid) == leader_last);
-            for tid in pending {
-                tried.insert(tid);
+        let leader_last = Process::status_of(pid).is_some_and(is_free);
+        // The kernel attaches the threads that seized threads start, and those do not run before the tracer says so.
+        for_all_threads(process, |mut tids| {
+            tids.sort_by_key(|&tid| (tid == pid) == leader_last);
+            for tid in tids {
+                self.shared.heartbeats.of_persistent_tracer().set(now());
                 match ptrace::seize(Pid::from_raw(tid as i32), options) {
-                    Ok(()) if process.proc.task_from_tid(tid as i32).is_ok() => self.add(tid, pid),
-                    // It has exited, or its number has passed to a stranger. The first stop settles which.
+                    Ok(()) if process.proc.task_from_tid(tid as i32).is_ok() => self.add(tid, pid, None),
+                    // The thread has exited, or its id has passed to a stranger. Its first stop settles which.
                     Ok(()) => sys::ptrace::interrupt(tid),
                     Err(errno) => refusal(pid, tid, errno).map_or(Ok(()), Err)?,
                 }
             }
-        }
+            Ok(())
+        })
     }
 
-    /// Takes on a task that the kernel attached for us. Tells whether it is one of ours.
+    /// Takes on a task that the kernel has attached for the tracer. Tells whether the task belongs to the recording.
     pub fn adopt(&mut self, tid: u32) -> bool {
-        if self.all.contains_key(&tid) {
+        if self.by_tid.contains_key(&tid) {
             return true;
         }
         let Some(status) = Process::status_of(tid).filter(|status| status.tracerpid == gettid().as_raw()) else {
             return false;
         };
         let pid = status.tgid as u32;
-        let is_child = pid == tid && self.options.follow_children;
-        if is_child {
-            self.admissions.insert(pid, Admission::Expected);
-            (self.notify)(Notice::Forked { pid, parent: status.ppid as u32 });
+        if pid == tid && self.shared.options.follow_children {
+            self.add(tid, pid, Some(status.ppid as u32));
+        } else if self.by_tid.get(&pid).is_some_and(|leader| !leader.is_leaving) {
+            self.add(tid, pid, None);
         }
-        let ours = is_child || self.all.contains_key(&pid);
-        if ours {
-            self.add(tid, pid);
-        }
-        ours
+        self.by_tid.contains_key(&tid)
     }
 
-    /// `tid` has exec'd. It was `former` before, and is now the only thread of its process.
-    pub fn exec(&mut self, tid: u32, former: u32) {
-        if former != tid {
+    /// Notes that the thread `former` has exec'd, and is now the only thread of the process `pid`.
+    pub fn exec(&mut self, pid: u32, former: u32) {
+        if former != pid {
             self.remove(former);
         }
-        // An exec that changes privileges closes perf events.
-        self.add(tid, tid);
-        self.admissions.insert(tid, Admission::Expected);
-        (self.notify)(Notice::Execed(tid));
+        // An exec that changes privileges closes perf events, so they are opened again.
+        self.add(pid, pid, None);
     }
 
-    /// Tells whether a stopped thread must stay so until the recording has admitted its process.
-    pub fn detain(&mut self, tid: u32) -> bool {
-        match self.admissions.get_mut(&tid) {
-            None => return false,
-            Some(Admission::Refused) => self.release(tid),
-            Some(admission) => {
-                *admission = Admission::Stopped;
-                self.consume(tid);
-            }
-        }
-        true
-    }
-
-    pub fn admit(&mut self, pid: u32, keep: bool) {
-        match (self.admissions.remove(&pid), keep) {
-            (Some(Admission::Stopped), true) => sys::ptrace::resume(pid, 0),
-            (Some(Admission::Stopped), false) => self.release(pid),
-            (Some(_), false) => drop(self.admissions.insert(pid, Admission::Refused)),
-            _ => {}
-        }
-    }
-
-    /// Hands a stopped thread to the recording.
-    pub fn hand_over(&mut self, tid: u32, reason: u8, registers: Registers) {
-        let Some(tracee) = self.all.get_mut(&tid) else { return sys::ptrace::resume(tid, 0) };
-        tracee.is_held = true;
-        (self.notify)(Notice::Held(Box::new(Held { pid: tracee.pid, tid, reason, registers })));
-        self.consume(tid);
-    }
-
-    pub fn take_back(&mut self, tid: u32, registers: Option<Registers>) {
-        if self.all.get_mut(&tid).is_some_and(|tracee| std::mem::take(&mut tracee.is_held)) {
-            if let Some(registers) = registers {
-                registers.write(tid);
-            }
-            sys::ptrace::resume(tid, 0);
-        }
-    }
-
-    /// Lets go of a stopped thread.
-    pub fn release(&mut self, tid: u32) {
+    /// Lets go of a stopped thread, which goes on with `signal` unless that is zero.
+    pub fn detach(&mut self, tid: u32, signal: i32) {
         self.remove(tid);
-        sys::ptrace::detach(tid);
+        sys::ptrace::detach(tid, signal);
     }
 
-    /// Takes a thread's report, so that it is not made again. By now that may be the report of its death.
-    pub fn consume(&mut self, tid: u32) {
-        if let Some(has_failed) = sys::ptrace::consume(tid)
-            && self.remove(tid).is_some_and(|tracee| tracee.pid == tid)
-        {
-            (self.notify)(Notice::Exited { pid: tid, has_failed });
+    /// Takes a thread's wait status, so that it is not reported again, and tells whether the thread is still alive.
+    pub fn consume(&mut self, tid: u32) -> bool {
+        let has_exited = sys::ptrace::consume(tid);
+        if has_exited {
+            self.remove(tid);
         }
+        !has_exited
     }
 
-    fn remove(&mut self, tid: u32) -> Option<Tracee> {
-        let _ = self.threads.remove(&tid);
-        self.admissions.remove(&tid);
-        self.all.remove(&tid)
+    fn remove(&mut self, tid: u32) {
+        self.shared.handle.threads().remove(tid);
+        self.by_tid.remove(&tid);
     }
 }
 
-/// Why a thread could not be seized, unless that is no obstacle.
+/// Why a thread could not be seized. `None` if that does not matter, because it has exited or is a tracee already.
 fn refusal(pid: u32, tid: u32, errno: Errno) -> Option<Error> {
     let Some(status) = Process::status_of(tid).filter(|status| !status.state.starts_with(['Z', 'X'])) else {
         return (tid == pid).then_some(Error::NoProcess(pid));

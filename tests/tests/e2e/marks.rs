@@ -16,6 +16,20 @@ fn the_coz_crate() {
     assert_eq!(report.curve("crunch", "request").kind, "latency");
 }
 
+mod slow {
+    use super::*;
+
+    #[test]
+    fn where_nothing_repeats_the_likely_functions_are_listed() {
+        let target = Running::spawn(
+            Command::new(compile("causal/causal.cpp", "-DMARKS_NONE")).args(["rng", "50", "1", "1", "1e12"]),
+        );
+        let report =
+            record_until(&target, "", "the search for a point is given up", |report| report.warns("no_progress_point"));
+        assert!(report.warning("no_progress_point").contains("work<Slow>"), "{report:#?}");
+    }
+}
+
 mod timing {
     use super::*;
 
@@ -73,16 +87,5 @@ mod timing {
             assert!(outcome.stderr.contains(words), "no `{words}` in: {}", outcome.stderr);
         }
         assert!(report.point("serve").chosen);
-    }
-
-    /// The only function that repeats is too hot to probe. On a loaded host it is called slowly enough to be chosen.
-    #[test]
-    fn where_nothing_repeats_the_likely_functions_are_listed() {
-        let target = Running::spawn(
-            Command::new(compile("causal/causal.cpp", "-DMARKS_NONE")).args(["rng", "50", "1", "1", "1e12"]),
-        );
-        let report =
-            record_until(&target, "", "the search for a point is given up", |report| report.warns("no_progress_point"));
-        assert!(report.warning("no_progress_point").contains("work<Slow>"), "{report:#?}");
     }
 }

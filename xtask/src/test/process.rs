@@ -10,7 +10,7 @@ use super::suite::Test;
 use crate::steal_time::StealMeter;
 
 /// A test that takes longer than this is killed, and fails.
-const TIMEOUT: &str = "600s";
+const TIMEOUT: &str = "300s";
 /// The exit status with which `timeout` says that the time ran out.
 const TIMED_OUT: i32 = 124;
 

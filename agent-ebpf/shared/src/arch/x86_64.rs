@@ -32,6 +32,18 @@ pub const SYS_MPROTECT: u64 = 10;
 pub const SYS_MUNMAP: u64 = 11;
 pub const SYS_RT_SIGRETURN: u64 = 15;
 pub const SYS_MREMAP: u64 = 25;
+pub const SYS_CLONE: u64 = 56;
+pub const SYS_KILL: u64 = 62;
+pub const SYS_RT_SIGQUEUEINFO: u64 = 129;
+pub const SYS_PRCTL: u64 = 157;
+pub const SYS_TGKILL: u64 = 234;
+
+/// Whether a syscall can change a thread's ids, capabilities or user namespace.
+#[inline(always)]
+pub fn changes_credentials(syscall: u64) -> bool {
+    // setuid, setgid, setreuid, setregid, setgroups, setresuid, setresgid, setfsuid, setfsgid, capset, unshare, setns
+    matches!(syscall, 105 | 106 | 113 | 114 | 116 | 117 | 119 | 122 | 123 | 126 | 272 | 308)
+}
 
 /// Whether a syscall returns fewer bytes than it was asked for when it is interrupted part of the way through.
 #[inline(always)]

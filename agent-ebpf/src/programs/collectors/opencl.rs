@@ -1,6 +1,8 @@
 //! Times the calls of OpenCL's ICD loader, asks for the helper where a driver is not hooked, and passes on what the
 //! helper reports.
 
+use core::ffi::c_void;
+
 use aya_ebpf::{btf_maps::HashMap, helpers::generated, macros::btf_map};
 use rprofd_shared::{
     control::Control,
@@ -38,17 +40,24 @@ fn send_event(control: &Control, code: u32, number: u64, address: u64, fill_payl
 
 /// Holds the thread for the injection of the helper if the driver of `queue` is not known yet, and tells whether it did.
 #[inline(always)]
-fn hold_for_helper(control: &Control, thread: &mut Thread, queue: u64) -> bool {
+fn hold_for_helper(context: *mut c_void, control: &Control, thread: &mut Thread, queue: u64) -> bool {
     let is_new = |&table: &u64| OPENCL_DRIVERS.get_ptr([current_pid().into(), table]).is_none();
     let Some(table) = read_user::<u64>(queue).filter(is_new) else { return false };
     send_event(control, WANTED, queue, table, |_| {});
-    stop::request_hold(thread, Action::OPENCL);
+    stop::request_hold(context, control, thread, Action::OPENCL);
     true
 }
 
 #[inline(never)]
-pub fn enter_call(control: &Control, thread: &mut Thread, registers: UserRegisters, action: Action) {
-    let was_held = action.parameter() & ENQUEUES != 0 && hold_for_helper(control, thread, registers.first_argument());
+pub fn enter_call(
+    context: *mut c_void,
+    control: &Control,
+    thread: &mut Thread,
+    registers: UserRegisters,
+    action: Action,
+) {
+    let was_held =
+        action.parameter() & ENQUEUES != 0 && hold_for_helper(context, control, thread, registers.first_argument());
     let result_address = match u64::from(action.parameter() & STATUS_ARGUMENT) {
         0 => 0,
         position => registers.argument(position),

@@ -3,6 +3,8 @@
 use libc::user_regs_struct;
 use nix::{sys::ptrace, unistd::Pid};
 
+const MAX_INSTRUCTION_LEN: u64 = 15;
+
 #[derive(Clone, Copy)]
 pub struct Registers(user_regs_struct);
 
@@ -42,6 +44,16 @@ impl Registers {
 
     pub fn syscall_result(&self) -> i64 {
         self.0.rax as i64
+    }
+
+    /// Whether the thread has run nothing but the instruction at `ip`, which it reached with the stack pointer `sp`.
+    /// `read_word` reads the thread's memory.
+    pub fn is_just_after(&self, ip: u64, sp: u64, read_word: impl FnOnce(u64) -> Option<u64>) -> bool {
+        let is_next = |address: u64| address.wrapping_sub(ip) <= MAX_INSTRUCTION_LEN;
+        let has_pushed = self.sp() == sp.wrapping_sub(8);
+        // A jump leaves the stack alone, and is taken to have happened if the thread is still in the same frame.
+        self.syscall().is_none()
+            && (self.sp() == sp || is_next(self.ip()) || (has_pushed && read_word(self.sp()).is_some_and(is_next)))
     }
 
     pub fn with_syscall_result(self, result: i64) -> Self {

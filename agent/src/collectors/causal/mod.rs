@@ -51,12 +51,10 @@ use self::{by_progress::ByProgress, end_to_end::EndToEnd, runner::ExperimentRunn
 use crate::{
     collector::{Collector, CollectorType, MAX_LISTED, Setup},
     error::{Error, Result},
-    time::{MILLISECOND, SECOND},
 };
 
 pub const TYPE: CollectorType = CollectorType { named_code, ..CollectorType::new(build) };
 
-const DEFAULT_MAX_PAUSE_NS: u64 = 20 * MILLISECOND;
 const SAMPLE_JITTER_PERCENT: u64 = 10;
 
 fn named_code(request: &RecordRequest) -> Vec<&str> {
@@ -71,7 +69,9 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
     validate(request, options)?;
     setup.needs.stacks = true;
     setup.needs.sample_jitter_percent = SAMPLE_JITTER_PERCENT;
-    setup.needs.max_pause_ns = if options.max_pause_ns == 0 { DEFAULT_MAX_PAUSE_NS } else { options.max_pause_ns };
+    if options.max_pause_ns != 0 {
+        setup.needs.max_pause_ns = options.max_pause_ns;
+    }
     setup.needs.start_delay_ns = options.wait_ns;
     let runner = ExperimentRunner::new(setup, options)?;
     Ok(Some(if options.end_to_end_runs > 0 {
@@ -92,10 +92,6 @@ fn validate(request: &RecordRequest, options: &CausalOptions) -> Result<()> {
         (options.speedups.iter().all(|&speedup| speedup <= 100), "a speedup is a percentage up to 100"),
         (options.speedups.iter().max() != Some(&0), "give a speedup above 0; baselines are always run"),
         ((0.0..=100.0).contains(&options.max_slowdown), "the slowdown is a percentage from 0 to 100"),
-        (
-            options.max_pause_ns == 0 || (MILLISECOND..=10 * SECOND).contains(&options.max_pause_ns),
-            "the longest pause is from 1ms to 10s",
-        ),
         (!is_end_to_end || !options.scripted, "a script cannot steer experiments end to end"),
         (
             !is_end_to_end || (request.launching && request.children),

@@ -8,7 +8,6 @@ use rprofd_shared::probe::Action;
 
 use super::runtime::Runtime;
 use crate::{
-    arch::Registers,
     collector::Context,
     inject::{self, InjectionError},
     parser::Module,
@@ -144,9 +143,8 @@ impl Injector {
         self.set_stage(probes, pid, if is_hooked { Stage::Hooked } else { Stage::AwaitingSafePoint });
     }
 
-    /// Returns the registers with which a thread that is held at the safe point calls the helper. Returns `None` if
-    /// the thread is to go on unchanged.
-    pub fn redirect_to_helper(&mut self, context: &mut Context, held: &Held) -> Option<Registers> {
+    /// Makes a thread that is held at the safe point call the helper. Returns `None` if the thread is to go on unchanged.
+    pub fn redirect_to_helper(&mut self, context: &mut Context, held: &Held) -> Option<()> {
         if held.reason != Action::KOKKOS || held.registers.syscall().is_some() {
             return None;
         }

@@ -20,7 +20,7 @@ use self::{
     spans::KokkosSpans,
 };
 use crate::{
-    collector::{Collector, CollectorType, Context, Event, HoldOutcome, Next, Setup, c_string},
+    collector::{Collector, CollectorType, Context, Event, Next, Setup, c_string},
     error::{Error, Result},
     output::{
         Runs,
@@ -28,7 +28,6 @@ use crate::{
     },
     probes::spec::Scheme,
     time::{MILLISECOND, now},
-    tracer::Held,
 };
 
 pub const TYPE: CollectorType = CollectorType { scheme: Some(&SCHEME), ..CollectorType::new(build) };
@@ -126,6 +125,7 @@ impl Collector for KokkosCollector {
             Event::Kernel(raw) if let Some(event) = raw.get::<KokkosEvent>() => {
                 self.handle_kokkos_event(context, event)
             }
+            Event::HeldForInjection(held) => _ = self.injector.redirect_to_helper(context, held),
             Event::NewModule(id, module) => self.injector.add_module(context.probes, id, module),
             Event::MappingsChanged(pid) => self.injector.examine_process(context, pid),
             Event::ProgramEnded(pid) => {
@@ -145,10 +145,6 @@ impl Collector for KokkosCollector {
             self.kokkos_spans.forget_idle_threads();
         }
         Ok(Next::IDLE)
-    }
-
-    fn take_held_thread(&mut self, context: &mut Context, held: &Held) -> Option<HoldOutcome> {
-        self.injector.redirect_to_helper(context, held).map(|registers| HoldOutcome::Redirect(Box::new(registers)))
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {

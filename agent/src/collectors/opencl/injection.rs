@@ -9,12 +9,12 @@ use rprofd_helper::{DISPATCH_TABLE_LEN, OPENCL_IMAGE};
 use rprofd_shared::{event::OpenClEvent, probe::Action};
 
 use crate::{
-    collector::{Context, HoldOutcome},
+    collector::Context,
     inject::{self, InjectionError},
     output::Sink,
     process::{Process, describe},
     time::{SECOND, now},
-    tracer::{Held, HeldThreads},
+    tracer::Held,
 };
 
 /// The indices of dispatch table entries that every driver has, from the creation of a queue to the launch of a kernel.
@@ -42,12 +42,11 @@ struct Attempt {
     /// When the attempt expires, less [`crate::collector::Status::held_ns`].
     deadline: u64,
     /// The other threads of the process that stay held until the attempt is over.
-    waiting_tids: Vec<u32>,
+    waiting: Vec<Held>,
 }
 
 pub struct Injector {
     known_drivers: KnownDrivers,
-    held_threads: HeldThreads,
     /// Whether the helper is to time commands. Otherwise the helper only reports their launches.
     times_commands: bool,
     /// The request of each thread that is about to be held, by thread id.
@@ -79,15 +78,8 @@ fn is_table_read_only(process: &Process, table: u64) -> Result<bool, InjectionEr
 }
 
 impl Injector {
-    pub fn new(known_drivers: KnownDrivers, held_threads: HeldThreads, times_commands: bool) -> Self {
-        Self {
-            known_drivers,
-            held_threads,
-            times_commands,
-            requests: HashMap::new(),
-            attempts: HashMap::new(),
-            has_failed: false,
-        }
+    pub fn new(known_drivers: KnownDrivers, times_commands: bool) -> Self {
+        Self { known_drivers, times_commands, requests: HashMap::new(), attempts: HashMap::new(), has_failed: false }
     }
 
     /// Notes the queue and the driver for which a probe is about to hold the thread that sent `event`.
@@ -99,11 +91,7 @@ impl Injector {
     /// if it has failed. No thread is held for that driver again.
     pub fn conclude(&mut self, sink: &mut Sink, pid: u32, table: u64, outcome: Result<(), InjectionError>) {
         let _ = self.known_drivers.insert([pid.into(), table], 1, 0);
-        if let Some(attempt) = self.attempts.remove(&pid) {
-            for tid in attempt.waiting_tids {
-                self.held_threads.release(tid, None);
-            }
-        }
+        self.attempts.remove(&pid);
         if let Err(reason) = outcome {
             self.has_failed = true;
             let message = format!(
@@ -132,8 +120,8 @@ impl Injector {
     }
 
     /// Redirects a thread that is held for an unknown driver to the helper, or keeps it held while another thread of
-    /// its process calls the helper. Returns `None` if the thread is to go on unchanged.
-    pub fn take_held_thread(&mut self, context: &mut Context, held: &Held) -> Option<HoldOutcome> {
+    /// its process calls the helper.
+    pub fn take_held_thread(&mut self, context: &mut Context, held: &Held) -> Option<()> {
         if held.reason != Action::OPENCL {
             return None;
         }
@@ -145,8 +133,8 @@ impl Injector {
             // The redirected thread is held again with no reply from the helper, so the helper never ran.
             Some(attempt) if attempt.tid == held.tid => Err(inject::NOT_MAPPED),
             Some(attempt) => {
-                attempt.waiting_tids.push(held.tid);
-                return Some(HoldOutcome::Keep);
+                attempt.waiting.push(held.clone());
+                return Some(());
             }
             None => {
                 is_table_read_only(&context.targets.members.get(held.pid)?.process, table).and_then(|is_read_only| {
@@ -156,9 +144,9 @@ impl Injector {
                 })
             }
         };
-        let registers = outcome.inspect_err(|reason| self.conclude(context.sink, held.pid, table, Err(reason))).ok()?;
+        outcome.inspect_err(|reason| self.conclude(context.sink, held.pid, table, Err(reason))).ok()?;
         let deadline = now() - context.status.held_ns + REPLY_TIMEOUT_NS;
-        self.attempts.insert(held.pid, Attempt { table, tid: held.tid, deadline, waiting_tids: Vec::new() });
-        Some(HoldOutcome::Redirect(Box::new(registers)))
+        self.attempts.insert(held.pid, Attempt { table, tid: held.tid, deadline, waiting: Vec::new() });
+        Some(())
     }
 }

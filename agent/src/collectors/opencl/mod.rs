@@ -19,13 +19,12 @@ use rprofd_shared::{
 
 use self::{calls::HostCalls, commands::DeviceCommands, injection::Injector, names::Names};
 use crate::{
-    collector::{Collector, CollectorType, Context, Event, HoldOutcome, Next, Setup},
+    collector::{Collector, CollectorType, Context, Event, Next, Setup},
     error::{Error, Result},
     inject,
     output::Runs,
     probes::{Group, spec::Scheme},
     time::now,
-    tracer::Held,
 };
 
 pub const TYPE: CollectorType = CollectorType { scheme: Some(&SCHEME), ..CollectorType::new(build) };
@@ -56,11 +55,7 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
     }
     setup.needs.hold_for_new_code = true;
     let is_recorded = options.is_some();
-    let injector = if no_inject {
-        None
-    } else {
-        Some(Injector::new(setup.take_map("OPENCL_DRIVERS")?, setup.held_threads(), is_recorded))
-    };
+    let injector = if no_inject { None } else { Some(Injector::new(setup.take_map("OPENCL_DRIVERS")?, is_recorded)) };
     Ok(Some(Box::new(OpenClCollector {
         is_recorded,
         is_causal: setup.request.causal.is_some(),
@@ -128,6 +123,9 @@ impl Collector for OpenClCollector {
                 self.handle_helper_event(context, event);
                 self.unsent_events += 1;
             }
+            Event::HeldForInjection(held) if let Some(injector) = &mut self.injector => {
+                injector.take_held_thread(context, held);
+            }
             Event::NewModule(id, module) => {
                 inject::probe_helper(context.probes, self.helper_probes, id, module, OPENCL_IMAGE, Action::OPENCL);
                 self.calls.add_module(context.probes, context.sink, id, module, self.injector.is_some());
@@ -150,10 +148,6 @@ impl Collector for OpenClCollector {
         self.runs.has_pending_work.set(self.commands.has_pending());
         let Some(injector) = &mut self.injector else { return Ok(Next::IDLE) };
         Ok(injector.expire_attempts(context.sink, now(), context.status.held_ns).map_or(Next::IDLE, Next::At))
-    }
-
-    fn take_held_thread(&mut self, context: &mut Context, held: &Held) -> Option<HoldOutcome> {
-        self.injector.as_mut()?.take_held_thread(context, held)
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {

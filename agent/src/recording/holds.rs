@@ -1,0 +1,103 @@
+//! Serves the threads that are held: keeps each waiting until its process has its probes, and reports the probes that
+//! came too late.
+
+use rprofd_shared::hold;
+
+use super::Recording;
+use crate::{
+    collector::Event,
+    error::Result,
+    process::{Process, describe},
+    time::{MILLISECOND, now},
+    tracer::{Held, Notice},
+};
+
+/// Probes are attached for this long at a time, so that events are handled and the overhead budget is kept meanwhile.
+const ATTACH_SLICE_NS: u64 = 10 * MILLISECOND;
+
+/// A process whose new code may still lack probes.
+pub struct AwaitingProbes {
+    pid: u32,
+    /// `None` if the thread could not be held.
+    held: Option<Held>,
+    /// From when the new code runs, with or without its probes.
+    runs_from: u64,
+}
+
+impl Recording {
+    /// Acts on what the tracer has to tell. Returns false if the tracer has let every target go.
+    pub(super) fn handle_notices(&mut self) -> Result<bool> {
+        while let Ok(notice) = self.tracer.notices.try_recv() {
+            match notice {
+                Notice::Held(held) => self.serve_held_thread(held)?,
+                Notice::HoldMissed { pid, reason, .. } if hold::is_for_injection(reason) => self.warn_if_debugged(pid),
+                Notice::HoldMissed { pid, requested_at, .. } => {
+                    self.handle_all_events()?;
+                    self.awaiting_probes.push(AwaitingProbes { pid, held: None, runs_from: requested_at });
+                }
+                Notice::Unsampled(error) => self.sink.report_unsampled_thread(&error),
+                Notice::ProcessReleased(pid) => self.drop_released_process(pid)?,
+                Notice::AllReleased(reason) => {
+                    let message = format!("the recording ended early and the targets were let go, because {reason}");
+                    self.sink.warn("targets_released", message);
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn serve_held_thread(&mut self, held: Held) -> Result<()> {
+        // The event that tells of the thread's fork, exec or mapping was sent before the thread was held.
+        self.handle_all_events()?;
+        if !hold::is_for_injection(held.reason) {
+            let runs_from = if held.is_late { held.requested_at } else { held.deadline };
+            self.awaiting_probes.push(AwaitingProbes { pid: held.pid, held: Some(held), runs_from });
+        } else if !held.is_late && self.targets.members.get(held.pid).is_some() {
+            self.dispatch(&Event::HeldForInjection(&held))?;
+            self.count_held_time(&held);
+        }
+        Ok(())
+    }
+
+    fn warn_if_debugged(&mut self, pid: u32) {
+        if let Some(tracer) =
+            Process::status_of(pid).map(|status| status.tracerpid as u32).filter(|&tracer| tracer != 0)
+        {
+            let (name, tracer) = (describe(pid), describe(tracer));
+            self.sink.warn("no_helper", format!("{name} cannot take the helper while it is traced by {tracer}"));
+        }
+    }
+
+    /// Adds the time for which a thread has been held to the total. Holds that overlap count once.
+    fn count_held_time(&mut self, held: &Held) {
+        let (start, end) = (held.requested_at.max(self.held_time_counted_until), held.deadline.min(now()));
+        self.status.held_ns += end.saturating_sub(start);
+        self.held_time_counted_until = start.max(end);
+    }
+
+    /// Attaches some of the missing probes, and releases the threads that have theirs. Tells whether all are attached.
+    pub(super) fn attach_some_probes(&mut self) -> bool {
+        self.release_probed_processes();
+        let is_complete = self.probes.attach_some(&self.targets, &mut self.sink, ATTACH_SLICE_NS);
+        self.release_probed_processes();
+        is_complete
+    }
+
+    fn release_probed_processes(&mut self) {
+        let is_probed = |awaiting: &mut AwaitingProbes| self.probes.is_complete_for(awaiting.pid, &self.targets);
+        for AwaitingProbes { pid, held, runs_from } in
+            self.awaiting_probes.extract_if(.., is_probed).collect::<Vec<_>>()
+        {
+            if let Some(held) = held {
+                self.count_held_time(&held);
+            }
+            if self.probes.last_attached_at(pid) > runs_from {
+                self.sink.count_loss("probes_late");
+                let message = "some new processes or libraries ran before they had their probes, so their first calls may be \
+                               missing; a larger --max-pause lets them wait for longer, unless a debugger traces them";
+                self.sink.warn("probes_late", message);
+            }
+        }
+    }
+}

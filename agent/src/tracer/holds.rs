@@ -1,0 +1,202 @@
+//! Threads that are stopped while the recording places probes or injects a helper. The thread that traces them ends
+//! each hold at its deadline, so a target never waits for a recording that is busy.
+
+use std::sync::{Arc, Mutex};
+
+use rprofd_shared::hold;
+
+use super::{Notice, Shared, lock};
+use crate::{
+    arch::Registers,
+    time::{MILLISECOND, now},
+};
+
+/// The longest hold for an injection, which happens once in a process and fails if it is cut short.
+const MAX_INJECTION_HOLD_NS: u64 = 900 * MILLISECOND;
+
+#[derive(Clone, Copy)]
+enum State {
+    /// The thread goes on at this time at the latest.
+    Waiting {
+        deadline: u64,
+    },
+    /// The recording is writing to the thread's stack, so the thread must not go on.
+    Pinned,
+    /// The recording is done with the thread.
+    Released,
+    Over,
+}
+
+/// What the recording and the tracing thread both know of one hold.
+struct Ticket {
+    state: State,
+    /// The registers that the thread goes on with, if they are to change.
+    registers: Option<Registers>,
+}
+
+/// Releases the thread when it is dropped.
+struct Release {
+    ticket: Arc<Mutex<Ticket>>,
+    wake_tracer: Waker,
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        let mut ticket = lock(&self.ticket);
+        if let State::Waiting { .. } | State::Pinned = ticket.state {
+            ticket.state = State::Released;
+            drop(ticket);
+            (self.wake_tracer)();
+        }
+    }
+}
+
+/// A thread that is stopped for the recording. The thread goes on when the last clone of this is dropped, or at the
+/// deadline.
+#[derive(Clone)]
+pub struct Held {
+    pub pid: u32,
+    pub tid: u32,
+    /// See [`rprofd_shared::hold`].
+    pub reason: u8,
+    pub registers: Registers,
+    pub requested_at: u64,
+    /// Whether the thread ran on for a moment after the request, before it stopped.
+    pub is_late: bool,
+    pub deadline: u64,
+    release: Arc<Release>,
+}
+
+impl Held {
+    /// Keeps the thread stopped until it is released, whatever happens, and tells whether it is still stopped.
+    /// Do nothing slow between this and the release.
+    pub fn pin(&self) -> bool {
+        let mut ticket = lock(&self.release.ticket);
+        let is_stopped = matches!(ticket.state, State::Waiting { .. });
+        if is_stopped {
+            ticket.state = State::Pinned;
+        }
+        is_stopped
+    }
+
+    /// Makes the thread go on with other registers. Call [`Self::pin`] first.
+    pub fn redirect(&self, registers: Registers) {
+        lock(&self.release.ticket).registers = Some(registers);
+    }
+}
+
+/// A thread that has stopped for a hold.
+pub struct Stop {
+    pub pid: u32,
+    pub tid: u32,
+    pub reason: u8,
+    /// For a fork, the id of the parent process.
+    pub parent: u32,
+    pub registers: Registers,
+    pub requested_at: u64,
+    pub is_late: bool,
+}
+
+pub type Waker = Arc<dyn Fn() + Send + Sync>;
+
+/// The holds of one tracing thread.
+pub struct Holds {
+    shared: Arc<Shared>,
+    wake_tracer: Waker,
+    /// Each with the id of its thread.
+    open: Vec<(u32, Arc<Mutex<Ticket>>)>,
+}
+
+impl Holds {
+    /// `wake_tracer` must make the tracing thread call [`Self::end_due`] soon.
+    pub fn new(shared: Arc<Shared>, wake_tracer: Waker) -> Self {
+        Self { shared, wake_tracer, open: Vec::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    fn deadline(&self, stop: &Stop) -> u64 {
+        let options = &self.shared.options;
+        let is_injecting = || {
+            let redirected_at = lock(&self.shared.injecting).remove(&stop.tid);
+            redirected_at.is_some_and(|time| now() - time < MAX_INJECTION_HOLD_NS)
+        };
+        // An exec clears the thread pointer, and the dynamic loader sets it once it has mapped the program's libraries.
+        let has_not_begun = match stop.reason {
+            hold::FOR_FORK => options.launchers.contains(&stop.parent),
+            _ => !options.launchers.is_empty() && stop.registers.thread_pointer() == 0,
+        };
+        if has_not_begun {
+            u64::MAX
+        } else if hold::is_for_injection(stop.reason) || is_injecting() {
+            stop.requested_at + options.max_pause_ns.max(MAX_INJECTION_HOLD_NS)
+        } else {
+            stop.requested_at + options.max_pause_ns
+        }
+    }
+
+    /// Hands a stopped thread to the recording.
+    pub fn begin(&mut self, stop: Stop) {
+        let deadline = self.deadline(&stop);
+        let Stop { pid, tid, reason, registers, requested_at, is_late, .. } = stop;
+        let ticket = Arc::new(Mutex::new(Ticket { state: State::Waiting { deadline }, registers: None }));
+        self.open.push((tid, Arc::clone(&ticket)));
+        let release = Arc::new(Release { ticket, wake_tracer: Arc::clone(&self.wake_tracer) });
+        self.shared.notify(Notice::Held(Held {
+            pid,
+            tid,
+            reason,
+            registers,
+            requested_at,
+            is_late,
+            deadline,
+            release,
+        }));
+    }
+
+    pub fn next_deadline(&self) -> Option<u64> {
+        let deadline = |(_, ticket): &(u32, Arc<Mutex<Ticket>>)| match lock(ticket).state {
+            State::Waiting { deadline } => deadline,
+            State::Pinned => u64::MAX,
+            State::Released | State::Over => 0,
+        };
+        self.open.iter().map(deadline).min().filter(|&deadline| deadline != u64::MAX)
+    }
+
+    /// Ends the holds that are released or whose deadline is at most `time`. Returns their threads, for resuming.
+    pub fn end_due(&mut self, time: u64) -> Vec<u32> {
+        let is_due = |(tid, ticket): &mut (u32, Arc<Mutex<Ticket>>)| {
+            let mut ticket = lock(ticket);
+            match ticket.state {
+                State::Waiting { deadline } if deadline > time => return false,
+                State::Pinned => return false,
+                _ => ticket.state = State::Over,
+            }
+            if let Some(registers) = ticket.registers {
+                registers.write(*tid);
+                lock(&self.shared.injecting).insert(*tid, now());
+            }
+            true
+        };
+        self.open.extract_if(.., is_due).map(|(tid, _)| tid).collect()
+    }
+
+    /// Ends every hold, and returns the threads. A pinned hold is waited for.
+    pub fn end_all(&mut self) -> Vec<u32> {
+        let mut tids = self.end_due(u64::MAX);
+        while !self.is_empty() {
+            std::thread::sleep(std::time::Duration::from_micros(100));
+            tids.extend(self.end_due(u64::MAX));
+        }
+        tids
+    }
+
+    /// Forgets the hold of a thread that has died.
+    pub fn cancel(&mut self, tid: u32) {
+        for (_, ticket) in self.open.extract_if(.., |(held, _)| *held == tid) {
+            lock(&ticket).state = State::Over;
+        }
+    }
+}
