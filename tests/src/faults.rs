@@ -166,7 +166,7 @@ pub fn full_disk() {
     let (mut checked, before) = (CheckedTarget::new(2), open_resources(&service));
     let id = service.detach(0, &checked.target, "--trace t_sealed --overhead-budget 0");
     eventually("the recording ends", || {
-        checked.target.ask("sealed 20000").contains(' ') && !checked.target.is_traced()
+        checked.target.ask("sealed 20000").contains(' ') && !checked.target.has_probes()
     });
     assert!(service.client(0, &format!("fetch {id}")).finish().succeeded().report().warns("cut_short"));
 

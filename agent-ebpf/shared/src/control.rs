@@ -24,6 +24,8 @@ pub struct Control {
     pub checks_credentials: Word,
     /// Non-zero if a thread that maps code is held until that code has its probes.
     pub hold_for_new_code: Word,
+    /// Non-zero if the recording may place probes, so that a thread which traps is held.
+    pub uses_probes: Word,
     /// Non-zero if timer samples walk and report their stacks.
     pub wants_stacks: Word,
     /// The bits of [`crate::region::OpenRegions`] that stand for a region.

@@ -92,7 +92,7 @@ pub struct BoundaryVisit {
     pub in_flight: u64,
 }
 
-/// A process has mapped code, or made memory executable.
+/// A process has mapped code, made memory executable, or moved a mapping to a fixed address.
 #[repr(C)]
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
 pub struct CodeMapped {

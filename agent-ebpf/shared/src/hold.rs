@@ -17,10 +17,12 @@ pub const FOR_CREDENTIALS: u8 = 252;
 pub const FOR_UNTRACED_CLONE: u8 = 251;
 /// The thread has sent its own process a signal that kills it.
 pub const FOR_FATAL_SIGNAL: u8 = 250;
+/// The thread has run into a breakpoint that the kernel does not know, which may be a copy of a probe's.
+pub const FOR_TRAP: u8 = 249;
 
 /// Whether a hold with this reason is for the injection of a collector's helper.
 pub fn is_for_injection(reason: u8) -> bool {
-    reason < FOR_FATAL_SIGNAL
+    reason < FOR_TRAP
 }
 
 /// The value of [`ThreadRequest::reason`] for a new thread, which needs its perf events but no hold.

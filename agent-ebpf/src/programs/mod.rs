@@ -21,6 +21,7 @@ mod stack_walk;
 mod stop;
 mod syscalls;
 mod task;
+mod traps;
 mod virtual_clock;
 
 #[unsafe(link_section = "license")]

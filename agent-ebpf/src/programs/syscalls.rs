@@ -19,6 +19,7 @@ use super::{
 };
 
 const CLONE_UNTRACED: u64 = 0x80_0000;
+const MREMAP_FIXED: u64 = 2;
 const PR_SET_DUMPABLE: u64 = 4;
 const EINTR: i64 = 4;
 const PROT_EXEC: u64 = 4;
@@ -48,6 +49,10 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
         if maps_file && control.hold_for_new_code.get() != 0 {
             stop::request_hold(context.as_ptr(), control, thread, hold::FOR_NEW_CODE);
         }
+    }
+
+    if syscall == SYS_MREMAP && result >= 0 && registers.fourth_syscall_argument() & MREMAP_FIXED != 0 {
+        events::send(control, &CodeMapped { header: events::header::<CodeMapped>() }, false);
     }
 
     memory::report_mapping_change(control, thread, registers, result);

@@ -28,7 +28,8 @@ const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 /// The tracepoints by which every recording follows its targets. Each program is named for its tracepoint. The exit is
 /// attached first, so that no thread is added without being removed.
-const LIFECYCLE_TRACEPOINTS: [&str; 4] = ["sched_process_exit", "sched_process_exec", "sched_process_fork", "sys_exit"];
+const LIFECYCLE_TRACEPOINTS: [&str; 5] =
+    ["sched_process_exit", "sched_process_exec", "sched_process_fork", "signal_generate", "sys_exit"];
 /// The tracepoints that keep the virtual clocks and tell a persistent tracer what its tracees are doing. An interrupt's
 /// exit is attached before its entry, so that no interrupt is counted without its end.
 const SCHEDULER_TRACEPOINTS: [&str; 8] = [

@@ -125,6 +125,11 @@ impl Probes {
         }
     }
 
+    /// The sites of every group, in lists that each come with the id of their module.
+    pub fn all_sites(&self) -> impl Iterator<Item = (u32, &[Site])> {
+        self.sites.iter().map(|(&(_, module), sites)| (module, &sites[..]))
+    }
+
     /// The sites of a group, each with the id of its module.
     pub fn sites_of(&self, group: Group) -> impl Iterator<Item = (u32, &Site)> {
         let modules = self.sites.range((group, 0)..=(group, u32::MAX));

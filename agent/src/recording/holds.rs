@@ -50,7 +50,9 @@ impl Recording {
     fn serve_held_thread(&mut self, held: Held) -> Result<()> {
         // The event that tells of the thread's fork, exec or mapping was sent before the thread was held.
         self.handle_all_events()?;
-        if !hold::is_for_injection(held.reason) {
+        if held.reason == hold::FOR_TRAP {
+            self.recover_from_trap(&held);
+        } else if !hold::is_for_injection(held.reason) {
             let runs_from = if held.is_late { held.requested_at } else { held.deadline };
             self.awaiting_probes.push(AwaitingProbes { pid: held.pid, held: Some(held), runs_from });
         } else if !held.is_late && self.targets.members.get(held.pid).is_some() {

@@ -107,8 +107,10 @@ impl Recording {
     /// Reads the mappings of a process again, and announces the modules that are new.
     pub(super) fn rescan(&mut self, pid: u32) -> Result<()> {
         let known = self.targets.modules.iter().count();
+        let former = self.targets.members.get(pid).map(|member| member.code_mappings().to_vec()).unwrap_or_default();
         let changed = self.targets.members.rescan(&mut self.targets.modules, pid);
         if !matches!(changed, Ok(false)) {
+            self.repair_remapped_code(pid, &former);
             self.probes.mappings_changed();
         }
         if self.targets.members.get(pid).is_some_and(Member::has_too_many_mappings) {

@@ -1,6 +1,7 @@
 //! A recording: a set of processes and the collectors that run on them, driven by one thread.
 
 mod between;
+mod copied_code;
 mod events;
 mod guard;
 mod holds;
@@ -82,8 +83,9 @@ pub fn record(
     let (collectors, needs) =
         Setup::new(&request, REGISTRY, &mut kernel, &mut probes, &mut sink, &tracer, &handle).build_all()?;
 
+    let uses_probes = needs.pauses || needs.hold_for_new_code || probes.has_requests();
     // Only a tracer can keep an exec'd setuid program from running before the probes have left it.
-    let needs_guard = caller.uid != 0 && (needs.pauses || needs.hold_for_new_code || probes.has_requests());
+    let needs_guard = caller.uid != 0 && uses_probes;
     let guard = CallerGuard { caller: Arc::clone(&caller), revoker: probes.revoker() };
     let options = tracer::Options {
         recording: id,
@@ -96,6 +98,7 @@ pub fn record(
     let jitter = needs.sample_period_ns * needs.sample_jitter_percent / 100;
     let sample_periods = needs.timers.then(|| needs.sample_period_ns - jitter..needs.sample_period_ns + jitter);
     let thread_options = ThreadOptions { sample_periods, hook: needs.thread_hook };
+    kernel.control().uses_probes.set(uses_probes.into());
     kernel.control().wants_stacks.set(needs.stacks.into());
     kernel.control().hold_for_new_code.set(needs.hold_for_new_code.into());
     kernel.attach_tracepoints(options.is_persistent)?;

@@ -69,3 +69,9 @@ pub fn detach(tid: u32, signal: i32) {
 pub fn read_word(tid: u32, address: u64) -> Option<u64> {
     nix::sys::ptrace::read(nix::unistd::Pid::from_raw(tid as i32), address as _).ok().map(|word| word as u64)
 }
+
+/// Whether the signal of a thread's signal-delivery stop was sent by the kernel, and not by a process.
+pub fn is_signal_from_kernel(tid: u32) -> bool {
+    nix::sys::ptrace::getsiginfo(nix::unistd::Pid::from_raw(tid as i32))
+        .is_ok_and(|info| info.si_code == libc::SI_KERNEL)
+}

@@ -87,6 +87,10 @@ impl Members {
 }
 
 impl Member {
+    pub fn code_mappings(&self) -> &[CodeMapping] {
+        &self.mappings
+    }
+
     /// The id of each module that the process has mapped, with its load bias.
     pub fn modules(&self) -> impl Iterator<Item = (u32, u64)> {
         self.mappings.iter().map(|mapping| (mapping.module, mapping.bias))
@@ -117,7 +121,7 @@ impl Member {
 
     fn publish_mappings(&self, tables: &mut UnwindTables, modules: &ModuleCache) -> Result<()> {
         let mut space = AddressSpace::new_zeroed();
-        for (slot, &CodeMapping { ref addresses, bias, module }) in space.mappings.iter_mut().zip(&self.mappings) {
+        for (slot, &CodeMapping { ref addresses, bias, module, .. }) in space.mappings.iter_mut().zip(&self.mappings) {
             let (first_row, rows) = tables.rows_of(module).unwrap_or_default();
             *slot =
                 Mapping { start: addresses.start, end: addresses.end, bias, module: module.into(), first_row, rows };

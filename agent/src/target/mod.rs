@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 pub use self::{
     members::{Member, Members},
-    module_cache::ModuleCache,
+    module_cache::{CodeMapping, ModuleCache},
 };
 use crate::trust::Caller;
 

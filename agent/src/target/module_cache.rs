@@ -28,9 +28,11 @@ const MAX_MODULES: usize = 4096;
 /// Stands for the device and inode of the vDSO, which is the same in every process.
 const VDSO: (u64, u64) = (0, 0);
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct CodeMapping {
     pub addresses: Range<u64>,
+    /// The position in the file of the mapping's first byte.
+    pub file_offset: u64,
     /// The load bias: an address in the process, less the same address in the file.
     pub bias: u64,
     pub module: u32,
@@ -78,7 +80,12 @@ impl ModuleCache {
             let module = self.open_module(process, path, &map)?;
             let (start, end) = map.address;
             let address = self.get(module)?.address_of_mapping(map.offset..map.offset.saturating_add(end - start))?;
-            Some(CodeMapping { addresses: start..end, bias: start.wrapping_sub(address), module })
+            Some(CodeMapping {
+                addresses: start..end,
+                file_offset: map.offset,
+                bias: start.wrapping_sub(address),
+                module,
+            })
         };
         let mut mappings: Vec<_> = code.into_iter().filter_map(locate).collect();
         mappings.sort_by_key(|mapping| mapping.addresses.start);

@@ -11,8 +11,8 @@ use crate::{
     time::{MILLISECOND, now},
 };
 
-/// The longest hold for an injection, which happens once in a process and fails if it is cut short.
-const MAX_INJECTION_HOLD_NS: u64 = 900 * MILLISECOND;
+/// The longest hold for an injection or a trap. These are rare, and fail if they are cut short.
+const MAX_LONG_HOLD_NS: u64 = 900 * MILLISECOND;
 
 #[derive(Clone, Copy)]
 enum State {
@@ -30,6 +30,8 @@ enum State {
 /// What the recording and the tracing thread both know of one hold.
 struct Ticket {
     state: State,
+    /// The signal that the thread was about to be given, or zero. It gets the signal unless it is redirected.
+    signal: i32,
     /// The registers that the thread goes on with, if they are to change.
     registers: Option<Registers>,
 }
@@ -81,7 +83,8 @@ impl Held {
 
     /// Makes the thread go on with other registers. Call [`Self::pin`] first.
     pub fn redirect(&self, registers: Registers) {
-        lock(&self.release.ticket).registers = Some(registers);
+        let mut ticket = lock(&self.release.ticket);
+        (ticket.signal, ticket.registers) = (0, Some(registers));
     }
 }
 
@@ -121,7 +124,7 @@ impl Holds {
         let options = &self.shared.options;
         let is_injecting = || {
             let redirected_at = lock(&self.shared.injecting).remove(&stop.tid);
-            redirected_at.is_some_and(|time| now() - time < MAX_INJECTION_HOLD_NS)
+            redirected_at.is_some_and(|time| now() - time < MAX_LONG_HOLD_NS)
         };
         // An exec clears the thread pointer, and the dynamic loader sets it once it has mapped the program's libraries.
         let has_not_begun = match stop.reason {
@@ -130,8 +133,8 @@ impl Holds {
         };
         if has_not_begun {
             u64::MAX
-        } else if hold::is_for_injection(stop.reason) || is_injecting() {
-            stop.requested_at + options.max_pause_ns.max(MAX_INJECTION_HOLD_NS)
+        } else if stop.reason == hold::FOR_TRAP || hold::is_for_injection(stop.reason) || is_injecting() {
+            stop.requested_at + options.max_pause_ns.max(MAX_LONG_HOLD_NS)
         } else {
             stop.requested_at + options.max_pause_ns
         }
@@ -141,7 +144,8 @@ impl Holds {
     pub fn begin(&mut self, stop: Stop) {
         let deadline = self.deadline(&stop);
         let Stop { pid, tid, reason, registers, requested_at, is_late, .. } = stop;
-        let ticket = Arc::new(Mutex::new(Ticket { state: State::Waiting { deadline }, registers: None }));
+        let signal = if reason == hold::FOR_TRAP { libc::SIGTRAP } else { 0 };
+        let ticket = Arc::new(Mutex::new(Ticket { state: State::Waiting { deadline }, signal, registers: None }));
         self.open.push((tid, Arc::clone(&ticket)));
         let release = Arc::new(Release { ticket, wake_tracer: Arc::clone(&self.wake_tracer) });
         self.shared.notify(Notice::Held(Held {
@@ -165,8 +169,9 @@ impl Holds {
         self.open.iter().map(deadline).min().filter(|&deadline| deadline != u64::MAX)
     }
 
-    /// Ends the holds that are released or whose deadline is at most `time`. Returns their threads, for resuming.
-    pub fn end_due(&mut self, time: u64) -> Vec<u32> {
+    /// Ends the holds that are released or whose deadline is at most `time`. Returns each thread, with the signal to
+    /// resume it with.
+    pub fn end_due(&mut self, time: u64) -> Vec<(u32, i32)> {
         let is_due = |(tid, ticket): &mut (u32, Arc<Mutex<Ticket>>)| {
             let mut ticket = lock(ticket);
             match ticket.state {
@@ -180,17 +185,17 @@ impl Holds {
             }
             true
         };
-        self.open.extract_if(.., is_due).map(|(tid, _)| tid).collect()
+        self.open.extract_if(.., is_due).map(|(tid, ticket)| (tid, lock(&ticket).signal)).collect()
     }
 
-    /// Ends every hold, and returns the threads. A pinned hold is waited for.
-    pub fn end_all(&mut self) -> Vec<u32> {
-        let mut tids = self.end_due(u64::MAX);
+    /// Ends every hold, as [`Self::end_due`] does. A pinned hold is waited for.
+    pub fn end_all(&mut self) -> Vec<(u32, i32)> {
+        let mut threads = self.end_due(u64::MAX);
         while !self.is_empty() {
             std::thread::sleep(std::time::Duration::from_micros(100));
-            tids.extend(self.end_due(u64::MAX));
+            threads.extend(self.end_due(u64::MAX));
         }
-        tids
+        threads
     }
 
     /// Forgets the hold of a thread that has died.

@@ -22,6 +22,7 @@ use aya::maps::{
     MapData, PerfEventArray,
     perf::{PerfEvent, PerfEventArrayBuffer},
 };
+use libc::{PTRACE_EVENT_STOP, SIGTRAP};
 use nix::{
     poll::{PollFd, PollFlags, ppoll},
     sched::{CpuSet, sched_setaffinity},
@@ -43,6 +44,7 @@ use crate::{
     arch::Registers,
     error::{Attempt, Result},
     kernel::Kernel,
+    process::Process,
     sys::ptrace::{self, WaitStatus},
     time::{MILLISECOND, now},
 };
@@ -123,11 +125,11 @@ impl Listener {
                 self.handle_stop(tid, status);
             }
             let due = if self.shared.is_suspended() { self.holds.end_all() } else { self.holds.end_due(now()) };
-            due.into_iter().for_each(|tid| ptrace::detach(tid, 0));
+            due.into_iter().for_each(|(tid, signal)| ptrace::detach(tid, signal));
             priority.review(now());
             self.wait();
         }
-        self.holds.end_all();
+        self.holds.end_all().into_iter().for_each(|(tid, signal)| ptrace::detach(tid, signal));
     }
 
     fn wait(&self) {
@@ -218,12 +220,24 @@ impl Listener {
 
     fn handle_stop(&mut self, tid: u32, status: WaitStatus) {
         let request = self.stopping.remove(&tid);
+        let is_for_trap = request.is_some_and(|request| request.reason == hold::FOR_TRAP.into());
+        let has_trap_pending = || Process::status_of(tid).is_some_and(|status| status.sigpnd >> (SIGTRAP - 1) & 1 != 0);
+        let is_wanted = match status {
+            WaitStatus::Event(PTRACE_EVENT_STOP, SIGTRAP) => !is_for_trap,
+            WaitStatus::Signal(SIGTRAP) => is_for_trap && ptrace::is_signal_from_kernel(tid),
+            _ => false,
+        };
         match (status, request, Registers::read(tid)) {
-            (WaitStatus::Event(libc::PTRACE_EVENT_STOP, libc::SIGTRAP), Some(request), Some(registers)) => {
+            (_, Some(request), Some(registers)) if is_wanted => {
                 if !ptrace::consume(tid) {
                     self.begin_hold(&request, registers);
                 }
                 return;
+            }
+            // A signal can be suppressed only at its own stop, which comes next.
+            (WaitStatus::Event(PTRACE_EVENT_STOP, SIGTRAP), Some(request), _) if has_trap_pending() => {
+                self.stopping.insert(tid, request);
+                return ptrace::resume(tid, 0);
             }
             (WaitStatus::Exited, ..) => _ = ptrace::consume(tid),
             // The thread has met a signal of its own or job control, which must take their course.

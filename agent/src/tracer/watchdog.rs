@@ -37,7 +37,7 @@ pub(super) const HEARTBEAT_INTERVAL_NS: u64 = 50 * MILLISECOND;
 /// Silence is counted in checks and not by the clock, so that a pause of the whole machine is not taken for a hang.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const SILENT_CHECKS_BEFORE_CONTINUE: u32 = 3;
-const SILENT_CHECKS_BEFORE_KILL: u32 = 8;
+const SILENT_CHECKS_BEFORE_KILL: u32 = 7;
 /// The most CPUs that Linux supports.
 const MAX_CPUS: usize = 8192;
 

@@ -46,17 +46,11 @@ mod slow {
         for syscall in ["pwrite64", "ptrace"] {
             for step in 1.. {
                 let fault = format!("inject={syscall}:signal=KILL:when={step}");
-                let service = Service::start(&[
-                    "strace",
-                    "-fqq",
-                    "-o",
-                    "/dev/null",
-                    "-e",
-                    &format!("trace={syscall}"),
-                    "-e",
-                    &fault,
-                ]);
-                let mut target = Running::start(&program, "");
+                // A hold is on time only if the target gets no CPU meanwhile, so strace runs ahead of it on its CPU.
+                let wrapper =
+                    format!("taskset -c 0 chrt -R -f 2 strace -fqq -o /dev/null -e trace={syscall} -e {fault}");
+                let service = Service::start(&wrapper.split(' ').collect::<Vec<_>>());
+                let mut target = Running::ready(std::process::Command::new("taskset").args(["-c", "0"]).arg(&program));
                 let mut session = Session::attach(target.pid(), &format!("--kokkos {}", service.socket_option()));
                 assert_eq!(target.ask("3"), "3000000", "{fault}");
                 if session.client.child.try_wait().unwrap().is_none() {

@@ -39,4 +39,5 @@ mod scripts;
 mod service;
 mod tracing;
 mod trust;
+mod untraced;
 mod waiting;

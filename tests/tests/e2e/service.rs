@@ -49,7 +49,7 @@ fn a_full_spool_ends_the_recording_and_refuses_the_next() {
     let service = Service::configured(&[], "[spool]\r\nper_user_mb = 1\r\n\r\n");
     let mut target = service.workload(ALICE, "trace/calls.cpp");
     let id = service.detach(ALICE, &target, "--trace t_sealed --overhead-budget 0");
-    eventually("the recording has ended", || target.ask("sealed 50000").contains(' ') && !target.is_traced());
+    eventually("the recording has ended", || target.ask("sealed 50000").contains(' ') && !target.has_probes());
     let outcome = service.client(ALICE, &format!("fetch {id}")).finish().succeeded();
     assert!(outcome.report().warns("spool_full") && outcome.profile().metadata().unwrap().len() < 1 << 20);
     fs::write(service.folder.path().join(format!("socket.spool/99-{ALICE}.rprof")), vec![0; 1 << 20]).unwrap();

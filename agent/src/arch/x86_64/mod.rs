@@ -14,3 +14,11 @@ pub use self::{
 pub fn has_shadow_stack(status: &str) -> bool {
     status.lines().any(|line| line.strip_prefix("x86_Thread_features:").is_some_and(|list| list.contains("shstk")))
 }
+
+/// The `int3` instruction, which a uprobe puts in place of the first byte of the probed instruction.
+pub const BREAKPOINT: u8 = 0xcc;
+
+/// Whether `code` ends in `int 3`, which traps like a [`BREAKPOINT`] but is always the program's own.
+pub fn ends_in_explicit_trap(code: &[u8]) -> bool {
+    code.ends_with(&[0xcd, 0x03])
+}

@@ -27,6 +27,11 @@ impl Registers {
         self.0.rsp
     }
 
+    /// The address of the [breakpoint](super::BREAKPOINT) that the thread has trapped at.
+    pub fn breakpoint_address(&self) -> u64 {
+        self.ip().wrapping_sub(1)
+    }
+
     /// The address of the C library's control block for the thread.
     pub fn thread_pointer(&self) -> u64 {
         self.0.fs_base

@@ -76,13 +76,13 @@ impl StopLoop {
         self.shared.handle.threads().close_timers();
         self.pauses.max_pause_ns = 0;
         self.end_pauses();
-        self.holds.end_all().into_iter().for_each(|tid| self.resume(tid, 0));
+        self.holds.end_all().into_iter().for_each(|(tid, signal)| self.resume(tid, signal));
         std::thread::sleep(LAST_STOPS_DELAY);
         let give_up_at = now() + STOP_TIMEOUT_NS;
         while let Some((tid, status)) = ptrace::peek(false).ok().flatten().filter(|_| now() < give_up_at) {
             self.handle_stop(tid, status);
         }
-        self.holds.end_all();
+        self.holds.end_all().into_iter().for_each(|(tid, signal)| self.resume(tid, signal));
 
         // Threads that signals keep waking are left stopped, for the kernel to resume once they are untraced.
         let recently = now().saturating_sub(RECENT_NS);

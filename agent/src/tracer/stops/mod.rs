@@ -151,7 +151,7 @@ impl StopLoop {
                 None => self.resume(tid, 0),
             }
         }
-        self.holds.end_due(time).into_iter().for_each(|tid| self.resume(tid, 0));
+        self.holds.end_due(time).into_iter().for_each(|(tid, signal)| self.resume(tid, signal));
         while let Some(&(_, tid)) = self.timeouts.first().filter(|(end, _)| *end <= time) {
             self.timeouts.pop_first();
             if let Some((thread, tracee)) = self.state(tid).zip(self.tracees.get_mut(tid))
@@ -214,14 +214,13 @@ impl StopLoop {
     /// Handles a thread that is about to be given `signal`, or that was interrupted if `signal` is zero.
     fn handle_signal_stop(&mut self, tid: u32, signal: i32) {
         let Some((_, thread)) = self.repair(tid) else { return self.resume(tid, signal) };
-        let is_from_kernel = || {
-            nix::sys::ptrace::getsiginfo(Pid::from_raw(tid as i32)).is_ok_and(|info| info.si_code == libc::SI_KERNEL)
-        };
-        let is_ours =
-            signal == 0 || ([thread.stop_request, LIBC_SIGNAL].contains(&(signal as u32)) && is_from_kernel());
+        let is_ours = signal == 0
+            || ([thread.stop_request, LIBC_SIGNAL].contains(&(signal as u32)) && ptrace::is_signal_from_kernel(tid));
         if !is_ours {
             self.is_in_storm |= self.storm.count_stop(now());
-            return self.resume(tid, signal);
+            let may_be_copied_probe =
+                signal == SIGTRAP && self.shared.control.uses_probes.get() != 0 && ptrace::is_signal_from_kernel(tid);
+            return if may_be_copied_probe { self.hold(tid, hold::FOR_TRAP, 0) } else { self.resume(tid, signal) };
         }
         let is_requested_stop = signal != 0 || thread.stop_request == BY_INTERRUPT;
         let is_leaving = self.tracees.get_mut(tid).is_some_and(|tracee| tracee.is_leaving);
