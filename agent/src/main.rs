@@ -20,6 +20,7 @@ mod probes;
 mod process;
 mod recording;
 mod service;
+mod shadow_stack;
 mod sys;
 mod target;
 mod time;

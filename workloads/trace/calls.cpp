@@ -15,8 +15,8 @@ FUNCTION long t_tiny(long value) { return value + 1; }
 FUNCTION long t_pointed(long value) { return 3 * value; }
 static long (*volatile pointer)(long) = t_pointed;
 
-// t_sealed and t_open have a prologue, as most functions do. Nothing can unwind through t_sealed, so a return probe is
-// safe there. t_open has an indirect call, so its exits have to be probed.
+// t_sealed and t_open have a prologue, as most functions do. The exit of t_sealed can be probed only at its `ret`.
+// t_open also has a branch and an indirect call.
 FUNCTION long t_sealed(long value) { __asm__ volatile("" ::: "rbx"); return value ^ sink; }
 FUNCTION long t_open(long value) { __asm__ volatile("" ::: "rbx"); return value < 0 ? pointer(value) + 1 : value ^ sink; }
 

@@ -12,11 +12,14 @@ pub const REALLOC: u8 = 3;
 pub const MEMALIGN: u8 = 4;
 pub const POSIX_MEMALIGN: u8 = 5;
 pub const FREE: u8 = 6;
-/// `operator new` or `mmap`, whose caller is the site of the thread's next allocation. These get no return probe,
-/// because `operator new` can throw.
+/// `operator new` or `mmap`, whose caller is the site of the thread's next allocation. The exits of these get
+/// no probes.
 pub const WRAPPER: u8 = 7;
 /// `Mitos_add_symbol`
 pub const DECLARE: u8 = 8;
+
+/// The parameter of [`crate::probe::Action::LEAVE_ALLOCATOR`] at a tail call whose first argument is the result.
+pub const RESULT_IN_ARGUMENT: u8 = 1;
 
 // The values of [`crate::event::AllocationEvent::code`].
 pub const ALLOCATED: u32 = 1;

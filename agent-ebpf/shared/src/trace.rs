@@ -8,14 +8,16 @@ use crate::{
     control::{CollectorControl, Control},
 };
 
-pub const SHARDS: usize = 32;
+pub const SHARDS: usize = 2048;
+/// This many probes with consecutive ids share a shard. The time that a drop takes grows with the number.
+pub const SITES_IN_ROW: usize = 128;
 /// Set in the parameter of a tracing probe in Go code. The other bits are the probe's generation.
 pub const IN_GO: u8 = 0x80;
 
 /// The shard of the probe with this id. Neighbours share a shard, since they tend to be dropped together.
 #[inline(always)]
 pub fn shard_of(probe: u32) -> usize {
-    probe as usize / 512 % SHARDS
+    probe as usize / SITES_IN_ROW % SHARDS
 }
 
 #[repr(C)]

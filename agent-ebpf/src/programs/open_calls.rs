@@ -1,4 +1,4 @@
-//! Calls whose entry probe has fired and whose return probe has not.
+//! Calls whose entry probe has fired and which have not returned.
 
 use aya_ebpf::{btf_maps::LruHashMap, macros::btf_map};
 use rprofd_shared::task::MAX_THREADS;
@@ -11,7 +11,7 @@ use super::{arch::UserRegisters, task::current_tid};
 pub struct OpenCall {
     /// The time at which an OpenCL call began, or the size that an allocation asks for.
     pub start_or_size: u64,
-    /// The real return address, which the return probe has replaced on the stack.
+    /// The real return address, which a return probe may have replaced on the stack.
     pub return_address: u64,
     /// Where the call will put its status or its block, or zero.
     pub result_address: u64,
@@ -25,10 +25,10 @@ pub struct OpenCall {
 #[btf_map]
 static OPEN_CALLS: LruHashMap<[u64; 2], OpenCall, MAX_THREADS> = LruHashMap::new();
 
-/// Remembers the call that the current thread is entering. `flags` are those of `bpf_map_update_elem`.
+/// Remembers the call that the current thread is entering.
 #[inline(always)]
-pub fn insert(registers: UserRegisters, call: OpenCall, flags: u64) {
-    let _ = OPEN_CALLS.insert([current_tid().into(), registers.sp_after_return()], call, flags);
+pub fn insert(registers: UserRegisters, call: OpenCall) {
+    let _ = OPEN_CALLS.insert([current_tid().into(), registers.sp_after_return()], call, 0);
 }
 
 /// The real return address of the current thread's call that will return with `sp`.

@@ -39,7 +39,7 @@ pub fn probe(context: ProbeContext) -> u32 {
         Action::LEAVE_OPENCL_CALL => opencl::leave_call(control, registers, action, probe_id),
         Action::OPENCL => opencl::report_helper_event(control, thread, registers),
         Action::ENTER_ALLOCATOR => memory::enter_allocator(control, thread, registers, action),
-        Action::LEAVE_ALLOCATOR => memory::leave_allocator(control, registers),
+        Action::LEAVE_ALLOCATOR => memory::leave_allocator(control, registers, action),
         Action::BY_NAME => point_action = action_by_name(control, registers.first_argument()),
         Action::BY_OBJECT => {
             point_action = maps::binding(&object_key(registers.first_argument(), registers.ip())).map(Binding::action);

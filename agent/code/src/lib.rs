@@ -26,7 +26,7 @@ pub use debug_files::FileOpener;
 pub use dwarf::{Frame, Signature};
 pub use elf::Source;
 pub use module::{Module, SourceRange};
-pub use sites::SourceLine;
+pub use sites::{ReturnSite, SourceLine};
 pub use symbols::Symbol;
 
 /// Why a file cannot be read. Each message is shown after the name of the file.

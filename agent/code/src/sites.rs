@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Module, Symbol,
+    arch::Body,
     names::{self, Pattern},
 };
 
@@ -53,10 +54,31 @@ fn normalise(path: &str) -> PathBuf {
     normal
 }
 
+/// No instruction is longer than this many bytes.
+const MAX_INSTRUCTION_LEN: u64 = 15;
+
+/// An instruction at which a call is about to end, with the stack as it was at the call's start.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct ReturnSite {
+    pub address: u64,
+    /// Whether the site is no `ret` but a tail call of a function such as `memset`, which returns its first argument.
+    pub returns_first_argument: bool,
+}
+
 impl Module {
     /// The cheapest probe site that runs exactly as often as `address`, if an instruction starts at `address`.
-    pub fn probe_site(&self, address: u64) -> Option<u64> {
-        self.body(&self.function_at(address)?).cheapest_site(address)
+    /// With `avoids_calls`, the site is a `call` only if there is no other.
+    pub fn probe_site(&self, address: u64, avoids_calls: bool) -> Option<u64> {
+        self.body(&self.function_at(address)?).avoiding_calls(avoids_calls).cheapest_site(address)
+    }
+
+    /// Those of `sites` at which the instruction is a `call`.
+    pub fn calls_among(&self, sites: &[u64]) -> BTreeSet<u64> {
+        let is_call = |&site: &u64| {
+            let bytes = self.elf.read_loaded(site..site.saturating_add(MAX_INSTRUCTION_LEN));
+            bytes.is_some_and(|bytes| Body::decode(site, &bytes).starts_with_call())
+        };
+        sites.iter().copied().filter(is_call).collect()
     }
 
     /// Whether the kernel emulates the instruction at `site`, so that a probe there costs one trap and no single step.
@@ -72,7 +94,7 @@ impl Module {
     /// A probe site for the entry of `function` that can also take a return probe. At the site, the arguments on the
     /// stack and the register arguments at `positions` are still as the caller passed them. Positions count from one.
     pub fn return_probe_site(&self, function: &Symbol, positions: &[u8]) -> Option<u64> {
-        self.body(function).return_probe_site(positions)
+        self.body(function).avoiding_calls(true).return_probe_site(positions)
     }
 
     /// The symbols that match `pattern`, including split-off parts. If any match exactly, only those are returned.

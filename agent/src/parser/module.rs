@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Parser, queries::Query};
+use crate::shadow_stack::ShadowStackHazards;
 
 /// The cache of [`Module::function_at`] is emptied when it holds this many addresses.
 const MAX_CACHED_ADDRESSES: usize = 1 << 16;
@@ -132,6 +133,10 @@ impl Module {
 
     pub fn functions(&self) -> impl Iterator<Item = Symbol<'static>> + use<> {
         self.query_functions().into_iter()
+    }
+
+    pub fn probe_site(&self, address: u64) -> Option<u64> {
+        self.query_probe_site(address, ShadowStackHazards::of_this_host().probed_calls)
     }
 
     pub fn address_of_mapping(&self, offsets: Range<u64>) -> Option<u64> {

@@ -4,7 +4,7 @@
 use std::{borrow::Cow, collections::BTreeSet, ops::Range};
 
 use rprofd_code::{
-    Frame, Signature, SourceLine, SourceRange, Symbol,
+    Frame, ReturnSite, Signature, SourceLine, SourceRange, Symbol,
     access::{Access, UnresolvedReason},
     data::{FrameRegisters, PointerVariable, Shape, WordReader},
     marks::{Mark, Usdt},
@@ -91,7 +91,9 @@ queries! {
     // Probe sites and marks.
     IsInLoop: fn is_in_loop(; address: u64) -> bool = is_in_loop;
     SpinLoops: fn spin_loops(function: &Symbol<'a>;) -> Vec<Range<u64>> = spin_loops;
-    ProbeSite: fn probe_site(; address: u64) -> Option<u64> = probe_site;
+    ProbeSite: fn query_probe_site(; address: u64, avoids_calls: bool) -> Option<u64> = probe_site;
+    CallsAmong: fn calls_among(sites: &[u64];) -> BTreeSet<u64> = calls_among;
+    ReturnSites: fn return_sites(function: &Symbol<'a>;) -> Vec<ReturnSite> = return_sites;
     IsEmulatedSite: fn is_emulated_site(; site: u64) -> bool = is_emulated_site;
     ArgumentSite: fn argument_site(function: &Symbol<'a>;) -> Option<u64> = argument_site;
     ReturnProbeSite: fn return_probe_site(function: &Symbol<'a>, positions: &[u8];) -> Option<u64> = return_probe_site;
@@ -103,10 +105,9 @@ queries! {
     ProgressApiSites: fn progress_api_sites(;) -> Vec<u64> = progress_api_sites;
 
     // Tracing of calls and loops.
-    FunctionProbes: fn function_probes(function: &Symbol<'a>; with_loops: bool, may_probe_returns: bool)
-        -> Option<FunctionProbes> = function_probes;
+    FunctionProbes: fn function_probes(functions: &[Symbol<'a>]; with_loops: bool, avoids_calls: bool)
+        -> Vec<Option<FunctionProbes>> = function_probes, else functions.iter().map(|_| None).collect();
     NonlocalExitProbes: fn nonlocal_exit_probes(;) -> Vec<TraceProbe> = nonlocal_exit_probes;
-    MayUnwindFromSignalHandler: fn may_unwind_from_signal_handler(;) -> bool = may_unwind_from_signal_handler;
 
     // Memory accesses and variables.
     AccessBefore: fn access_before(; address: u64)

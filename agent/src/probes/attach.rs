@@ -10,6 +10,7 @@ use crate::{
     output::Sink,
     parser::Module,
     process::{Process, describe},
+    shadow_stack::ShadowStackHazards,
     sys::bpf::Uprobe,
     target::Targets,
     time::now,
@@ -81,32 +82,75 @@ fn locate<'a>(module: &Module, sites: &[&'a Site]) -> Vec<(&'a Site, Uprobe)> {
     sites.iter().zip(offsets).filter_map(locate_one).collect()
 }
 
+/// Those of `sites` whose probes cannot harm `process`. Warns of the others.
+fn harmless<'a>(mut sites: Vec<&'a Site>, process: &Process, module: &Module, sink: &mut Sink) -> Vec<&'a Site> {
+    let hazards = ShadowStackHazards::of_this_host();
+    if sites.iter().any(|site| site.on_return) {
+        let obstacle = if returns_make_syscalls() && process.has_seccomp_filter() {
+            Some(("a seccomp filter", "6.14"))
+        } else {
+            hazards.forbids_return_probes_in(process).then_some(("a shadow stack", "6.11"))
+        };
+        if let Some((obstacle, kernel)) = obstacle {
+            let (name, module) = (describe(process.pid), module.name());
+            let message = format!("{name} has {obstacle}, so following its calls of {module} needs Linux {kernel}");
+            sink.warn("probe_refused", message);
+            sites.retain(|site| !site.on_return);
+        }
+    }
+    if hazards.probed_calls {
+        let calls = module.calls_among(&sites.iter().map(|site| site.address).collect::<Vec<_>>());
+        for address in &calls {
+            let reason = "it is a call, and before Linux 7.2 a probe there kills a program that has a shadow stack";
+            sink.warn("probe_refused", format!("the kernel cannot probe {}+{address:#x}: {reason}", module.name()));
+        }
+        sites.retain(|site| !calls.contains(&site.address));
+    }
+    sites
+}
+
 impl Probes {
     /// Attaches whatever probes are missing. [`Self::check`] tells whether that has worked.
     pub fn attach(&mut self, targets: &Targets, sink: &mut Sink) {
         self.attach_some(targets, sink, u64::MAX);
     }
 
-    /// Attaches missing probes for about `slice_ns`, and tells whether none is missing any more.
+    /// Attaches missing probes for about `slice_ns`, and tells whether that is done. The probes that
+    /// [`Self::decide_hold`] has put off wait for a later call.
     pub fn attach_some(&mut self, targets: &Targets, sink: &mut Sink, slice_ns: u64) -> bool {
         let deadline = now().saturating_add(slice_ns);
+        self.needs_attaching |= self.deferred_until.extract_if(.., |_, until| *until <= now()).count() > 0;
         if std::mem::take(&mut self.needs_attaching) {
             self.queue = self.list_missing(targets);
         }
-        while let Some(&key) = self.queue.last() {
-            if now() >= deadline {
-                return false;
-            }
+        let mut queue = std::mem::take(&mut self.queue);
+        self.attach_links(&mut queue, targets, sink, deadline);
+        self.queue = queue;
+        self.queue.is_empty()
+    }
+
+    /// Attaches the sites that `keys` lack, from the last key on, until `deadline`. Removes the keys that are done.
+    fn attach_links(&mut self, keys: &mut Vec<LinkKey>, targets: &Targets, sink: &mut Sink, deadline: u64) {
+        while let Some(&key) = keys.last().filter(|_| now() < deadline) {
             match self.attach_batch(key, targets, sink) {
                 Ok(true) => {}
-                Ok(false) => self.queue.truncate(self.queue.len() - 1),
+                Ok(false) => keys.truncate(keys.len() - 1),
                 Err(error) => {
                     self.failure = Some(error);
-                    self.queue.clear();
+                    keys.clear();
                 }
             }
         }
-        true
+    }
+
+    /// Attaches the missing probes of one group, ahead of all others.
+    pub fn attach_group(&mut self, group: Group, targets: &Targets, sink: &mut Sink) {
+        let mut keys = Vec::new();
+        for (&(_, module), _) in self.sites.range((group, 0)..=(group, u32::MAX)) {
+            keys.extend(targets.members.using(module).map(|(process, _)| LinkKey { group, pid: process.pid, module }));
+        }
+        keys.retain(|key| !self.deferred_until.contains_key(&key.pid));
+        self.attach_links(&mut keys, targets, sink, u64::MAX);
     }
 
     /// Whether a process has all the probes that it is to get.
@@ -121,15 +165,17 @@ impl Probes {
 
     /// The links that lack sites. Those to attach first come last.
     fn list_missing(&self, targets: &Targets) -> Vec<LinkKey> {
-        let processes = targets.members.processes();
+        let processes = targets.members.processes().filter(|process| !self.deferred_until.contains_key(&process.pid));
         let mut keys: Vec<LinkKey> =
             processes.flat_map(|process| self.missing_in(process.pid, targets)).map(|(key, _)| key).collect();
+        // A process that has no probe yet is likely to be held, so it goes first.
+        keys.sort_by_key(|key| self.attached_at.contains_key(&key.pid));
         keys.reverse();
         keys
     }
 
     /// The links of a process that lack sites, each with the number that it lacks.
-    fn missing_in(&self, pid: u32, targets: &Targets) -> impl Iterator<Item = (LinkKey, usize)> {
+    pub(super) fn missing_in(&self, pid: u32, targets: &Targets) -> impl Iterator<Item = (LinkKey, usize)> {
         let member = targets.members.get(pid).filter(|member| !member.shares_parent_memory);
         let modules: Vec<u32> = member.into_iter().flat_map(|member| member.modules()).map(|(id, _)| id).collect();
         self.sites.iter().filter_map(move |(&(group, module), sites)| {
@@ -159,15 +205,9 @@ impl Probes {
         let batch = &missing[..missing.len().min(if self.program.has_uprobe_multi { MAX_BATCH_SITES } else { 1 })];
         let permit = targets.caller.account.probes.take(batch.len())?;
 
-        let mut wanted: Vec<&Site> =
-            batch.iter().filter(|site| !self.refused.contains(&(key.module, site.address))).collect();
-        if returns_make_syscalls() && sites.iter().any(|site| site.on_return) && process.has_seccomp_filter() {
-            let (name, module) = (describe(key.pid), module.name());
-            let message = format!("{name} has a seccomp filter, so following its calls of {module} needs Linux 6.14");
-            sink.warn("probe_refused", message);
-            wanted.clear();
-        }
-        let located = locate(module, &wanted);
+        let untried = batch.iter().filter(|site| !self.refused.contains(&(key.module, site.address)));
+        let located = locate(module, &harmless(untried.collect(), process, module, sink));
+        let began = now();
         let (program, mut refused) = (&self.program, Vec::new());
         self.links.extend(key, batch.len(), permit, || {
             let Source::File(file) = module.source() else { return Vec::new() };
@@ -185,6 +225,7 @@ impl Probes {
             refused = outcome.refused;
             outcome.links
         });
+        self.speed.record(located.len(), now() - began);
         self.attached_at.insert(key.pid, now());
         for (address, error) in refused {
             if error.raw_os_error() == Some(UNSUPPORTED_INSTRUCTION) {

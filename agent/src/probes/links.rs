@@ -11,7 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::Group;
 
-/// The most threads that are started to close the links of one process at once.
+/// The most threads that are started to close some links, if they are in few processes.
 const MAX_CLOSERS: usize = 256;
 const CLOSER_STACK_BYTES: usize = 64 << 10;
 

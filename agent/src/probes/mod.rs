@@ -3,6 +3,7 @@
 mod attach;
 pub mod budget;
 pub mod cost;
+mod holds;
 mod links;
 mod points;
 pub mod spec;
@@ -18,6 +19,8 @@ use rprofd_shared::probe::Action;
 
 pub use self::links::Revoker;
 use self::{
+    budget::HoldAllowance,
+    holds::AttachSpeed,
     links::{LinkKey, Links},
     points::PointRequest,
     spec::Scheme,
@@ -43,7 +46,8 @@ pub struct Site {
     pub action: Action,
     /// The id that the probe puts in the events that it reports.
     pub id: u32,
-    /// Whether the probe fires when the function that starts here returns.
+    /// Whether the probe fires when the function that starts here returns. Such a probe replaces the return address, which
+    /// breaks unwinding and some switches of stacks, so it is only for functions whose exits cannot be found.
     pub on_return: bool,
 }
 
@@ -71,6 +75,11 @@ pub struct Probes {
     queue: Vec<LinkKey>,
     /// When each process was last given a probe.
     attached_at: BTreeMap<u32, u64>,
+    speed: AttachSpeed,
+    /// The time that running targets may still wait for probes. `None` if there is no overhead budget.
+    hold_allowance: Option<HoldAllowance>,
+    /// The processes that get no probes for now, each with the time until which that lasts.
+    deferred_until: BTreeMap<u32, u64>,
     /// The instructions that the kernel has refused, by module and address. They are not tried again.
     refused: BTreeSet<(u32, u64)>,
     /// An error that ends the recording, because some probes are missing and counts without them would be wrong.
@@ -92,6 +101,9 @@ impl Probes {
             needs_attaching: false,
             queue: Vec::new(),
             attached_at: BTreeMap::new(),
+            speed: AttachSpeed::default(),
+            hold_allowance: None,
+            deferred_until: BTreeMap::new(),
             refused: BTreeSet::new(),
             failure: None,
         }
@@ -142,8 +154,13 @@ impl Probes {
 
     /// Takes a group's probes out, and forgets its sites.
     pub fn remove(&mut self, group: Group) {
-        self.sites.retain(|&(owner, _), _| owner != group);
-        self.links.close(|key| key.group == group);
+        self.remove_all(|other| other == group);
+    }
+
+    /// Does what [`Self::remove`] does, for every group that `is_unwanted`.
+    pub fn remove_all(&mut self, is_unwanted: impl Fn(Group) -> bool) {
+        self.sites.retain(|&(group, _), _| !is_unwanted(group));
+        self.links.close(|key| is_unwanted(key.group));
     }
 
     /// Waits until the probes that were disabled or removed have left the targets.
@@ -159,6 +176,7 @@ impl Probes {
     pub fn forget_process(&mut self, pid: u32) {
         self.links.forget_process(pid);
         self.attached_at.remove(&pid);
+        self.deferred_until.remove(&pid);
         self.queue.retain(|key| key.pid != pid);
     }
 
@@ -178,7 +196,7 @@ impl Probes {
 }
 
 /// Whether a return probe may make a syscall that a seccomp filter could punish, as from Linux 6.11 to 6.13.
-pub fn returns_make_syscalls() -> bool {
+fn returns_make_syscalls() -> bool {
     static ANSWER: LazyLock<bool> = LazyLock::new(|| {
         let affected = KernelVersion::new(6, 11, 0)..KernelVersion::new(6, 14, 0);
         KernelVersion::current().map_or(true, |version| affected.contains(&version))

@@ -30,6 +30,7 @@ mod memory;
 mod mpi;
 mod opencl;
 mod points;
+mod probe_safety;
 mod processes;
 mod profile_file;
 mod real_programs;

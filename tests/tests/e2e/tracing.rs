@@ -37,7 +37,6 @@ fn a_tail_call_is_part_of_its_caller() {
     let trace = record_answers(&mut calls(""), ALL, &["hand 10"]).report().trace;
     trace.expect_path(&["t_hands_over", "t_work"]);
     assert_eq!(trace.tree.iter().find(|node| node.name == "t_tiny").unwrap().depth, 0);
-    // Sampling rules out return probes.
     for options in ["--trace t_hands_over", "--trace t_hands_over --sample"] {
         let trace = record_answers(&mut calls(""), options, &["hand 10"]).report().trace;
         assert!(trace.span("t_hands_over").min_ns > 300_000, "{trace:#?}");

@@ -95,8 +95,8 @@ fn memory() {
 
 pub fn run() {
     heading(&["What", "Measured"]);
-    traced_call("sealed", "t_sealed", "A traced call, where a return probe is safe");
-    traced_call("open", "t_open", "A traced call, where it is not");
+    traced_call("sealed", "t_sealed", "A traced call of a function with no branch");
+    traced_call("open", "t_open", "A traced call of a function with a branch and a call");
     println!("| Slowdown of `hydro` by `--kokkos` | {:.1}% |", hydro_slowdown("--kokkos", 100, 101));
     budget();
     attach_time();

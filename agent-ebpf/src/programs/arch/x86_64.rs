@@ -68,7 +68,7 @@ impl UserRegisters {
         read_user(self.sp()).unwrap_or(0)
     }
 
-    /// At the entry of a function: the stack pointer that the thread will have after the return.
+    /// At the entry or the `ret` of a function: the stack pointer that the thread will have after the return.
     #[inline(always)]
     pub fn sp_after_return(self) -> u64 {
         self.sp() + 8

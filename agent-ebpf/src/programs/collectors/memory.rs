@@ -1,7 +1,7 @@
 //! Reports the registers of timer samples, a copy of a stack when the daemon asks for one, and allocations and mappings
 //! as they come and go.
 
-use aya_ebpf::{bindings::BPF_NOEXIST, helpers::generated::bpf_probe_read_user};
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use rprofd_shared::{
     arch::{MAP_ANONYMOUS, PAGE_SIZE, SYS_MMAP, SYS_MREMAP, SYS_MUNMAP},
     control::Control,
@@ -97,19 +97,27 @@ pub fn enter_allocator(control: &Control, thread: &mut Thread, registers: UserRe
         _ => return,
     };
     let wrapper_site = core::mem::take(&mut thread.allocation_site);
-    let allocation_site = if wrapper_site == 0 { return_address } else { wrapper_site };
+    // Where one allocator ends by jumping to another, the site of the first is kept, since it knows the caller.
+    let allocation_site = match open_calls::take(registers.sp_after_return()) {
+        _ if wrapper_site != 0 => wrapper_site,
+        Some(first) if first.return_address == return_address => first.allocation_site,
+        _ => return_address,
+    };
     let call =
         OpenCall { start_or_size: size, return_address, result_address, allocation_site, was_held: 0, is_outside: 0 };
-    // Where one allocator ends by jumping to another, the entry of the first is kept, since it knows the caller.
-    open_calls::insert(registers, call, BPF_NOEXIST.into());
+    open_calls::insert(registers, call);
 }
 
+/// Handles the `ret` or the tail call with which an allocator is about to end.
 #[inline(never)]
-pub fn leave_allocator(control: &Control, registers: UserRegisters) {
-    let Some(call) = open_calls::take(registers.sp()) else { return };
+pub fn leave_allocator(control: &Control, registers: UserRegisters, action: Action) {
+    let Some(call) = open_calls::take(registers.sp_after_return()) else { return };
+    // Both registers are loaded, since the verifier allows no choice between pointers into the context.
+    let (first_argument, returned) = (registers.first_argument(), registers.result());
+    let result = if action.parameter() == RESULT_IN_ARGUMENT { first_argument } else { returned };
     let address = match call.result_address {
-        0 => registers.result(),
-        _ if registers.result() as u32 == 0 => read_user(call.result_address).unwrap_or(0),
+        0 => result,
+        _ if result as u32 == 0 => read_user(call.result_address).unwrap_or(0),
         _ => 0,
     };
     if address != 0 {

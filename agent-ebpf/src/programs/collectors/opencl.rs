@@ -61,7 +61,7 @@ pub fn enter_call(control: &Control, thread: &mut Thread, registers: UserRegiste
         was_held: was_held.into(),
         is_outside: control.between.is_outside().into(),
     };
-    open_calls::insert(registers, call, 0);
+    open_calls::insert(registers, call);
 }
 
 #[inline(never)]

@@ -1,6 +1,8 @@
 //! Where to put probes so that they report when a function and its loops begin and end.
 //!
 //! A call is identified by its CFA (canonical frame address): the value of the stack pointer before the call was made.
+//! The end of a call is probed at its decoded exits. A return probe is never used: it replaces the return address, and
+//! any function can be interrupted by a signal whose handler unwinds or switches stacks.
 //! A loop is probed on its ways in and out, so that as a rule no probe fires in each iteration.
 
 mod loops;
@@ -33,14 +35,16 @@ pub enum TraceEvent {
     Exit(u64),
     /// The function ends with a jump to code whose exits are not probed.
     UnknownTailCall,
+    /// The function jumps to another, whose exits end the call as long as they are probed.
+    TailCall,
 }
 
 /// One event that a probe at an address reports.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct TraceProbe {
     pub address: u64,
-    /// Whether this is a return probe, which fires when the call that passed `address` returns.
-    pub on_return: bool,
+    /// Whether the address is in another function, which the traced one reaches after a [`TraceEvent::TailCall`].
+    pub is_in_tail_callee: bool,
     /// Whether a hit costs one trap, and no single step.
     pub is_emulated: bool,
     /// A hit counts as `event` only if this condition holds.
@@ -61,25 +65,22 @@ pub struct FunctionProbes {
 }
 
 impl Module {
-    /// The probes that trace `function`, or `None` if it cannot be decoded. One return probe replaces the probes on the
-    /// exits if `may_probe_returns` is set and that is safe for this function.
+    /// The probes that trace each of `functions`, or `None` for a function that cannot be decoded. With `avoids_calls`,
+    /// probes are kept off `call` instructions.
     pub fn function_probes(
         &self,
-        function: &Symbol,
+        functions: &[Symbol],
         with_loops: bool,
-        may_probe_returns: bool,
-    ) -> Option<FunctionProbes> {
-        let body = self.body(function);
-        let mut found = self.exit_probes(function, &body);
+        avoids_calls: bool,
+    ) -> Vec<Option<FunctionProbes>> {
+        functions.iter().map(|function| self.probes_of(function, with_loops, avoids_calls)).collect()
+    }
 
-        let restarts = found.probes.iter().any(|probe| probe.event == TraceEvent::Restart);
-        let uses_return_probe = may_probe_returns && !restarts && self.is_safe_for_return_probe(function);
-        let entry = body.entry_probe(uses_return_probe)?;
-        if uses_return_probe {
-            let event = TraceEvent::Exit(0);
-            found.probes = vec![TraceProbe { on_return: true, is_emulated: true, event, ..entry.clone() }];
-        }
-        found.probes.push(entry);
+    /// The probes that trace one function: those on its exits, then the one on its entry, then those of its loops.
+    fn probes_of(&self, function: &Symbol, with_loops: bool, avoids_calls: bool) -> Option<FunctionProbes> {
+        let body = self.body(function).avoiding_calls(avoids_calls);
+        let mut found = self.exit_probes(function, &body, true);
+        found.probes.push(body.entry_probe()?);
         if with_loops {
             let graph = self.control_flow_graph(function, &body);
             if let Some(nest) = LoopNest::find(&graph, &body) {
@@ -99,13 +100,5 @@ impl Module {
         };
         let functions = named(&UNWINDERS).chain(named(&LONG_JUMPS).flat_map(with_callees));
         functions.flat_map(|function| self.body(&function).nonlocal_exit_probes()).collect()
-    }
-
-    /// Whether a signal handler of this module might unwind, or switch away from, the code that it has interrupted.
-    /// A return probe on that code would then be unsafe.
-    pub fn may_unwind_from_signal_handler(&self) -> bool {
-        let uses = |names: &[&str]| names.iter().any(|name| self.symbol_names_contain(name));
-        uses(&["pthread_setcanceltype"])
-            || (uses(&["sigaction", "signal\0", "signal@"]) && uses(&["__cxa_throw", "swapcontext", "setcontext"]))
     }
 }

@@ -10,6 +10,11 @@ pub use self::{
     registers::Registers,
 };
 
+/// Whether the CPU and the kernel let programs have a hardware shadow stack, by the text of `/proc/cpuinfo`.
+pub fn offers_shadow_stacks(cpuinfo: &str) -> bool {
+    cpuinfo.split_whitespace().any(|flag| flag == "user_shstk")
+}
+
 /// Whether a thread has a hardware shadow stack, by the text of its `status` file in `/proc`.
 pub fn has_shadow_stack(status: &str) -> bool {
     status.lines().any(|line| line.strip_prefix("x86_Thread_features:").is_some_and(|list| list.contains("shstk")))

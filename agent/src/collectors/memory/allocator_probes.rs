@@ -53,42 +53,49 @@ impl AllocatorProbes {
         if module.is_go() {
             return;
         }
-        let entry_site = |name: &str, parameter: u8, arguments: &[u8]| {
+        let find = |name: &str, parameter: u8, arguments: &[u8]| {
             let mut symbols = module.functions_named(&Pattern::new(name)).into_iter();
             let symbol = symbols.find(|symbol| symbol.name.split('@').next() == Some(name))?;
             let address = module.return_probe_site(&symbol, arguments)?;
-            Some(Site::plain(address, Action::new(Action::ENTER_ALLOCATOR, parameter)))
+            Some((symbol, Site::plain(address, Action::new(Action::ENTER_ALLOCATOR, parameter))))
         };
-        let cold_sites = [entry_site("mmap", WRAPPER, &[]), entry_site("Mitos_add_symbol", DECLARE, &[1, 2, 3, 4, 5])];
-        for site in cold_sites.into_iter().flatten() {
+        let cold_sites = [find("mmap", WRAPPER, &[]), find("Mitos_add_symbol", DECLARE, &[1, 2, 3, 4, 5])];
+        for (_, site) in cold_sites.into_iter().flatten() {
             probes.add(self.cold, module_id, site);
         }
         if self.are_hot_dropped {
             return;
         }
-        let hot_sites: Vec<Site> = if module.is_allocator() {
+        let hot_sites: Vec<_> = if module.is_allocator() {
             let functions = ALLOCATOR_FUNCTIONS.iter();
-            functions.filter_map(|&(name, parameter, arguments)| entry_site(name, parameter, arguments)).collect()
+            functions.filter_map(|&(name, parameter, arguments)| find(name, parameter, arguments)).collect()
         } else {
-            OPERATOR_NEW_SYMBOLS.iter().filter_map(|name| entry_site(name, WRAPPER, &[])).collect()
+            OPERATOR_NEW_SYMBOLS.iter().filter_map(|name| find(name, WRAPPER, &[])).collect()
         };
-        for site in hot_sites {
-            probes.add(self.hot, module_id, site);
-            if ![FREE, WRAPPER].contains(&site.action.parameter()) {
-                let action = Action::new(Action::LEAVE_ALLOCATOR, 0);
-                probes.add(self.hot, module_id, Site { on_return: true, action, ..site });
+        for (symbol, entry) in hot_sites {
+            // The `ret`s are probed, because a return probe is not safe from signal handlers. They are attached first.
+            if ![FREE, WRAPPER].contains(&entry.action.parameter()) {
+                for site in module.return_sites(&symbol) {
+                    let parameter = if site.returns_first_argument { RESULT_IN_ARGUMENT } else { 0 };
+                    probes.add(
+                        self.hot,
+                        module_id,
+                        Site::plain(site.address, Action::new(Action::LEAVE_ALLOCATOR, parameter)),
+                    );
+                }
             }
+            probes.add(self.hot, module_id, entry);
         }
     }
 
     /// Charges the probe hits behind an allocation or a free to the budget.
     pub fn charge(&mut self, event: &AllocationEvent) {
         let Some(budget) = &mut self.budget else { return };
-        // An allocation hits two probes or, through `operator new`, three. Each hit counts twice, because a flood of
+        // An allocation hits an entry, a `ret` and perhaps `operator new`. Each hit counts twice, because a flood of
         // allocations goes on for as long again while the probes are being removed.
-        let hits = if event.code == ALLOCATED { 3 } else { 1 };
-        for _ in 0..2 * hits {
-            budget.charge(event.tid, true);
+        let are_emulated: &[bool] = if event.code == ALLOCATED { &[true, true, false] } else { &[true] };
+        for &is_emulated in are_emulated.iter().chain(are_emulated) {
+            budget.charge(event.tid, is_emulated);
         }
     }
 

@@ -134,7 +134,7 @@ impl ShadowStack {
             }
             (TraceEvent::InLoop(target) | TraceEvent::NextInLoop(target), Some(function)) => {
                 // A loop of a function that has no frame belongs to a call that began before the probes were in place.
-                if !owner_is_innermost(self) && !functions[function].has_return_probe {
+                if !owner_is_innermost(self) {
                     self.push(functions, function, lowest_cfa, false, changes);
                 }
                 if owner_is_innermost(self) {
@@ -148,7 +148,7 @@ impl ShadowStack {
                 }
             }
             (TraceEvent::Exit(distance), _) => self.unwind_to(functions, sp.saturating_add(distance), changes),
-            (TraceEvent::UnknownTailCall, _) => {
+            (TraceEvent::UnknownTailCall | TraceEvent::TailCall, _) => {
                 if let Some(frame) = self.0.last().filter(|frame| frame.cfa <= lowest_cfa) {
                     changes.push(Change::UnknownTailCall(functions[frame.function].item));
                 }

@@ -13,7 +13,10 @@ mod shards;
 
 use std::{cell::RefCell, collections::HashSet, rc::Rc};
 
-use rprofd_code::{names, system_code::is_system_library};
+use rprofd_code::{
+    names,
+    trace_probes::{TraceEvent, TraceProbe},
+};
 use rprofd_proto::v1::{TraceOptions, trace::Span};
 use rprofd_shared::{
     event::{THREAD_EXIT, TraceHit},
@@ -37,7 +40,8 @@ use crate::{
         spans::{SpanStack, SpanStart, Spans, ThreadKey},
     },
     parser::Module,
-    probes::{budget::OverheadBudget, returns_make_syscalls},
+    probes::budget::OverheadBudget,
+    shadow_stack::ShadowStackHazards,
     target::ModuleCache,
     time::{MILLISECOND, now},
 };
@@ -45,6 +49,8 @@ use crate::{
 pub const TYPE: CollectorType = CollectorType::new(build);
 
 const MAX_FUNCTIONS: usize = 50_000;
+/// The parser is asked for the probes of this many functions at once.
+const FUNCTIONS_PER_QUERY: usize = 256;
 /// The longest time between two checks of the overhead budget, if there is a budget.
 const BUDGET_CHECK_INTERVAL_NS: u64 = 20 * MILLISECOND;
 /// The most functions that the warning about tail calls names.
@@ -57,8 +63,9 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
     let Some(options) = &request.trace else { return Ok(None) };
     let selection = Selection::new(options)?;
     let budget = OverheadBudget::new(options.overhead_budget, setup.probes)?.map(TraceBudget::new);
-    // A return probe overwrites the return address, and the stack walk of a sample cannot get past that.
-    let may_probe_returns = request.sample.is_none() && request.causal.is_none() && !returns_make_syscalls();
+    if let Some(budget) = &budget {
+        setup.probes.limit_holds(budget.budget.hold_allowance());
+    }
     setup.needs.hold_for_new_code = true;
     Ok(Some(Box::new(TraceCollector {
         options: options.clone(),
@@ -67,7 +74,6 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
         selection,
         function_runs: FunctionRuns::new(request, setup.runs()),
         budget,
-        may_probe_returns,
         plan: Plan::default(),
         shards: Shards::new(setup.control::<TraceControl>(), setup.probes),
         stacks: FxHashMap::default(),
@@ -85,8 +91,6 @@ struct TraceCollector {
     selection: Selection,
     function_runs: Option<FunctionRuns>,
     budget: Option<TraceBudget>,
-    /// Whether the functions that are added from now on may get a return probe in place of probes on their exits.
-    may_probe_returns: bool,
     plan: Plan,
     shards: Shards,
     stacks: FxHashMap<ThreadKey, ShadowStack>,
@@ -105,21 +109,20 @@ impl TraceCollector {
     fn add_module(&mut self, context: &mut Context, id: u32, module: &Module) {
         let modules = &context.targets.modules;
         let first_new_site = self.plan.sites.len();
-        let functions = self.selection.functions(module);
-        if !functions.is_empty() && self.may_probe_returns {
-            let forbids_return_probes =
-                |module: &Module| !is_system_library(module.name()) && module.may_unwind_from_signal_handler();
-            self.may_probe_returns = !modules.iter().any(|(_, module)| forbids_return_probes(module));
+        let mut functions = self.selection.functions(module);
+        let room = MAX_FUNCTIONS - self.plan.functions.len();
+        if functions.len() > room {
+            let message = format!("only the first {MAX_FUNCTIONS} functions are traced; narrow the glob");
+            context.sink.warn("too_many_functions", message);
+            functions.truncate(room);
         }
         let benchmarked =
             if self.function_runs.is_some() { self.selection.addresses_of_first_pattern(module) } else { Vec::new() };
-        for symbol in functions {
-            if self.plan.functions.len() == MAX_FUNCTIONS {
-                let message = format!("only the first {MAX_FUNCTIONS} functions are traced; narrow the glob");
-                context.sink.warn("too_many_functions", message);
-                break;
-            }
-            let Some(probes) = module.function_probes(&symbol, self.options.loops, self.may_probe_returns) else {
+        let (with_loops, avoids_calls) = (self.options.loops, ShadowStackHazards::of_this_host().probed_calls);
+        let queries = functions.chunks(FUNCTIONS_PER_QUERY);
+        let all_probes = queries.flat_map(|functions| module.function_probes(functions, with_loops, avoids_calls));
+        for (symbol, probes) in functions.iter().cloned().zip(all_probes) {
+            let Some(probes) = probes else {
                 let message = format!("the code of {} cannot be decoded", names::readable(&symbol.name));
                 context.sink.warn("probe_refused", message);
                 continue;
@@ -134,7 +137,7 @@ impl TraceCollector {
             }
         }
         self.plan.add_nonlocal_exits(id, module);
-        self.shards.add_probes(context.probes, modules, &self.plan, |site| site as usize >= first_new_site);
+        self.shards.add_probes(context.probes, modules, &self.plan, first_new_site..self.plan.sites.len());
     }
 
     /// Returns the id of an item's span, which is defined on first use. Non-local exits have no span, and give zero.
@@ -196,14 +199,19 @@ impl TraceCollector {
         if hit.probe == THREAD_EXIT {
             return self.end_thread(context, thread, hit.time);
         }
-        let Some(site) = self.plan.sites.get(hit.probe as usize).filter(|site| self.plan.is_needed(site)) else {
-            return;
-        };
+        let Some(site) = self.plan.sites.get(hit.probe as usize) else { return };
         if let Some(budget) = &mut self.budget {
-            budget.charge(hit.tid, hit.probe as usize, site.is_emulated);
+            if !self.plan.is_needed(site) {
+                return self.shards.charge_needless_hit(hit.probe, budget.budget.cost_of_hit(site.is_emulated));
+            }
+            budget.charge(hit.tid, hit.probe as usize, site.is_emulated, hit.time);
         }
         let stack = self.stacks.entry(thread).or_default();
-        for (owner, probe) in site.events.iter().filter(|(_, probe)| probe.condition.holds(hit.flags)) {
+        let applies = |(owner, probe): &&(Option<usize>, TraceProbe)| match probe.event {
+            TraceEvent::TailCall => owner.is_some_and(|function| self.plan.has_dropped_tail_exits(function)),
+            _ => probe.condition.holds(hit.flags),
+        };
+        for (owner, probe) in site.events.iter().filter(applies) {
             stack.apply(&self.plan.functions, *owner, probe, hit.sp, &mut self.changes);
         }
         self.apply_changes(context, thread, hit.time, hit.is_outside == 0);
@@ -224,13 +232,13 @@ impl TraceCollector {
         }
     }
 
-    /// Stops tracing the items that the budget has dropped, and names them in the profile.
-    fn stop_tracing(&mut self, context: &mut Context, dropped: &[ItemId]) {
-        self.shards.remove_dropped(context, &self.plan, dropped);
+    /// Abandons the spans of the items that the budget has dropped, and names them in the profile.
+    fn report_dropped(&mut self, context: &mut Context, dropped: &[ItemId]) {
         let mut dropped_spans = HashSet::new();
         for &item in dropped {
             // A loop that was never reached is dropped with its function, and needs no mention.
-            if self.plan.items[item].span != 0 || !self.plan.is_loop(item) {
+            let is_unreached_loop = self.plan.items[item].span == 0 && self.plan.is_loop(item);
+            if !is_unreached_loop && !self.plan.is_tail_exits(item) {
                 dropped_spans.insert(self.span_of(&context.targets.modules, item));
             }
         }
@@ -255,8 +263,17 @@ impl TraceCollector {
 
     fn warn_of_unknown_tail_calls(&self, sink: &mut Sink) {
         let functions = self.unknown_tail_callers.iter().filter_map(|&item| self.plan.items[item].function);
+        let still_traced = |&index: &usize| !self.plan.items[self.plan.functions[index].item].is_dropped;
+        let (cut_off, unknown): (Vec<usize>, Vec<usize>) =
+            functions.partition(|index| still_traced(index) && self.plan.has_dropped_tail_exits(*index));
+        self.warn_of_tail_calls(sink, &unknown, "through a pointer or into another module");
+        self.warn_of_tail_calls(sink, &cut_off, "of a function that is too hot for the overhead budget");
+    }
+
+    /// Warns that the time of `functions` leaves out tail calls of this `kind`.
+    fn warn_of_tail_calls(&self, sink: &mut Sink, functions: &[usize], kind: &str) {
         let mut names: Vec<String> =
-            functions.map(|index| names::readable(&self.plan.functions[index].symbol.name)).collect();
+            functions.iter().map(|&index| names::readable(&self.plan.functions[index].symbol.name)).collect();
         if names.is_empty() {
             return;
         }
@@ -267,10 +284,7 @@ impl TraceCollector {
         };
         names.truncate(MAX_NAMES_IN_WARNING);
         let names = names.join(", ");
-        sink.warn(
-            "tail_call",
-            format!("the time of {names}{more} leaves out a tail call through a pointer or into another module"),
-        );
+        sink.warn("tail_call", format!("the time of {names}{more} leaves out a tail call {kind}"));
     }
 }
 
@@ -303,12 +317,16 @@ impl Collector for TraceCollector {
             self.stacks.retain(|_, stack| !stack.is_empty());
         }
         let Some(budget) = &mut self.budget else { return Ok(Next::IDLE) };
-        let dropped = budget.enforce(&mut self.plan, &context.targets.members);
+        let (dropped, costs) = budget.enforce(&mut self.plan, &context.targets.members);
         let checked_at = now();
         if !dropped.is_empty() {
-            self.stop_tracing(context, &dropped);
+            self.shards.mark_stale(&self.plan, &dropped, |site| costs.get(&site).copied().unwrap_or(0));
         }
-        Ok(Next::At(checked_at + BUDGET_CHECK_INTERVAL_NS))
+        let has_more_to_replace = self.shards.replace_stale(context, &self.plan);
+        if !dropped.is_empty() {
+            self.report_dropped(context, &dropped);
+        }
+        Ok(Next::At(if has_more_to_replace { checked_at } else { checked_at + BUDGET_CHECK_INTERVAL_NS }))
     }
 
     fn stop(&mut self, context: &mut Context) {

@@ -1,6 +1,6 @@
 //! What is traced, and the probe sites that serve it.
 
-use std::ops::Range;
+use std::ops::RangeInclusive;
 
 use rprofd_code::{
     Symbol,
@@ -20,9 +20,8 @@ pub struct Function {
     pub loops: Vec<Loop>,
     /// The start addresses of the functions that can take over this function's frame by a tail call.
     pub tail_callees: Vec<u64>,
-    /// Whether a return probe reports the end of a call. The end is then seen only if the start was.
-    pub has_return_probe: bool,
-    /// The item of the function itself. The items of its loops follow, in the order of `loops`.
+    /// The item of the function itself. The items of its loops follow, in the order of `loops`, and last
+    /// that of its tail exits.
     pub item: ItemId,
 }
 
@@ -31,10 +30,15 @@ impl Function {
     pub fn loop_item(&self, index: u32) -> ItemId {
         self.item + 1 + index as usize
     }
+
+    /// The item for the exits of the function's tail callees. Without those, a call ends at its tail call.
+    fn tail_exits_item(&self) -> ItemId {
+        self.item + 1 + self.loops.len()
+    }
 }
 
-/// Something that is traced and can be dropped by itself: a function, a loop, or all the non-local exits of a module
-/// (exceptions, panics and `longjmp`).
+/// Something that is traced and can be dropped by itself: a function, a loop, a function's tail exits, or all the
+/// non-local exits of a module (exceptions, panics and `longjmp`).
 #[derive(Default)]
 pub struct TracedItem {
     /// An index into [`Plan::functions`]. `None` for non-local exits.
@@ -49,7 +53,6 @@ pub struct TracedItem {
 pub struct ProbeSite {
     pub module: u32,
     pub address: u64,
-    pub on_return: bool,
     /// Whether the kernel emulates the probed instruction, which is cheaper than a single step.
     pub is_emulated: bool,
     /// What a hit means, in the order in which the events apply, each with the index of its function.
@@ -63,17 +66,17 @@ pub struct Plan {
     pub functions: Vec<Function>,
     pub items: Vec<TracedItem>,
     pub sites: Vec<ProbeSite>,
-    /// The index of each site, by module, address and whether it is a return probe.
-    site_indices: FxHashMap<(u32, u64, bool), usize>,
+    /// The index of each site, by module and address.
+    site_indices: FxHashMap<(u32, u64), usize>,
 }
 
 impl Plan {
     /// Adds an event to the site at its address, which is created if it is new.
     fn add_event(&mut self, module: u32, function: Option<usize>, probe: TraceProbe, needed_by: Vec<ItemId>) {
-        let TraceProbe { address, on_return, is_emulated, event, condition, .. } = probe;
-        let index = *self.site_indices.entry((module, address, on_return)).or_insert_with(|| {
+        let TraceProbe { address, is_emulated, event, condition, .. } = probe;
+        let index = *self.site_indices.entry((module, address)).or_insert_with(|| {
             let (events, needed_by) = Default::default();
-            self.sites.push(ProbeSite { module, address, on_return, is_emulated, events, needed_by });
+            self.sites.push(ProbeSite { module, address, is_emulated, events, needed_by });
             self.sites.len() - 1
         });
         let site = &mut self.sites[index];
@@ -92,17 +95,18 @@ impl Plan {
         let FunctionProbes { probes, loops, tail_callees } = probes;
         let (index, item) = (self.functions.len(), self.items.len());
         let new_item = || TracedItem { function: Some(index), ..TracedItem::default() };
-        self.items.resize_with(item + 1 + loops.len(), new_item);
+        self.items.resize_with(item + 2 + loops.len(), new_item);
         let function = Function {
             module,
             symbol: Symbol { name: symbol.name.into_owned().into(), addresses: symbol.addresses },
-            has_return_probe: probes.iter().any(|probe| probe.on_return),
             loops,
             tail_callees,
             item,
         };
         for probe in probes {
-            let needed_by = if probe.loops.is_empty() {
+            let needed_by = if probe.is_in_tail_callee {
+                vec![function.tail_exits_item()]
+            } else if probe.loops.is_empty() {
                 vec![item]
             } else {
                 probe.loops.iter().map(|&index| function.loop_item(index)).collect()
@@ -126,14 +130,26 @@ impl Plan {
         site.needed_by.iter().any(|&item| !self.items[item].is_dropped)
     }
 
-    pub fn is_loop(&self, item: ItemId) -> bool {
-        self.items[item].function.is_some_and(|index| self.functions[index].item != item)
+    fn function_of(&self, item: ItemId) -> Option<&Function> {
+        self.items[item].function.map(|index| &self.functions[index])
     }
 
-    /// The item itself and, if it is a function, the items of its loops.
-    pub fn with_loops(&self, item: ItemId) -> Range<ItemId> {
-        let function = self.items[item].function.map(|index| &self.functions[index]);
-        let loops = function.filter(|function| function.item == item).map_or(0, |function| function.loops.len());
-        item..item + 1 + loops
+    pub fn is_loop(&self, item: ItemId) -> bool {
+        self.function_of(item).is_some_and(|function| (function.item + 1..function.tail_exits_item()).contains(&item))
+    }
+
+    pub fn is_tail_exits(&self, item: ItemId) -> bool {
+        self.function_of(item).is_some_and(|function| function.tail_exits_item() == item)
+    }
+
+    /// Whether the calls of the function with this index now end at their tail calls.
+    pub fn has_dropped_tail_exits(&self, function: usize) -> bool {
+        self.items[self.functions[function].tail_exits_item()].is_dropped
+    }
+
+    /// The item itself and, if it is a function, the items of its loops and its tail exits.
+    pub fn with_parts(&self, item: ItemId) -> RangeInclusive<ItemId> {
+        let function = self.function_of(item).filter(|function| function.item == item);
+        item..=function.map_or(item, Function::tail_exits_item)
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 
-use super::instruction::{branch_target, is_call, is_emulated, jump_target};
+use super::instruction::{branch_target, is_call, is_emulated, is_probeable, jump_target};
 
 /// The decoded code of one function. An *index* is a position in its list of instructions.
 pub struct Body {
@@ -16,6 +16,8 @@ pub struct Body {
     pub(super) jump_targets: HashSet<u64>,
     /// For the index of each jump through a table, the indices that the jump can lead to.
     pub(super) switch_cases: HashMap<usize, Vec<usize>>,
+    /// Whether probe sites are kept off `call` instructions.
+    avoids_calls: bool,
 }
 
 impl Body {
@@ -25,7 +27,27 @@ impl Body {
         let decoder = Decoder::with_ip(64, bytes, start, DecoderOptions::NONE);
         let instructions: Vec<_> = decoder.into_iter().take_while(|instruction| !instruction.is_invalid()).collect();
         let jump_targets = instructions.iter().filter_map(jump_target).collect();
-        Self { instructions, jump_targets, switch_cases: HashMap::new() }
+        Self { instructions, jump_targets, switch_cases: HashMap::new(), avoids_calls: false }
+    }
+
+    /// Keeps probe sites off `call` instructions if `avoids_calls` is set, as some kernels need for a shadow stack.
+    pub fn avoiding_calls(self, avoids_calls: bool) -> Self {
+        Self { avoids_calls, ..self }
+    }
+
+    /// Whether a probe may go on an instruction of this function.
+    pub(super) fn can_probe(&self, instruction: &Instruction) -> bool {
+        is_probeable(instruction) && !(self.avoids_calls && is_call(instruction))
+    }
+
+    /// Whether a probe may go on an instruction of this function, and costs no single step there.
+    pub(super) fn is_cheap_to_probe(&self, instruction: &Instruction) -> bool {
+        is_emulated(instruction) && self.can_probe(instruction)
+    }
+
+    /// Whether the first instruction is a `call`.
+    pub fn starts_with_call(&self) -> bool {
+        self.instructions.first().is_some_and(is_call)
     }
 
     /// The index of the instruction that starts at `address`.
@@ -55,7 +77,8 @@ impl Body {
     /// The cheapest probe site that counts the executions of `address`, if an instruction starts at `address`.
     pub fn cheapest_site(&self, address: u64) -> Option<u64> {
         let block = self.rest_of_block(address);
-        block.iter().find(|instruction| is_emulated(instruction)).or(block.first()).map(Instruction::ip)
+        let cheap = block.iter().find(|instruction| self.is_cheap_to_probe(instruction));
+        cheap.or(block.iter().find(|instruction| self.can_probe(instruction))).or(block.first()).map(Instruction::ip)
     }
 
     /// Whether an instruction starts at `address`, and the kernel emulates it under a uprobe.
@@ -119,6 +142,14 @@ mod tests {
         assert_eq!(looping.cheapest_site(0x102), Some(0x104));
         assert_eq!(looping.cheapest_site(0x101), None);
         assert!(looping.is_in_loop(0x103) && !looping.is_in_loop(0x100) && !looping.is_in_loop(0x106));
+    }
+
+    #[test]
+    fn a_probe_can_be_kept_off_a_call() {
+        // sub rsp, 8; call next; ret
+        let body = |avoids| Body::decode(0, &[0x48, 0x83, 0xec, 8, 0xe8, 0, 0, 0, 0, 0xc3]).avoiding_calls(avoids);
+        assert_eq!((body(false).cheapest_site(0), body(true).cheapest_site(0)), (Some(4), Some(0)));
+        assert_eq!(body(true).entry_probe().map(|probe| probe.address), Some(0));
     }
 
     proptest! {

@@ -11,7 +11,7 @@ pub struct BranchCondition {
 }
 
 impl BranchCondition {
-    pub(super) const ALWAYS: Self = Self { code: ConditionCode::None, taken: true };
+    pub const ALWAYS: Self = Self { code: ConditionCode::None, taken: true };
 
     /// The condition that `branch` is `taken`, or is not. For any instruction but a conditional jump it always holds.
     pub(super) fn of(branch: &Instruction, taken: bool) -> Self {

@@ -4,7 +4,7 @@ use iced_x86::{Code, Instruction, InstructionInfoFactory, Register};
 
 use super::{
     Body, RETURN_ADDRESS_SIZE,
-    instruction::{is_emulated, is_probeable, is_write, probe_at, stack_growth},
+    instruction::{is_call, is_emulated, is_write, probe_at, stack_growth},
 };
 use crate::trace_probes::{TraceEvent, TraceProbe};
 
@@ -27,14 +27,14 @@ impl EntrySite<'_> {
     }
 }
 
-/// The first of the sites whose probes cost the least.
-fn cheapest<'a>(sites: impl IntoIterator<Item = EntrySite<'a>>) -> Option<EntrySite<'a>> {
-    sites.into_iter().min_by_key(|&EntrySite { instruction, .. }| {
-        (!is_emulated(instruction), !is_probeable(instruction), instruction.code() == Code::Endbr64)
-    })
-}
-
 impl Body {
+    /// The first of the sites whose probes cost the least.
+    fn cheapest<'a>(&self, sites: Vec<EntrySite<'a>>) -> Option<EntrySite<'a>> {
+        sites.into_iter().min_by_key(|&EntrySite { instruction, .. }| {
+            (!self.can_probe(instruction), !is_emulated(instruction), instruction.code() == Code::Endbr64)
+        })
+    }
+
     /// The instructions of the first basic block, for as long as the stack pointer can be followed.
     fn entry_sites(&self) -> Vec<EntrySite<'_>> {
         let mut next_offset = Some(RETURN_ADDRESS_SIZE);
@@ -47,17 +47,17 @@ impl Body {
         block.iter().map_while(site).collect()
     }
 
-    /// The probe that reports the start of each call. With `for_return_probe`, a return probe can share its address.
-    pub fn entry_probe(&self, for_return_probe: bool) -> Option<TraceProbe> {
-        let site =
-            cheapest(self.entry_sites().into_iter().filter(|site| !for_return_probe || site.allows_return_probe()))?;
+    /// The probe that reports the start of each call.
+    pub fn entry_probe(&self) -> Option<TraceProbe> {
+        let site = self.cheapest(self.entry_sites())?;
         Some(probe_at(site.instruction, TraceEvent::Enter(site.cfa_offset)))
     }
 
     /// A probe site for the function's entry at which all arguments are still in their registers.
     pub fn argument_site(&self) -> Option<u64> {
         let entry = self.instructions.first()?;
-        let after_endbr = self.instructions.get(1).filter(|next| entry.code() == Code::Endbr64 && is_emulated(next));
+        let is_better = |next: &&Instruction| entry.code() == Code::Endbr64 && is_emulated(next) && !is_call(next);
+        let after_endbr = self.instructions.get(1).filter(is_better);
         Some(after_endbr.unwrap_or(entry).ip())
     }
 
@@ -80,7 +80,7 @@ impl Body {
                 break;
             }
         }
-        cheapest(sites).map(|site| site.instruction.ip())
+        self.cheapest(sites).map(|site| site.instruction.ip())
     }
 }
 
@@ -92,6 +92,6 @@ mod tests {
     fn the_cfa_offset_follows_the_prologue() {
         // sub rsp, 24; xor eax, eax; call next; ret
         let body = Body::decode(0, &[0x48, 0x83, 0xec, 24, 0x31, 0xc0, 0xe8, 0, 0, 0, 0, 0xc3]);
-        assert_eq!(body.entry_probe(false).map(|probe| (probe.address, probe.event)), Some((6, TraceEvent::Enter(32))));
+        assert_eq!(body.entry_probe().map(|probe| (probe.address, probe.event)), Some((6, TraceEvent::Enter(32))));
     }
 }

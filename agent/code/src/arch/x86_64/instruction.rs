@@ -49,6 +49,7 @@ pub fn static_operand(instruction: &Instruction, size: usize) -> Option<u64> {
 /// call, which overwrites the red zone.
 pub fn is_emulated(instruction: &Instruction) -> bool {
     match instruction.code() {
+        _ if !is_probeable(instruction) => false,
         Code::Nopd => instruction.len() == 1,
         Code::Push_r64 | Code::Call_rel32_64 | Code::Jmp_rel8_64 | Code::Jmp_rel32_64 => true,
         _ => instruction.is_jcc_short_or_near(),
@@ -94,7 +95,7 @@ pub fn switches_stack(instruction: &Instruction) -> bool {
 pub fn probe_at(instruction: &Instruction, event: TraceEvent) -> TraceProbe {
     TraceProbe {
         address: instruction.ip(),
-        on_return: false,
+        is_in_tail_callee: false,
         is_emulated: is_emulated(instruction),
         condition: BranchCondition::ALWAYS,
         event,

@@ -7,7 +7,7 @@ use petgraph::graph::NodeIndex;
 
 use super::{
     Body, BranchCondition,
-    instruction::{is_call, is_emulated, is_probeable, probe_at},
+    instruction::{is_call, is_emulated, probe_at},
 };
 use crate::{
     Module, Symbol,
@@ -61,8 +61,8 @@ impl Body {
         let last_in = |block: NodeIndex| &code[graph[block].end - 1];
         let site_in = |block: NodeIndex| {
             let instructions = &code[graph[block].clone()];
-            let emulated = instructions.iter().rfind(|instruction| is_emulated(instruction));
-            emulated.or(instructions.iter().find(|instruction| is_probeable(instruction)))
+            let emulated = instructions.iter().rfind(|instruction| self.is_cheap_to_probe(instruction));
+            emulated.or(instructions.iter().find(|instruction| self.can_probe(instruction)))
         };
         let probe_in_block = |block: NodeIndex, loops: Vec<u32>| {
             Some(TraceProbe { loops, ..probe_at(site_in(block)?, TraceEvent::InLoop(nest.innermost(block))) })

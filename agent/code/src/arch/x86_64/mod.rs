@@ -13,7 +13,6 @@ mod jump_tables;
 mod loop_probes;
 mod nonlocal_exits;
 mod registers;
-mod return_probes;
 mod spin_loops;
 mod unwind;
 
