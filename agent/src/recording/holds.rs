@@ -22,6 +22,8 @@ pub struct AwaitingProbes {
     held: Option<Held>,
     /// From when the new code runs, with or without its probes.
     runs_from: u64,
+    /// From when the thread's wait counts against the overhead budget, if it does.
+    charged_from: Option<u64>,
 }
 
 impl Recording {
@@ -33,7 +35,7 @@ impl Recording {
                 Notice::HoldMissed { pid, reason, .. } if hold::is_for_injection(reason) => self.warn_if_debugged(pid),
                 Notice::HoldMissed { pid, requested_at, .. } => {
                     self.handle_all_events()?;
-                    self.awaiting_probes.push(AwaitingProbes { pid, held: None, runs_from: requested_at });
+                    self.await_probes(pid, None, requested_at);
                 }
                 Notice::Unsampled(error) => self.sink.report_unsampled_thread(&error),
                 Notice::ProcessReleased(pid) => self.drop_released_process(pid)?,
@@ -52,12 +54,31 @@ impl Recording {
         self.handle_all_events()?;
         if !hold::is_for_injection(held.reason) {
             let runs_from = if held.is_late { held.requested_at } else { held.deadline };
-            self.awaiting_probes.push(AwaitingProbes { pid: held.pid, held: Some(held), runs_from });
+            self.await_probes(held.pid, Some(held), runs_from);
         } else if !held.is_late && self.targets.members.get(held.pid).is_some() {
             self.dispatch(&Event::HeldForInjection(&held))?;
             self.count_held_time(&held);
         }
         Ok(())
+    }
+
+    /// Keeps a thread held until its process has its probes, unless that would take longer than the pause limit or the
+    /// overhead budget allows. A launched program that has not yet begun always waits.
+    fn await_probes(&mut self, pid: u32, held: Option<Held>, runs_from: u64) {
+        let time = now();
+        let deadline = held.as_ref().map(|held| held.deadline).filter(|&deadline| deadline > time);
+        let mut charged_from = None;
+        if deadline != Some(u64::MAX) && !self.probes.is_complete_for(pid, &self.targets) {
+            let limit_ns = deadline.map_or(u64::MAX, |deadline| deadline - time);
+            if !self.probes.decide_hold(pid, &self.targets, limit_ns) {
+                if let Some(held) = held {
+                    self.count_held_time(&held);
+                }
+                return self.report_late_probes();
+            }
+            charged_from = Some(time);
+        }
+        self.awaiting_probes.push(AwaitingProbes { pid, held, runs_from, charged_from });
     }
 
     fn warn_if_debugged(&mut self, pid: u32) {
@@ -86,18 +107,27 @@ impl Recording {
 
     fn release_probed_processes(&mut self) {
         let is_probed = |awaiting: &mut AwaitingProbes| self.probes.is_complete_for(awaiting.pid, &self.targets);
-        for AwaitingProbes { pid, held, runs_from } in
+        for AwaitingProbes { pid, held, runs_from, charged_from } in
             self.awaiting_probes.extract_if(.., is_probed).collect::<Vec<_>>()
         {
             if let Some(held) = held {
+                if let Some(start) = charged_from.map(|start| start.max(self.held_time_counted_until)) {
+                    self.probes.charge_hold(held.deadline.min(now()).saturating_sub(start));
+                }
                 self.count_held_time(&held);
             }
-            if self.probes.last_attached_at(pid) > runs_from {
-                self.sink.count_loss("probes_late");
-                let message = "some new processes or libraries ran before they had their probes, so their first calls may be \
-                               missing; a larger --max-pause lets them wait for longer, unless a debugger traces them";
-                self.sink.warn("probes_late", message);
+            // A process that ran on may also have exited before it got any probe.
+            let attached_at = self.probes.last_attached_at(pid);
+            if attached_at > runs_from || (charged_from.is_some() && attached_at == 0 && now() > runs_from) {
+                self.report_late_probes();
             }
         }
+    }
+
+    fn report_late_probes(&mut self) {
+        self.sink.count_loss("probes_late");
+        let message = "some new processes or libraries ran before they had their probes, so their first calls may be missing; \
+                       a larger --max-pause and --overhead-budget let them wait for longer, unless a debugger traces them";
+        self.sink.warn("probes_late", message);
     }
 }
