@@ -70,7 +70,7 @@ pub fn enter_call(
         was_held: was_held.into(),
         is_outside: control.between.is_outside().into(),
     };
-    open_calls::insert(registers, call, 0);
+    open_calls::insert(registers, call);
 }
 
 #[inline(never)]
