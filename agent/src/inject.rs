@@ -27,6 +27,8 @@ const ELF_ENTRY_OFFSET: usize = 24;
 /// Why a process cannot take the helper, as a clause that follows "because".
 pub type InjectionError = &'static str;
 
+/// The only error after which the injection can be tried again, with the next thread that is held.
+pub const HOLD_EXPIRED: InjectionError = "reading its code took longer than a thread may be held";
 pub const NOT_MAPPED: InjectionError = "it could not map the helper, for lack of memory, descriptors or permission";
 
 fn is_helper(module: &Module, image: &[u8]) -> bool {
@@ -120,7 +122,7 @@ pub fn call_helper(targets: &Targets, held: &Held, image: &[u8], arguments: &[u6
     targets.caller.authorise(process).map_err(|_| "you may no longer profile it")?;
     // From here on the thread must not run, or the frame would land in a part of its stack that is in use.
     if !held.pin() {
-        return Err("reading its code took longer than a thread may be held");
+        return Err(HOLD_EXPIRED);
     }
     let written = memory
         .write_all_at(stub::code(), stub_address)

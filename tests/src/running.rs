@@ -111,9 +111,17 @@ impl Running {
 
     /// Whether the executable has uprobes in it, which make its code in memory differ from its file.
     pub fn has_probes(&self) -> bool {
+        self.has_probes_in("")
+    }
+
+    /// Whether the code of the first module whose path contains `name` differs from its file.
+    pub fn has_probes_in(&self, name: &str) -> bool {
         let process = self.process();
         let maps = process.maps().unwrap();
-        let code = maps.iter().find(|map| map.perms.contains(MMPermissions::EXECUTE)).unwrap();
+        let code = maps
+            .iter()
+            .find(|map| map.perms.contains(MMPermissions::EXECUTE) && format!("{:?}", map.pathname).contains(name))
+            .unwrap();
         let MMapPath::Path(path) = &code.pathname else { panic!("{code:?}") };
         let mut loaded = vec![0; (code.address.1 - code.address.0) as usize];
         process.mem().unwrap().read_exact_at(&mut loaded, code.address.0).unwrap();

@@ -70,6 +70,7 @@ impl Thread {
     pub const ASLEEP: u32 = 1;
     /// In a ptrace stop.
     pub const STOPPED: u32 = 2;
+    /// What one wake-up adds to [`Self::recent_syncs`], which is a fixed-point number.
     pub const ONE_SYNC: u32 = 256;
 }
 

@@ -34,6 +34,7 @@ pub fn reach_point(control: &Control, thread: &mut Thread, action: Action) {
         Action::PROGRESS => count_visit(control, thread, action, point),
         Action::BEGIN => {
             point.in_flight.add(InFlight::begin(measured_time(control, thread)));
+            // A thread whose first visit was an end was inside a request when counting began. It is counted once.
             if thread.ended_request_first & !thread.has_begun_request & point_bit != 0 {
                 point.threads_ending_first.add(1);
             }

@@ -15,7 +15,8 @@ use super::{
 
 /// Each sample takes one part in this many off [`Thread::recent_syncs`].
 const SYNC_DECAY: u32 = 8;
-/// The value of [`Thread::recent_syncs`] from which a thread's credit is spread: one wake-up in three samples.
+/// A thread that wakes or is woken at least once in three samples has its credit spread over each pass through a
+/// [segment](rprofd_shared::clock::Segment). This is the value that [`Thread::recent_syncs`] settles at for that rate.
 const SPREAD_THRESHOLD: u32 = SYNC_DECAY * Thread::ONE_SYNC / 3;
 
 #[perf_event]

@@ -53,6 +53,7 @@ pub fn sched_switch(context: BtfTracePointContext) -> u32 {
 #[inline(always)]
 fn switch_out(control: &Control, thread: &mut Thread, task_state: u32, next: Task, now: u64) {
     let was_signalled = thread.stop_request != 0 && thread.stop_request != BY_INTERRUPT;
+    // The time from our signal on is spent on the stop and not in the program's code, so it earns no credit.
     update_clock(control, thread, if was_signalled { thread.stop_requested_at } else { now });
     if task_state == 0 {
         thread.queued_at = now;
@@ -96,9 +97,9 @@ fn switch_in(control: &Control, thread: &mut Thread, previous: Task, previous_de
         }
         thread.stop_requested_at = now;
     }
-    // The time in the run queue can serve pending delay too. A thread that is later than its waker in virtual time
-    // would not have slept, and so would not have had to be woken. And a CPU is handed over like a lock. Neither kind of
-    // wait lowers the local delay.
+    // The time in the run queue serves pending delay in two cases, up to the local delay of the thread that was waited
+    // for. If a recorded thread had the CPU, waiting for the CPU is like waiting for a lock of that thread. If the CPU
+    // was free, the time is the cost of a wake-up, which a thread behind its waker in virtual time would not have needed.
     let waker_delay = if queued_at >= experiment.started_at.get() { thread.waker_delay } else { 0 };
     thread.clock.inherit_from_waker(previous_delay.unwrap_or(waker_delay).max(thread.clock.local_delay), queued);
     thread.clock.local_delay += experiment.timer_start_cost.get();

@@ -35,16 +35,18 @@ static INTERRUPT_REQUESTS: RingBuf<u32, { 1 << 16 }> = RingBuf::new();
 #[inline(always)]
 pub fn request_by_signal(thread: &mut Thread, now: u64) -> bool {
     let task = Task::current();
-    let is_harmless = |signal: u32, if_handled: bool| {
-        !task.blocks_signal(signal) && task.has_signal_handler(signal) == Some(if_handled)
-    };
+    let is_ignored = |signal: u32| !task.blocks_signal(signal) && task.has_signal_handler(signal) == Some(false);
     let [first, second] = IGNORED_BY_DEFAULT;
-    let signal = match () {
-        () if !task.is_traced() => return false,
-        () if is_harmless(first, false) => first,
-        () if is_harmless(second, false) => second,
-        () if is_harmless(LIBC_SIGNAL, true) => LIBC_SIGNAL,
-        () => return false,
+    let signal = if !task.is_traced() {
+        return false;
+    } else if is_ignored(first) {
+        first
+    } else if is_ignored(second) {
+        second
+    } else if !task.blocks_signal(LIBC_SIGNAL) && task.has_signal_handler(LIBC_SIGNAL) == Some(true) {
+        LIBC_SIGNAL
+    } else {
+        return false;
     };
     // SAFETY: the helper takes only a number.
     let sent = unsafe { bpf_send_signal_thread(signal) } == 0;

@@ -37,6 +37,7 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
     if is_speeding_up {
         update_clock(control, thread, now());
     }
+    // What runs next often depends on the syscall and on whether it had to wait, so each case is a segment of its own.
     thread.segment = segment_key(registers) ^ syscall << 1 ^ u64::from(has_slept);
     thread.syscall_count += 1;
     thread.interrupt_depth = 0;
@@ -60,6 +61,7 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
     let actions =
         if registers.in_syscall() { control.syscall_actions[syscall as usize % MAX_SYSCALLS].get() } else { 0 };
     if actions != 0 {
+        // The word holds four actions of 16 bits.
         for slot in 0..4 {
             progress::reach_point(control, thread, Action((actions >> (16 * slot)) as u16));
         }
@@ -80,6 +82,7 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
         return 0;
     }
     thread.slept_at = 0;
+    // After `rt_sigreturn` the registers are those of whatever the signal interrupted, which a stop must not disturb.
     if is_speeding_up && syscall != SYS_RT_SIGRETURN {
         pause_if_behind(control, thread);
     }

@@ -11,6 +11,9 @@ use super::{arch::UserRegisters, stop, task::now};
 /// A request for a stop that has had no effect for this many nanoseconds is made again.
 const STOP_REQUEST_TIMEOUT: u64 = 5 * SAMPLE_PERIOD;
 
+/// A wake-up counts as recent for this many iterations of the program.
+const RECENT_ITERATIONS: u64 = 4;
+
 /// The key of the segment that begins where a thread with these registers has entered the kernel.
 #[inline(always)]
 pub fn segment_key(registers: UserRegisters) -> u64 {
@@ -44,7 +47,8 @@ pub fn pause_if_behind(control: &Control, thread: &mut Thread) {
     // Only a wake-up carries pending delay across a wait. A thread with no recent wake-up may be waiting in some other
     // way, so it pauses at once.
     let (now, max_deferred) = (now(), control.experiment.max_deferred_delay.get());
-    let can_defer = pending < max_deferred && now - thread.last_sync_at < 4 * PAUSES_PER_ITERATION * max_deferred;
+    let iteration = PAUSES_PER_ITERATION * max_deferred;
+    let can_defer = pending < max_deferred && now - thread.last_sync_at < RECENT_ITERATIONS * iteration;
     if can_defer || (thread.stop_request != 0 && now - thread.stop_requested_at < STOP_REQUEST_TIMEOUT) {
         return;
     }

@@ -37,28 +37,9 @@ impl Recording {
         Ok(())
     }
 
-    /// Handles a batch of events, and loads the unwind rows that its stacks lacked.
+    /// Handles a batch of events. A sample whose stack ran into a module without unwind rows is guesswork, and is dropped.
     pub(super) fn handle_events(&mut self) -> Result<EventRate> {
-        let (mut rate, mut lacking_rows) = self.handle_batch(&BTreeSet::new())?;
-        while !lacking_rows.is_empty() {
-            lacking_rows.iter().try_for_each(|&module| self.load_unwind_rows(module))?;
-            // The rows of a large module take a while to make, and the stacks of that time were walked without them.
-            (rate, lacking_rows) = self.handle_batch(&lacking_rows)?;
-        }
-        Ok(rate)
-    }
-
-    pub(super) fn load_unwind_rows(&mut self, module: u32) -> Result<()> {
-        if let Some(warning) = self.targets.members.load_unwind_rows(&self.targets.modules, module)? {
-            self.sink.send_warning(warning);
-        }
-        Ok(())
-    }
-
-    /// Handles one batch, and returns the modules that its stacks ran into without unwind rows. Such a stack is guesswork,
-    /// so its sample is dropped. The modules in `just_loaded` count as having had no rows.
-    fn handle_batch(&mut self, just_loaded: &BTreeSet<u32>) -> Result<(EventRate, BTreeSet<u32>)> {
-        let (mut remapped, mut lacking_rows) = (BTreeSet::new(), BTreeSet::new());
+        let (mut remapped, just_loaded) = (BTreeSet::new(), std::mem::take(&mut self.unwind_queue.just_loaded));
         let (time, batch) = (now(), self.events.receive());
         self.status.has_lost_events = self.kernel.control().losses.ring_full.get() > 0;
         for event in batch.events() {
@@ -68,7 +49,7 @@ impl Recording {
             } else if self.targets.members.get(pid).is_none() {
                 // The process has left the recording, perhaps for having left the caller's reach.
             } else if event.get::<ProcessExeced>().is_some() {
-                self.admit(pid, Origin::Exec)?;
+                self.rejoin_or_skip(pid, Origin::Exec)?;
             } else if let Some(exit) = event.get::<ProcessExited>() {
                 self.handle_exit(pid, exit.time, exit.wait_status != 0)?;
             } else if event.get::<CodeMapped>().is_some() {
@@ -77,7 +58,9 @@ impl Recording {
                 let had_no_rows =
                     |module: &u32| just_loaded.contains(module) || !self.targets.members.can_unwind(*module);
                 let lacking = sample.frames.iter().map(|frame| frame.module()).find(had_no_rows);
-                lacking_rows.extend(lacking);
+                if let Some(module) = lacking {
+                    self.unwind_queue.push_urgent(module);
+                }
                 self.dispatch(&if lacking.is_none() { Event::Sample(&sample) } else { Event::SampleDropped })?;
             } else {
                 self.dispatch(&Event::Kernel(event))?;
@@ -92,6 +75,6 @@ impl Recording {
             self.status.handled_until = time;
         }
         remapped.into_iter().try_for_each(|pid| self.rescan(pid))?;
-        Ok((rate, &lacking_rows - just_loaded))
+        Ok(rate)
     }
 }

@@ -55,9 +55,13 @@ impl Recording {
         if held.reason == hold::FOR_TRAP {
             self.recover_from_trap(&held);
         } else if !hold::is_for_injection(held.reason) {
+            // A launched program that has not begun can wait for its unwind rows too, and so loses no sample.
+            if held.deadline == u64::MAX {
+                self.load_all_unwind_rows()?;
+            }
             let runs_from = if held.is_late { held.requested_at } else { held.deadline };
             self.await_probes(held.pid, Some(held), runs_from);
-        } else if !held.is_late && self.targets.members.get(held.pid).is_some() {
+        } else if !held.is_late && now() < held.deadline && self.targets.members.get(held.pid).is_some() {
             self.dispatch(&Event::HeldForInjection(&held))?;
             self.count_held_time(&held);
         }

@@ -52,6 +52,7 @@ impl Recording {
         Ok(())
     }
 
+    /// Follows the threads of a process that was running before the recording, and makes the process a member.
     fn attach(&mut self, process: Arc<Process>) -> Result<()> {
         if self.targets.members.get(process.pid).is_some() {
             return Ok(());
@@ -80,6 +81,7 @@ impl Recording {
         joined.is_ok()
     }
 
+    /// Makes a process a member: sends its record, and reads its code.
     fn join(&mut self, process: Arc<Process>, origin: Origin) -> Result<()> {
         let pid = process.pid;
         let (is_launcher, shares_parent_memory) = match origin {
@@ -121,7 +123,7 @@ impl Recording {
         for (id, module) in new {
             self.probes.find_points(id, &module)?;
             if self.loads_unwind_rows_early {
-                self.load_unwind_rows(id)?;
+                self.unwind_queue.push(id);
             }
             self.dispatch(&Event::NewModule(id, &module))?;
         }
@@ -143,11 +145,12 @@ impl Recording {
             self.held_time_counted_until = now();
             self.dispatch(&Event::Launched(child))?;
         }
-        self.admit(child, Origin::Fork { by_launcher, shares_memory: fork.shares_memory != 0 })
+        self.rejoin_or_skip(child, Origin::Fork { by_launcher, shares_memory: fork.shares_memory != 0 })
     }
 
-    /// Decides whether a process that has forked or exec'd belongs to the recording, and reads its code if it does.
-    pub(super) fn admit(&mut self, pid: u32, origin: Origin) -> Result<()> {
+    /// Makes a process that has forked or exec'd a member with its new program, in place of whatever had its id before.
+    /// A process that the caller may not profile is skipped with a warning.
+    pub(super) fn rejoin_or_skip(&mut self, pid: u32, origin: Origin) -> Result<()> {
         self.leave(pid)?;
         let joined = self.open_authorised(pid).and_then(|process| self.join(process, origin));
         if !self.warn_if_left_out(joined) {

@@ -7,6 +7,7 @@ mod guard;
 mod holds;
 mod membership;
 mod selector;
+mod unwind_rows;
 
 use std::{
     os::fd::AsFd,
@@ -17,7 +18,7 @@ use std::{
 use nix::poll::{PollFd, PollFlags, ppoll};
 use rprofd_proto::v1::{Finished, RecordRequest, Started, finished::Reason, record::Kind};
 
-use self::{between::Between, events::EventRate, guard::CallerGuard, holds::AwaitingProbes};
+use self::{between::Between, events::EventRate, guard::CallerGuard, holds::AwaitingProbes, unwind_rows::UnwindQueue};
 use crate::{
     collector::{Collector, Context, Event, Next, Setup, Status},
     collectors::REGISTRY,
@@ -54,6 +55,7 @@ struct Recording {
     sink: Sink,
     status: Status,
     between: Between,
+    unwind_queue: UnwindQueue,
     /// The time up to which holds have been added to [`Status::held_ns`].
     held_time_counted_until: u64,
     /// Whether a process has left the recording because the tracer had to let it go.
@@ -121,6 +123,7 @@ pub fn record(
             has_lost_events: false,
         },
         between,
+        unwind_queue: UnwindQueue::default(),
         loads_unwind_rows_early: needs.unwind_rows_early,
     };
     recording.attach_to(named_processes, request.children)?;
@@ -164,6 +167,7 @@ impl Recording {
         if !self.status.is_launching {
             self.between.require_found(&self.probes, &self.targets.modules)?;
         }
+        self.load_all_unwind_rows()?;
         self.probes.attach(&self.targets, &mut self.sink);
         self.probes.check()?;
         self.status.started_at = now();
@@ -212,7 +216,8 @@ impl Recording {
                     Next::Settled => return Ok(Reason::Settled),
                 }
             }
-            if self.attach_some_probes() {
+            let has_all_probes = self.attach_some_probes();
+            if has_all_probes && !self.load_next_unwind_rows()? {
                 self.wait(handle, rate, wake_at);
             }
         }

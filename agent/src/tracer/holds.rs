@@ -17,18 +17,17 @@ const MAX_LONG_HOLD_NS: u64 = 900 * MILLISECOND;
 #[derive(Clone, Copy)]
 enum State {
     /// The thread goes on at this time at the latest.
-    Waiting {
-        deadline: u64,
-    },
+    Waiting { deadline: u64 },
     /// The recording is writing to the thread's stack, so the thread must not go on.
     Pinned,
     /// The recording is done with the thread.
     Released,
+    /// The thread has gone on, or has died.
     Over,
 }
 
 /// What the recording and the tracing thread both know of one hold.
-struct Ticket {
+struct SharedHold {
     state: State,
     /// The signal that the thread was about to be given, or zero. It gets the signal unless it is redirected.
     signal: i32,
@@ -37,17 +36,17 @@ struct Ticket {
 }
 
 /// Releases the thread when it is dropped.
-struct Release {
-    ticket: Arc<Mutex<Ticket>>,
+struct ReleaseOnDrop {
+    shared_hold: Arc<Mutex<SharedHold>>,
     wake_tracer: Waker,
 }
 
-impl Drop for Release {
+impl Drop for ReleaseOnDrop {
     fn drop(&mut self) {
-        let mut ticket = lock(&self.ticket);
-        if let State::Waiting { .. } | State::Pinned = ticket.state {
-            ticket.state = State::Released;
-            drop(ticket);
+        let mut shared_hold = lock(&self.shared_hold);
+        if let State::Waiting { .. } | State::Pinned = shared_hold.state {
+            shared_hold.state = State::Released;
+            drop(shared_hold);
             (self.wake_tracer)();
         }
     }
@@ -66,30 +65,30 @@ pub struct Held {
     /// Whether the thread ran on for a moment after the request, before it stopped.
     pub is_late: bool,
     pub deadline: u64,
-    release: Arc<Release>,
+    release: Arc<ReleaseOnDrop>,
 }
 
 impl Held {
     /// Keeps the thread stopped until it is released, whatever happens, and tells whether it is still stopped.
     /// Do nothing slow between this and the release.
     pub fn pin(&self) -> bool {
-        let mut ticket = lock(&self.release.ticket);
-        let is_stopped = matches!(ticket.state, State::Waiting { .. });
+        let mut shared_hold = lock(&self.release.shared_hold);
+        let is_stopped = matches!(shared_hold.state, State::Waiting { .. });
         if is_stopped {
-            ticket.state = State::Pinned;
+            shared_hold.state = State::Pinned;
         }
         is_stopped
     }
 
     /// Makes the thread go on with other registers. Call [`Self::pin`] first.
     pub fn redirect(&self, registers: Registers) {
-        let mut ticket = lock(&self.release.ticket);
-        (ticket.signal, ticket.registers) = (0, Some(registers));
+        let mut shared_hold = lock(&self.release.shared_hold);
+        (shared_hold.signal, shared_hold.registers) = (0, Some(registers));
     }
 }
 
 /// A thread that has stopped for a hold.
-pub struct Stop {
+pub struct StoppedThread {
     pub pid: u32,
     pub tid: u32,
     pub reason: u8,
@@ -107,7 +106,7 @@ pub struct Holds {
     shared: Arc<Shared>,
     wake_tracer: Waker,
     /// Each with the id of its thread.
-    open: Vec<(u32, Arc<Mutex<Ticket>>)>,
+    open: Vec<(u32, Arc<Mutex<SharedHold>>)>,
 }
 
 impl Holds {
@@ -120,7 +119,7 @@ impl Holds {
         self.open.is_empty()
     }
 
-    fn deadline(&self, stop: &Stop) -> u64 {
+    fn deadline(&self, stop: &StoppedThread) -> u64 {
         let options = &self.shared.options;
         let is_injecting = || {
             let redirected_at = lock(&self.shared.injecting).remove(&stop.tid);
@@ -141,13 +140,14 @@ impl Holds {
     }
 
     /// Hands a stopped thread to the recording.
-    pub fn begin(&mut self, stop: Stop) {
+    pub fn begin(&mut self, stop: StoppedThread) {
         let deadline = self.deadline(&stop);
-        let Stop { pid, tid, reason, registers, requested_at, is_late, .. } = stop;
+        let StoppedThread { pid, tid, reason, registers, requested_at, is_late, .. } = stop;
         let signal = if reason == hold::FOR_TRAP { libc::SIGTRAP } else { 0 };
-        let ticket = Arc::new(Mutex::new(Ticket { state: State::Waiting { deadline }, signal, registers: None }));
-        self.open.push((tid, Arc::clone(&ticket)));
-        let release = Arc::new(Release { ticket, wake_tracer: Arc::clone(&self.wake_tracer) });
+        let shared_hold =
+            Arc::new(Mutex::new(SharedHold { state: State::Waiting { deadline }, signal, registers: None }));
+        self.open.push((tid, Arc::clone(&shared_hold)));
+        let release = Arc::new(ReleaseOnDrop { shared_hold, wake_tracer: Arc::clone(&self.wake_tracer) });
         self.shared.notify(Notice::Held(Held {
             pid,
             tid,
@@ -161,7 +161,7 @@ impl Holds {
     }
 
     pub fn next_deadline(&self) -> Option<u64> {
-        let deadline = |(_, ticket): &(u32, Arc<Mutex<Ticket>>)| match lock(ticket).state {
+        let deadline = |(_, shared_hold): &(u32, Arc<Mutex<SharedHold>>)| match lock(shared_hold).state {
             State::Waiting { deadline } => deadline,
             State::Pinned => u64::MAX,
             State::Released | State::Over => 0,
@@ -172,20 +172,20 @@ impl Holds {
     /// Ends the holds that are released or whose deadline is at most `time`. Returns each thread, with the signal to
     /// resume it with.
     pub fn end_due(&mut self, time: u64) -> Vec<(u32, i32)> {
-        let is_due = |(tid, ticket): &mut (u32, Arc<Mutex<Ticket>>)| {
-            let mut ticket = lock(ticket);
-            match ticket.state {
+        let is_due = |(tid, shared_hold): &mut (u32, Arc<Mutex<SharedHold>>)| {
+            let mut shared_hold = lock(shared_hold);
+            match shared_hold.state {
                 State::Waiting { deadline } if deadline > time => return false,
                 State::Pinned => return false,
-                _ => ticket.state = State::Over,
+                _ => shared_hold.state = State::Over,
             }
-            if let Some(registers) = ticket.registers {
+            if let Some(registers) = shared_hold.registers {
                 registers.write(*tid);
                 lock(&self.shared.injecting).insert(*tid, now());
             }
             true
         };
-        self.open.extract_if(.., is_due).map(|(tid, ticket)| (tid, lock(&ticket).signal)).collect()
+        self.open.extract_if(.., is_due).map(|(tid, shared_hold)| (tid, lock(&shared_hold).signal)).collect()
     }
 
     /// Ends every hold, as [`Self::end_due`] does. A pinned hold is waited for.
@@ -200,8 +200,8 @@ impl Holds {
 
     /// Forgets the hold of a thread that has died.
     pub fn cancel(&mut self, tid: u32) {
-        for (_, ticket) in self.open.extract_if(.., |(held, _)| *held == tid) {
-            lock(&ticket).state = State::Over;
+        for (_, shared_hold) in self.open.extract_if(.., |(held, _)| *held == tid) {
+            lock(&shared_hold).state = State::Over;
         }
     }
 }

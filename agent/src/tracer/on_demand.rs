@@ -35,7 +35,7 @@ use zerocopy::FromBytes;
 use super::{
     Notice, Shared,
     handle::Command,
-    holds::{Holds, Stop},
+    holds::{Holds, StoppedThread},
     priority::Priority,
     restart::Restart,
     watchdog::HEARTBEAT_INTERVAL_NS,
@@ -258,6 +258,6 @@ impl Listener {
         if is_late && let Some(thread) = self.shared.handle.threads().state(tid) {
             Restart::default().repair(tid, registers, &thread, now());
         }
-        self.holds.begin(Stop { pid, tid, reason, parent, registers, requested_at, is_late });
+        self.holds.begin(StoppedThread { pid, tid, reason, parent, registers, requested_at, is_late });
     }
 }

@@ -23,7 +23,7 @@ pub struct Tracee {
     /// For the first thread of a new process, until its first stop: the id of the parent process.
     pub forked_by: Option<u32>,
     /// Whether the tracer is to detach from the thread at its next stop.
-    pub is_leaving: bool,
+    pub is_detaching: bool,
 }
 
 pub struct Tracees {
@@ -48,7 +48,7 @@ impl Tracees {
     fn add(&mut self, tid: u32, pid: u32, forked_by: Option<u32>) {
         self.shared.handle.threads().insert(tid, pid);
         self.shared.open_perf_events(tid);
-        self.by_tid.insert(tid, Tracee { pid, restart: Restart::default(), forked_by, is_leaving: false });
+        self.by_tid.insert(tid, Tracee { pid, restart: Restart::default(), forked_by, is_detaching: false });
     }
 
     /// Attaches to every thread of a process, without stopping any.
@@ -68,7 +68,8 @@ impl Tracees {
                 self.shared.heartbeats.of_persistent_tracer().set(now());
                 match ptrace::seize(Pid::from_raw(tid as i32), options) {
                     Ok(()) if process.proc.task_from_tid(tid as i32).is_ok() => self.add(tid, pid, None),
-                    // The thread has exited, or its id has passed to a stranger. Its first stop settles which.
+                    // The thread has exited, or its id now belongs to another process. In the second case the
+                    // interrupt makes it stop, and the tracer detaches from it then.
                     Ok(()) => sys::ptrace::interrupt(tid),
                     Err(errno) => refusal(pid, tid, errno).map_or(Ok(()), Err)?,
                 }
@@ -88,7 +89,7 @@ impl Tracees {
         let pid = status.tgid as u32;
         if pid == tid && self.shared.options.follow_children {
             self.add(tid, pid, Some(status.ppid as u32));
-        } else if self.by_tid.get(&pid).is_some_and(|leader| !leader.is_leaving) {
+        } else if self.by_tid.get(&pid).is_some_and(|leader| !leader.is_detaching) {
             self.add(tid, pid, None);
         }
         self.by_tid.contains_key(&tid)

@@ -90,7 +90,7 @@ fn a_library_that_is_loaded_later_is_probed_and_its_absence_is_named() {
     let mut target = Running::ready(Command::new("python3").args(["-c", script]));
     let report = Session::attach(target.pid(), "--opencl").stop().report();
     assert!(report.warning("no_opencl").contains("no target has OpenCL"));
-    let session = Session::attach(target.pid(), "--opencl");
+    let session = Session::attach(target.pid(), "--opencl --max-pause 10s");
     assert_eq!(target.ask(""), "-36");
     assert_eq!(session.stop().report().opencl.call("clFinish").statuses["CL_INVALID_COMMAND_QUEUE"], 1);
 }

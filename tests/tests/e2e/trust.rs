@@ -57,6 +57,22 @@ fn an_exec_of_a_setuid_program_is_released_and_keeps_its_privilege() {
     assert!(report.warning("process_left_out").contains("another user") && report.processes.len() == 1, "{report:#?}");
 }
 
+/// The C library is mapped by the setuid program too, so the kernel puts the caller's probes there unless they are gone.
+#[test]
+fn no_probe_is_left_in_a_process_that_goes_out_of_reach() {
+    let service = Service::start(&[]);
+    let setuid = service.public_copy(&compile("code/pair.c", ""));
+    sh(service.folder.path(), &format!("chown {BOB} pair; chmod u+s pair"));
+    for (command, answer) in [(setuid.to_str().unwrap(), "ready"), ("undumpable", "done")] {
+        let mut target = service.workload(ALICE, "harm/change_identity.c");
+        let session = service.client(ALICE, &format!("attach {} --trace getpwnam", target.pid())).begun();
+        assert!(target.has_probes_in("libc.so") && target.is_traced());
+        assert_eq!(target.ask(command), answer);
+        assert!(!target.has_probes_in("libc.so") && !target.is_traced(), "{command}");
+        session.finish();
+    }
+}
+
 #[test]
 fn debug_files_are_read_with_the_rights_of_the_caller() {
     let service = Service::start(&[]);

@@ -161,6 +161,9 @@ impl Injector {
             Stage::Calling(tid) if tid == held.tid => Err(inject::NOT_MAPPED),
             _ => return None,
         };
+        if outcome == Err(inject::HOLD_EXPIRED) {
+            return None;
+        }
         injection.stage = Stage::Calling(held.tid);
         injection.attempts += 1;
         outcome.inspect_err(|reason| self.fall_back_to_regions(context, held.pid, reason)).ok()

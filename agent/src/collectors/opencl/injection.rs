@@ -144,6 +144,9 @@ impl Injector {
                 })
             }
         };
+        if outcome == Err(inject::HOLD_EXPIRED) {
+            return None;
+        }
         outcome.inspect_err(|reason| self.conclude(context.sink, held.pid, table, Err(reason))).ok()?;
         let deadline = now() - context.status.held_ns + REPLY_TIMEOUT_NS;
         self.attempts.insert(held.pid, Attempt { table, tid: held.tid, deadline, waiting: Vec::new() });

@@ -3,7 +3,7 @@
 //! A thread with pending delay stops for a signal that the eBPF programs have sent it. The loop suppresses that signal,
 //! and leaves the thread stopped until the delay is served. Every other signal is passed on.
 
-mod leaving;
+mod detach;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -17,11 +17,11 @@ use rprofd_shared::{
     task::{BY_INTERRUPT, LIBC_SIGNAL, Thread},
 };
 
-use self::leaving::LastToLeave;
+use self::detach::LastToDetach;
 use super::{
     Notice, Shared,
     handle::Command,
-    holds::{Holds, Stop},
+    holds::{Holds, StoppedThread},
     pauses::Pauses,
     priority::Priority,
     signal_storm::SignalStorm,
@@ -48,7 +48,7 @@ pub struct StopLoop {
     /// The times at which repeated syscalls run out of time, each with its thread.
     timeouts: BTreeSet<(u64, u32)>,
     /// By process that the tracer is detaching from.
-    last_to_leave: HashMap<u32, LastToLeave>,
+    last_to_detach: HashMap<u32, LastToDetach>,
     storm: SignalStorm,
     is_in_storm: bool,
 }
@@ -63,7 +63,7 @@ impl StopLoop {
             pauses: Pauses::new(shared.options.max_pause_ns),
             holds: Holds::new(Arc::clone(&shared), Arc::new(move || handle.send(Command::Wake))),
             timeouts: BTreeSet::new(),
-            last_to_leave: HashMap::new(),
+            last_to_detach: HashMap::new(),
             storm: SignalStorm::default(),
             is_in_storm: false,
             shared,
@@ -104,7 +104,7 @@ impl StopLoop {
             };
             match command {
                 Command::Seize(process, reply) => _ = reply.send(self.tracees.seize(&process)),
-                Command::Detach(pid) => self.leave_process(pid, None),
+                Command::Detach(pid) => self.detach_process(pid, None),
                 Command::Interrupt(tid, _done) => {
                     let is_waiting =
                         |thread: Thread| thread.stop_request == BY_INTERRUPT && thread.state == Thread::RUNNABLE;
@@ -121,7 +121,7 @@ impl StopLoop {
         if let Some(reason) = early_end {
             self.shared.notify(Notice::AllReleased(reason));
         }
-        self.leave_all();
+        self.detach_all();
     }
 
     /// What the eBPF programs know of a thread.
@@ -131,7 +131,7 @@ impl StopLoop {
 
     /// Lets a stopped thread go on, with `signal` unless that is zero.
     fn resume(&mut self, tid: u32, signal: i32) {
-        match self.tracees.get_mut(tid).is_some_and(|tracee| tracee.is_leaving) {
+        match self.tracees.get_mut(tid).is_some_and(|tracee| tracee.is_detaching) {
             true => self.tracees.detach(tid, signal),
             false => ptrace::resume(tid, signal),
         }
@@ -160,7 +160,7 @@ impl StopLoop {
                 ptrace::interrupt(tid);
             }
         }
-        self.release_last_to_leave(time);
+        self.detach_last_threads(time);
     }
 
     /// Has the syscall of a stopped thread repeated, if the stop has interrupted one. Returns what is known of the
@@ -208,7 +208,7 @@ impl StopLoop {
         if let Some((registers, thread)) = stopped {
             tracee.restart.undo(tid, registers, &thread);
         }
-        if tracee.is_leaving { self.tracees.detach(tid, 0) } else { ptrace::listen(tid) }
+        if tracee.is_detaching { self.tracees.detach(tid, 0) } else { ptrace::listen(tid) }
     }
 
     /// Handles a thread that is about to be given `signal`, or that was interrupted if `signal` is zero.
@@ -223,9 +223,9 @@ impl StopLoop {
             return if may_be_copied_probe { self.hold(tid, hold::FOR_TRAP, 0) } else { self.resume(tid, signal) };
         }
         let is_requested_stop = signal != 0 || thread.stop_request == BY_INTERRUPT;
-        let is_leaving = self.tracees.get_mut(tid).is_some_and(|tracee| tracee.is_leaving);
+        let is_detaching = self.tracees.get_mut(tid).is_some_and(|tracee| tracee.is_detaching);
         match self.pauses.end_for(&self.shared.control, &thread, now()) {
-            _ if is_leaving => self.resume(tid, 0),
+            _ if is_detaching => self.resume(tid, 0),
             _ if is_requested_stop && thread.hold_reason != 0 => self.hold(tid, thread.hold_reason as u8, 0),
             Some(end) if thread.stop_request != 0 => self.pause(tid, end),
             _ => self.resume(tid, 0),
@@ -246,17 +246,25 @@ impl StopLoop {
         };
         let is_out_of_reach = || self.shared.options.guard.as_ref().is_some_and(|guard| !guard.is_in_reach(pid));
         match reason {
-            hold::FOR_EXEC | hold::FOR_CREDENTIALS if is_out_of_reach() => self.leave_process(pid, Some(tid)),
+            hold::FOR_EXEC | hold::FOR_CREDENTIALS if is_out_of_reach() => self.detach_process(pid, Some(tid)),
             hold::FOR_CREDENTIALS => self.resume(tid, 0),
             hold::FOR_UNTRACED_CLONE => {
                 self.shared.notify(Notice::ProcessReleased(pid));
-                self.leave_process(pid, Some(tid));
+                self.detach_process(pid, Some(tid));
             }
             // Without a tracer, a fatal signal ends the process as it is sent. With one it does so only once another
             // thread has been resumed with it, so the sender waits, lest it exit first with a status of its own.
             hold::FOR_FATAL_SIGNAL => self.pause(tid, now() + self.pauses.max_pause_ns),
             _ if self.tracees.consume(tid) => {
-                self.holds.begin(Stop { pid, tid, reason, parent, registers, requested_at: now(), is_late: false });
+                self.holds.begin(StoppedThread {
+                    pid,
+                    tid,
+                    reason,
+                    parent,
+                    registers,
+                    requested_at: now(),
+                    is_late: false,
+                });
             }
             _ => {}
         }

@@ -16,8 +16,9 @@ const STOP_TIMEOUT_NS: u64 = 100 * MILLISECOND;
 /// A thread whose syscall was interrupted this recently is expected to be interrupted again.
 const RECENT_NS: u64 = SECOND;
 
-/// The thread that has made the tracer leave its process. It stays stopped until the other threads are detached from.
-pub struct LastToLeave {
+/// The thread whose action has made the tracer detach from its process. That thread stays stopped until the tracer has
+/// detached from the other threads.
+pub struct LastToDetach {
     tid: u32,
     deadline: u64,
 }
@@ -37,19 +38,19 @@ impl StopLoop {
     }
 
     /// Starts to detach from a process. `cause` is a thread of it that is stopped, and must go on last.
-    pub(super) fn leave_process(&mut self, pid: u32, cause: Option<u32>) {
-        let tids = self.tracees.select(|tracee| tracee.pid == pid && !tracee.is_leaving);
+    pub(super) fn detach_process(&mut self, pid: u32, cause: Option<u32>) {
+        let tids = self.tracees.select(|tracee| tracee.pid == pid && !tracee.is_detaching);
         if tids.is_empty() {
             return;
         }
         self.revoke_probes(Some(pid));
         for tid in tids {
             if let Some(tracee) = self.tracees.get_mut(tid) {
-                tracee.is_leaving = true;
+                tracee.is_detaching = true;
             }
             if cause == Some(tid) {
                 self.tracees.consume(tid);
-                self.last_to_leave.insert(pid, LastToLeave { tid, deadline: now() + STOP_TIMEOUT_NS });
+                self.last_to_detach.insert(pid, LastToDetach { tid, deadline: now() + STOP_TIMEOUT_NS });
             } else if self.pauses.cancel(tid) {
                 self.tracees.detach(tid, 0);
             } else {
@@ -58,19 +59,19 @@ impl StopLoop {
         }
     }
 
-    /// Detaches from each [`LastToLeave`] whose process has no other tracee left, or that has waited long enough.
-    pub(super) fn release_last_to_leave(&mut self, time: u64) {
-        let is_due = |&pid: &u32, last: &mut LastToLeave| {
+    /// Detaches from each [`LastToDetach`] whose process has no other tracee left, or that has waited long enough.
+    pub(super) fn detach_last_threads(&mut self, time: u64) {
+        let is_due = |&pid: &u32, last: &mut LastToDetach| {
             last.deadline <= time || self.tracees.select(|tracee| tracee.pid == pid).len() <= 1
         };
-        for (_, last) in self.last_to_leave.extract_if(is_due).collect::<Vec<_>>() {
+        for (_, last) in self.last_to_detach.extract_if(is_due).collect::<Vec<_>>() {
             self.tracees.detach(last.tid, 0);
         }
     }
 
     /// Prepares for the end of the tracing thread, at which the kernel detaches from every tracee. A syscall that is
     /// interrupted between the last stop handled and that end is not repeated.
-    pub(super) fn leave_all(&mut self) {
+    pub(super) fn detach_all(&mut self) {
         self.revoke_probes(None);
         self.shared.control.hold_for_new_code.set(0);
         self.shared.handle.threads().close_timers();
