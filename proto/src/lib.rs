@@ -63,6 +63,13 @@ pub mod v1 {
         }
     }
 
+    impl Owner {
+        /// The user `nobody`, who stands in for an owner that is not known.
+        pub fn nobody() -> Self {
+            Self { uid: 65534, gid: 65534, ..Self::default() }
+        }
+    }
+
     impl Warning {
         /// Creates a warning. `kind` is a fixed word for scripts, and `message` is for people.
         pub fn new(kind: &str, message: impl Into<String>) -> Self {
