@@ -57,11 +57,12 @@ impl Default for Quota {
 pub struct Parser {
     pub seconds: f64,
     pub memory_mb: u64,
+    pub reply_mb: u64,
 }
 
 impl Default for Parser {
     fn default() -> Self {
-        Self { seconds: 60.0, memory_mb: 8192 }
+        Self { seconds: 60.0, memory_mb: 8192, reply_mb: 512 }
     }
 }
 

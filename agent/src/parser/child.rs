@@ -23,8 +23,8 @@ use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use super::{
-    channel::{Channel, QueryOutput, Reply, Request},
-    module::Summary,
+    channel::{Channel, Reply, Request},
+    module::{MAX_PROBLEMS, Summary},
     queries,
 };
 use crate::arch::{PARSER_SYSCALLS, SECCOMP_ARCH};
@@ -62,8 +62,8 @@ struct DaemonFileOpener {
 
 impl FileOpener for DaemonFileOpener {
     fn open(&self, path: &Path) -> Vec<File> {
-        let sent = self.channel.send(&Reply::NeedsFile(path.to_owned()), &[]);
-        sent.and_then(|()| self.channel.receive::<()>(None)).map(|(_, files)| files).unwrap_or_default()
+        let sent = self.channel.send(&Reply::NeedsFile(path.to_owned()), &[], None);
+        sent.and_then(|()| self.channel.receive_trusted::<()>()).map(|(_, files)| files).unwrap_or_default()
     }
 
     fn debug_dirs(&self) -> &[PathBuf] {
@@ -76,10 +76,10 @@ pub fn run(memory_bytes: &str) -> Result<(), Box<dyn Error>> {
     let channel = Rc::new(Channel::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?)));
     confine(memory_bytes.parse()?)?;
     let read_word =
-        |address| channel.send(&Reply::NeedsWord(address), &[]).and_then(|()| channel.receive(None)).ok()?.0;
+        |address| channel.send(&Reply::NeedsWord(address), &[], None).and_then(|()| channel.receive_trusted()).ok()?.0;
     let mut modules = HashMap::new();
     loop {
-        match channel.receive(None)? {
+        match channel.receive_trusted()? {
             (Request::Open { module, path, debug_dirs, image }, mut files) => {
                 let source =
                     image.map(Source::Memory).or(files.pop().map(Source::File)).ok_or("a module lacks its file")?;
@@ -88,17 +88,14 @@ pub fn run(memory_bytes: &str) -> Result<(), Box<dyn Error>> {
             }
             (Request::Query { module, query }, _) => {
                 let module = modules.get(&module).ok_or("a module is not open")?;
-                let output = match module {
-                    Ok(module) => {
-                        let result = queries::execute(module, *query, &read_word)?;
-                        QueryOutput { result, problems: module.take_problems() }
-                    }
+                let (result, mut problems) = match module {
+                    Ok(module) => (queries::execute(module, *query, &read_word)?, module.take_problems()),
                     // A module that could not be opened gets only `Query::Summary`, whose result can hold the error.
-                    Err(error) => {
-                        QueryOutput { result: postcard::to_stdvec(&Err::<Summary, _>(error))?, problems: Vec::new() }
-                    }
+                    Err(error) => (postcard::to_stdvec(&Err::<Summary, _>(error))?, Vec::new()),
                 };
-                channel.send(&Reply::Done(output), &[])?;
+                problems.truncate(MAX_PROBLEMS);
+                channel.send(&Reply::Done { problems }, &[], None)?;
+                channel.send_bytes(&result, &[], None)?;
             }
         }
     }

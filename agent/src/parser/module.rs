@@ -13,8 +13,12 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Parser, queries::Query};
 
-/// The cache of [`Module::function_at`] is emptied when it holds this many addresses.
+/// The cache of [`Module::function_at`] is emptied when it holds this many addresses, or this many bytes of names.
 const MAX_CACHED_ADDRESSES: usize = 1 << 16;
+const MAX_CACHED_NAME_BYTES: usize = 16 << 20;
+/// The most problems that a module keeps until they are taken, and the most bytes of each.
+pub const MAX_PROBLEMS: usize = 100;
+const MAX_PROBLEM_BYTES: usize = 4096;
 
 /// The facts that are read from every module when it is opened.
 #[derive(Default, Deserialize, Serialize)]
@@ -40,6 +44,7 @@ pub struct Module {
     has_debug_info: OnceCell<bool>,
     is_allocator: OnceCell<bool>,
     functions: RefCell<FxHashMap<u64, Option<Symbol<'static>>>>,
+    cached_name_bytes: Cell<usize>,
     mappings: RefCell<FxHashMap<Range<u64>, Option<u64>>>,
     last_global: RefCell<Option<Symbol<'static>>>,
 }
@@ -69,6 +74,7 @@ impl Module {
             has_debug_info: OnceCell::new(),
             is_allocator: OnceCell::new(),
             functions: RefCell::default(),
+            cached_name_bytes: Cell::new(0),
             mappings: RefCell::default(),
             last_global: RefCell::default(),
         };
@@ -78,8 +84,11 @@ impl Module {
 
     fn try_query<T: DeserializeOwned>(&self, query: Query, read: WordReader) -> Result<T, String> {
         let output = self.parser.run_query(self, query, read)?;
-        self.problems.borrow_mut().extend(output.problems);
-        postcard::from_bytes(&output.result).map_err(|error| error.to_string())
+        let mut problems = self.problems.borrow_mut();
+        let room = MAX_PROBLEMS.saturating_sub(problems.len());
+        let shorten = |text: &String| text[..text.floor_char_boundary(MAX_PROBLEM_BYTES)].to_owned();
+        problems.extend(output.problems.iter().take(room).map(shorten));
+        Ok(output.result)
     }
 
     /// Runs `query` in the parser. A failure is recorded as a problem, and gives `None` for this and all later queries.
@@ -140,10 +149,16 @@ impl Module {
 
     pub fn function_at(&self, address: u64) -> Option<Symbol<'static>> {
         let mut cache = self.functions.borrow_mut();
-        if cache.len() == MAX_CACHED_ADDRESSES {
+        if cache.len() == MAX_CACHED_ADDRESSES || self.cached_name_bytes.get() > MAX_CACHED_NAME_BYTES {
             cache.clear();
+            self.cached_name_bytes.set(0);
         }
-        cache.entry(address).or_insert_with(|| self.query_function_at(address)).clone()
+        let query = || {
+            let function = self.query_function_at(address)?;
+            self.cached_name_bytes.update(|bytes| bytes + function.name.len());
+            Some(function)
+        };
+        cache.entry(address).or_insert_with(query).clone()
     }
 
     pub fn global_at(&self, address: u64) -> Option<Symbol<'static>> {

@@ -109,6 +109,9 @@ impl Accounts {
             let (quota, bytes_per_recording) =
                 if uid == 0 { (unlimited, u64::MAX) } else { (self.quota, bytes_per_recording) };
             let backlog = MAX_BACKLOG_BYTES.min(bytes_per_recording / 8);
+            let reply_bytes = self.parser.reply_mb.saturating_mul(1 << 20).min(bytes_per_recording / 8);
+            // While a reply is decoded, the daemon holds it in both forms.
+            let parser_bytes = bytes_per_recording - backlog - 2 * reply_bytes;
             Arc::new(Account {
                 recordings: Allowance::new("recordings", quota.recordings),
                 probes: Allowance::new("probes", quota.probes),
@@ -116,7 +119,8 @@ impl Accounts {
                 buffers: Allowance::new("bytes of buffers", (backlog as usize).saturating_mul(quota.recordings)),
                 parser_limits: parser::Limits {
                     time: Duration::from_secs_f64(self.parser.seconds),
-                    memory_bytes: self.parser.memory_mb.saturating_mul(1 << 20).min(bytes_per_recording - backlog),
+                    memory_bytes: self.parser.memory_mb.saturating_mul(1 << 20).min(parser_bytes),
+                    reply_bytes: reply_bytes as usize,
                 },
                 backlog_bytes: backlog as usize,
                 requests_per_second: quota.requests_per_second,
