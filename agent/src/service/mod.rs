@@ -70,7 +70,8 @@ impl Service {
         };
         let Running { handle, request, .. } = running.clone();
         let owner = Arc::clone(&caller);
-        let record = move || recording::record(id, caller, &request, sink, handle);
+        let record =
+            move || recording::record(id, caller.with_proofs(&request.memory_descriptors)?, &request, sink, handle);
         self.workers.spawn(&owner, record, on_done).inspect_err(|_| self.recordings.remove_running(id))?;
         Ok((id, running, outlet))
     }
@@ -191,7 +192,11 @@ impl Profiler for Service {
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
         admission::serve("List", request, describe_fully, async |caller, request| {
-            self.workers.run(&Arc::clone(&caller), move || list::list(caller, &request)).await
+            self.workers
+                .run(&Arc::clone(&caller), move || {
+                    list::list(caller.with_proofs(&request.memory_descriptors)?, &request)
+                })
+                .await
         })
         .await
     }
