@@ -68,6 +68,7 @@ impl Recording {
                 pid,
                 command: process.command(),
                 rank: process.rank(),
+                owner: Some(crate::trust::owner_of(&process)),
                 ..v1::Process::default()
             }));
         }
