@@ -3,36 +3,27 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::File,
-    io::Read,
     path::Path,
     process::Command,
 };
 
-use rprofd_proto::v1::{Attachment, record::Kind};
+use rprofd_proto::v1::{Attachment, Owner, record::Kind};
 
-use crate::profile::Profile;
+use crate::{profile::Profile, source_files};
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_TOTAL_BYTES: u64 = 64 << 20;
-/// Only files with these extensions are attached. The paths come from the target's debug info, which must not be able
-/// to get an arbitrary file into a profile.
-const SOURCE_EXTENSIONS: &str =
-    "c cc cpp cxx c++ h hh hpp hxx inc inl ipp tcc cu cuh cl rs go f for f77 f90 f95 f03 f08 s d zig";
 
-/// Reads a source file. Returns `None` if the file is missing, too large, or not source code.
-fn read_source(path: &Path) -> Option<Vec<u8>> {
-    let real = path.canonicalize().ok().filter(|real| path.is_absolute() && real.is_file())?;
-    let extension = real.extension()?.to_ascii_lowercase();
-    SOURCE_EXTENSIONS.split(' ').find(|known| extension == *known)?;
-    let mut content = Vec::new();
-    File::open(real)
-        .ok()?
-        .take(MAX_FILE_BYTES + 1)
-        .read_to_end(&mut content)
-        .ok()
-        .filter(|&len| len as u64 <= MAX_FILE_BYTES)?;
-    Some(content)
+/// Returns the distinct owners of a profile's processes. The ids of another host mean nothing here, so they count as
+/// `nobody`, as does an owner that an older daemon has not recorded.
+fn owners(profile: &Profile, is_local: bool) -> Vec<Owner> {
+    let mut owners = Vec::new();
+    for process in &profile.processes {
+        let owner = process.owner.clone().filter(|_| is_local).unwrap_or_else(Owner::nobody);
+        if !owners.contains(&owner) {
+            owners.push(owner);
+        }
+    }
+    owners
 }
 
 /// Returns this host's topology in the XML of hwloc, if hwloc is installed.
@@ -58,9 +49,10 @@ fn source_paths(profile: &Profile) -> BTreeSet<&String> {
 /// host's topology would be the wrong one, and is left out.
 pub fn gather(profile: &Profile, with_source: bool, is_local: bool) -> Vec<Kind> {
     let paths = if with_source { source_paths(profile) } else { BTreeSet::new() };
+    let owners = owners(profile, is_local);
     let mut bytes_left = MAX_TOTAL_BYTES;
     let sources = paths.into_iter().filter_map(|path| {
-        let content = read_source(Path::new(path))?;
+        let content = source_files::read(Path::new(path), &owners)?;
         bytes_left = bytes_left.checked_sub(content.len() as u64)?;
         Some(Attachment { path: path.to_owned(), content })
     });

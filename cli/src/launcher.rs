@@ -22,7 +22,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use crate::{arguments::Launch, terminal};
+use crate::{arguments::Launch, sys::inherited, terminal};
 
 /// The hidden command that makes rprofctl act as the launcher.
 pub const COMMAND: &str = "__launch";
@@ -81,7 +81,7 @@ impl Launcher {
         let folder = tempfile::tempdir().context("cannot make a folder for the launcher")?;
         let path = folder.path().join("control");
         let listener = UnixListener::bind(&path)?;
-        let mut child = Command::new(env::current_exe()?)
+        let mut child = Command::from(self::command(&[env::current_exe()?.into()]))
             .arg(COMMAND)
             .arg(&path)
             .arg(runs.to_string())
@@ -122,9 +122,10 @@ impl Launcher {
     }
 }
 
+/// Returns a command that starts with the signal dispositions, signal mask and descriptors that rprofctl was given.
 pub fn command(argv: &[OsString]) -> process::Command {
     let mut command = process::Command::new(&argv[0]);
-    command.args(&argv[1..]);
+    inherited::pass_to(command.args(&argv[1..]));
     command
 }
 

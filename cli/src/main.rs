@@ -12,8 +12,11 @@ mod launcher;
 mod multi_host;
 mod output_file;
 mod profile;
+mod proofs;
 mod record_sink;
+mod source_files;
 mod status_line;
+mod sys;
 mod terminal;
 
 use std::process::ExitCode;

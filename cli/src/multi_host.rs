@@ -20,6 +20,7 @@ use crate::{
         self,
         relocation::{MAX_HOSTS, Relocation},
     },
+    proofs::Proofs,
     terminal::{self, wrong_usage},
 };
 
@@ -111,6 +112,9 @@ impl MultiHostStream {
         } else if daemons.len() > MAX_HOSTS as usize {
             return Err(wrong_usage(&format!("give at most {MAX_HOSTS} hosts")));
         }
+        // Several daemons are all on other hosts, and take no proofs.
+        let proofs = daemons.first().map(|daemon| Proofs::for_recording(daemon, request)).unwrap_or_default();
+        let request = RecordRequest { memory_descriptors: proofs.descriptors(), ..request.clone() };
         let attempt = |(index, daemon): (usize, &Daemon)| {
             let opening = start_recording(daemon.client.clone(), request.clone(), epoch);
             async move { (index, opening.await) }

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     io,
-    process::{Command, ExitCode},
+    process::ExitCode,
     thread,
     time::{Duration, Instant, SystemTime},
 };
@@ -34,7 +34,8 @@ impl LaunchHooks {
     fn around<T>(&self, launch: impl FnOnce() -> Result<T>) -> Result<T> {
         let run_script = |script: &Option<OsString>, option: &str| {
             let Some(script) = script else { return Ok(()) };
-            let status = Command::new("sh").arg("-c").arg(script).stdout(io::stderr()).status()?;
+            let status =
+                launcher::command(&["sh".into(), "-c".into(), script.clone()]).stdout(io::stderr()).status()?;
             ensure!(status.success(), "the command of {option} failed ({status})");
             Ok(())
         };

@@ -8,12 +8,19 @@ use rprofd_proto::v1::{ListRequest, list_response::Entry};
 use crate::{
     arguments::{ConnectionOptions, List},
     daemon::Daemon,
+    proofs::Proofs,
     terminal::{self, escape_controls},
 };
 
 pub async fn list(connection: &ConnectionOptions, List { pid, glob, debug }: List) -> Result<ExitCode> {
     let mut daemon = Daemon::connect_or_start(connection).await?;
-    let request = ListRequest { pid, pattern: glob.unwrap_or_default(), debug_dirs: debug.debug_dirs };
+    let proofs = Proofs::for_process(&daemon, pid);
+    let request = ListRequest {
+        pid,
+        pattern: glob.unwrap_or_default(),
+        debug_dirs: debug.debug_dirs,
+        memory_descriptors: proofs.descriptors(),
+    };
     let response = daemon.client.list(request).await?.into_inner();
     daemon.disconnect().await;
 

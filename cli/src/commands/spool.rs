@@ -17,6 +17,7 @@ use crate::{
     arguments::{ConnectionOptions, Fetch, TextOrJson},
     daemon::Daemon,
     formats::{self, Format, humanise::size},
+    proofs::Proofs,
     record_sink::RecordSink,
     terminal::{self, escape_controls},
 };
@@ -31,7 +32,10 @@ async fn is_running(daemon: &mut Daemon, id: u64) -> Result<bool> {
 
 /// Starts a detached recording. Standard output gets only the recording's id, for scripts.
 pub async fn detach(connection: &ConnectionOptions, request: RecordRequest, format: Format) -> Result<ExitCode> {
-    let id = Daemon::connect_to_service(connection).await?.client.detach(request).await?.into_inner().recording;
+    let mut daemon = Daemon::connect_to_service(connection).await?;
+    let proofs = Proofs::for_recording(&daemon, &request);
+    let request = RecordRequest { memory_descriptors: proofs.descriptors(), ..request };
+    let id = daemon.client.detach(request).await?.into_inner().recording;
     terminal::print_diagnostic(format_args!(
         "recording {id} has begun; `rprofctl stop {id}` ends it, and `rprofctl fetch {id}` gets its profile"
     ));
