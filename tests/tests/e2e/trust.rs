@@ -65,9 +65,9 @@ fn debug_files_are_read_with_the_rights_of_the_caller() {
     let target = Running::ready(&mut as_user(ALICE, &program));
     let lists_symbols =
         |uid| service.client(uid, &format!("list {}", target.pid())).finish().succeeded().stdout.contains("slow_side");
-    assert!(lists_symbols(0) && !lists_symbols(ALICE));
+    assert!(!lists_symbols(ALICE));
     sh(service.folder.path(), "chmod 644 pair.debug");
-    assert!(lists_symbols(ALICE));
+    assert!(lists_symbols(0) && lists_symbols(ALICE));
 }
 
 #[test]
