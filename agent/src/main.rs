@@ -1,23 +1,31 @@
 //! The profiling daemon. Data flows one way: from the kernel, through a recording's collectors, into a stream of records.
+//!
+//! `docs/design.md` shows the layers that the modules below form.
 
 mod arch;
+mod collector;
 mod collectors;
 mod config;
 mod doctor;
 mod error;
+mod handle;
 mod inject;
+mod interner;
 mod kernel;
 mod list;
+mod output;
 mod parser;
 mod privilege;
 mod probes;
+mod process;
 mod recording;
 mod service;
-mod spans;
 mod sys;
 mod target;
+mod time;
 mod tracer;
 mod trust;
+mod virtual_clock;
 
 use std::{
     error::Error,
@@ -85,12 +93,14 @@ async fn run(
         if socket == Path::new(DEFAULT_SOCKET) { DEFAULT_SPOOL.into() } else { socket.with_added_extension("spool") }
     };
     let spool = spool.or(config.spool.path.clone()).unwrap_or_else(beside);
+    tracer::release_targets_on_sigtstp()?;
     service::serve(service::Options { socket, spool, exit_with_stdin, config }).await
 }
 
 fn main() -> ExitCode {
     let outcome = match &std::env::args_os().collect::<Vec<_>>()[..] {
         [_, first, limit] if first == parser::child::ARGUMENT => parser::child::run(&limit.to_string_lossy()),
+        [_, first, daemon] if first == tracer::watchdog::ARGUMENT => tracer::watchdog::run(&daemon.to_string_lossy()),
         _ => run(Arguments::parse()),
     };
     outcome.map_or_else(

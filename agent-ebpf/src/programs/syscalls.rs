@@ -1,21 +1,28 @@
-//! The end of each syscall: a safe place to pause, a progress point, and the news that code was mapped.
+//! The end of each syscall, which begins a segment, may be a progress point, may have mapped code, and is a safe place
+//! to pause.
 
-use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use rprofd_shared::{
-    control::MAX_SYSCALLS,
-    event::{self, Header},
+    arch::*,
+    control::{Control, MAX_SYSCALLS},
+    event::CodeMapped,
+    hold,
     probe::Action,
-    x86_64::{MAP_ANONYMOUS, MMAP, MPROTECT, RT_SIGRETURN, fails_when_stopped, moves_data},
 };
 
 use super::{
-    maps, memory, pause, points,
-    task::{Task, UserRegisters, current_pid},
+    arch::UserRegisters,
+    collectors::memory,
+    events, maps, progress, stop,
+    task::{Task, current_pid, now},
+    virtual_clock::{pause_if_behind, segment_key, update_clock},
 };
 
+const CLONE_UNTRACED: u64 = 0x80_0000;
+const PR_SET_DUMPABLE: u64 = 4;
 const EINTR: i64 = 4;
 const PROT_EXEC: u64 = 4;
-/// A pipe takes this much in one piece or not at all.
+/// A pipe takes a write of up to this many bytes in one piece or not at all.
 const PIPE_BUF: i64 = 4096;
 
 #[btf_tracepoint(function = "sys_exit")]
@@ -25,43 +32,76 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
     let (registers, result) = (UserRegisters(context.arg(0)), context.arg::<i64>(1));
     let syscall = registers.syscall();
 
-    let (speeding, slept) = (control.speedup.get() != 0, thread.slept_at != 0);
-    if speeding {
-        pause::wind(control, thread, maps::now());
+    let (is_speeding_up, has_slept) = (control.experiment.speedup.get() != 0, thread.slept_at != 0);
+    if is_speeding_up {
+        update_clock(control, thread, now());
     }
-    thread.stretch = registers.stretch() ^ syscall << 1 ^ u64::from(slept);
-    thread.syscalls += 1;
-    thread.interrupts = 0;
-    if result > PIPE_BUF && moves_data(syscall) {
-        thread.bulk_io = 1;
+    thread.segment = segment_key(registers) ^ syscall << 1 ^ u64::from(has_slept);
+    thread.syscall_count += 1;
+    thread.interrupt_depth = 0;
+    if result > PIPE_BUF && may_transfer_partially(syscall) {
+        thread.does_bulk_io = 1;
     }
-    if (syscall == MMAP || syscall == MPROTECT) && result >= 0 && registers.third_argument() & PROT_EXEC != 0 {
-        let header = Header { kind: event::MAPPED, pid: current_pid() };
-        maps::send(control, &header, size_of::<Header>(), syscall == MMAP);
-        if syscall == MMAP && registers.fourth_argument() & MAP_ANONYMOUS == 0 && control.hold_for_code.get() != 0 {
-            pause::summon(thread);
+    if (syscall == SYS_MMAP || syscall == SYS_MPROTECT) && result >= 0 && registers.third_argument() & PROT_EXEC != 0 {
+        events::send(control, &CodeMapped { header: events::header::<CodeMapped>() }, syscall == SYS_MMAP);
+        let maps_file = syscall == SYS_MMAP && registers.fourth_syscall_argument() & MAP_ANONYMOUS == 0;
+        if maps_file && control.hold_for_new_code.get() != 0 {
+            stop::request_hold(context.as_ptr(), control, thread, hold::FOR_NEW_CODE);
         }
     }
 
-    memory::note_syscall(control, thread, registers, result);
+    memory::report_mapping_change(control, thread, registers, result);
 
     let actions =
-        if registers.in_syscall() { control.syscall_probes[syscall as usize % MAX_SYSCALLS].get() } else { 0 };
+        if registers.in_syscall() { control.syscall_actions[syscall as usize % MAX_SYSCALLS].get() } else { 0 };
     if actions != 0 {
         for slot in 0..4 {
-            points::act(control, thread, Action((actions >> (16 * slot)) as u16));
+            progress::reach_point(control, thread, Action((actions >> (16 * slot)) as u16));
         }
     }
 
+    if control.tracer_tid.get() == 0 {
+        return 0;
+    }
+    if result >= 0
+        && let Some(reason) = reason_for_tracer(control, registers)
+    {
+        stop::request_hold(context.as_ptr(), control, thread, reason);
+    }
     if result == -EINTR && fails_when_stopped(syscall) {
         // Under ptrace even an ignored signal wakes a thread, and another thread may have taken that signal by now.
-        // The tracer must see this one all the same, to repeat the call.
-        pause::signal(thread, maps::now());
+        // The tracer must see this thread stop all the same, to repeat the call.
+        stop::request_by_signal(thread, now());
         return 0;
     }
     thread.slept_at = 0;
-    if speeding && syscall != RT_SIGRETURN {
-        pause::settle(control, thread);
+    if is_speeding_up && syscall != SYS_RT_SIGRETURN {
+        pause_if_behind(control, thread);
     }
     0
+}
+
+/// Why the persistent tracer has to see a thread whose syscall has succeeded before the thread goes on, if it has to.
+#[inline(always)]
+fn reason_for_tracer(control: &Control, registers: UserRegisters) -> Option<u8> {
+    let (first, second, third) = (registers.first_argument(), registers.second_argument(), registers.third_argument());
+    let is_own_process = first as u32 == current_pid();
+    match registers.syscall() {
+        SYS_CLONE if first & CLONE_UNTRACED != 0 => Some(hold::FOR_UNTRACED_CLONE),
+        SYS_KILL | SYS_RT_SIGQUEUEINFO if (is_own_process || first as u32 == 0) && is_fatal(second) => {
+            Some(hold::FOR_FATAL_SIGNAL)
+        }
+        SYS_TGKILL if is_own_process && is_fatal(third) => Some(hold::FOR_FATAL_SIGNAL),
+        _ if control.checks_credentials.get() == 0 => None,
+        SYS_PRCTL if first as u32 as u64 == PR_SET_DUMPABLE => Some(hold::FOR_CREDENTIALS),
+        syscall => changes_credentials(syscall).then_some(hold::FOR_CREDENTIALS),
+    }
+}
+
+/// Whether `signal` would kill the current process.
+#[inline(always)]
+fn is_fatal(signal: u64) -> bool {
+    // SIGCHLD to SIGURG, and SIGWINCH, are ignored by default, or stop or continue the process.
+    let kills_by_default = matches!(signal as u32, 1..=16 | 24..=27 | 29..=64);
+    kills_by_default && Task::current().signal_action(signal as u32) == Some(0)
 }

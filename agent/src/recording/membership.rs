@@ -1,170 +1,208 @@
-//! Who joins and leaves a recording. Each process is authorised when it joins, at every exec, and every second.
+//! Which processes join and leave a recording. Each is authorised when it joins, at every exec, and every second.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use rprofd_proto::v1::{self, record::Kind};
-use rprofd_shared::{place::MAX_MAPPINGS, task::MAX_PROCESSES};
+use rprofd_shared::{address::MAX_MAPPINGS, event::ProcessForked, task::MAX_PROCESSES};
 
 use super::Recording;
 use crate::{
-    collectors::{Diversion, Event},
+    collector::Event,
     error::{Error, Result},
-    target::{Process, children_by_parent},
-    tracer::Notice,
+    process::{Process, children_by_parent},
+    target::Member,
+    time::now,
+    trust::owner_of,
 };
+
+/// The time from the change of credentials in an exec to the exec's event is taken to be shorter than this.
+const EXEC_GRACE: Duration = Duration::from_millis(10);
+
+/// How a process has come to run its present program in the recording.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    /// The process was there when the recording began.
+    Attach,
+    Fork {
+        by_launcher: bool,
+        shares_memory: bool,
+    },
+    Exec,
+}
 
 impl Recording {
     /// Attaches to the processes that the caller named and, if asked, to their descendants.
-    pub(super) fn gather(&mut self, named: Vec<Process>, descendants: bool) -> Result<()> {
+    pub(super) fn attach_to(&mut self, named: Vec<Process>, with_descendants: bool) -> Result<()> {
         let mut generation = Vec::new();
         for process in named {
             generation.push(process.pid);
-            self.seize(Arc::new(process))?;
+            self.attach(Arc::new(process))?;
         }
-        // Each generation is seized before its children are listed, so none can be born unseen.
-        while descendants && !generation.is_empty() {
+        // Each generation is attached to before its children are listed, so that no child can be born unseen.
+        while with_descendants && !generation.is_empty() {
             let mut children = children_by_parent();
             generation = generation.iter().filter_map(|parent| children.remove(parent)).flatten().collect();
-            generation.retain(|&pid| pid != std::process::id() && !self.context.caller.is_process(pid));
+            generation.retain(|&pid| pid != std::process::id() && !self.targets.caller.is_process(pid));
             for &pid in &generation {
-                let joined =
-                    Process::open(pid).and_then(|process| self.vet(process)).and_then(|process| self.seize(process));
-                self.excuse(joined);
+                let joined = self.open_authorised(pid).and_then(|process| self.attach(process));
+                if !self.warn_if_left_out(joined) {
+                    self.tracer.detach(pid);
+                }
             }
         }
         Ok(())
     }
 
-    fn seize(&mut self, process: Arc<Process>) -> Result<()> {
-        if self.context.members.get(process.pid).is_some() {
+    fn attach(&mut self, process: Arc<Process>) -> Result<()> {
+        if self.targets.members.get(process.pid).is_some() {
             return Ok(());
         }
-        self.context.tracer.seize(Arc::clone(&process))?;
-        // It may have exec'd since it was first checked. From here on we hear of that.
-        self.context.caller.authorise(&process)?;
-        self.join(process, self.context.launching)
+        self.tracer.attach(&process)?;
+        // The process may have exec'd since it was first authorised. From here on each exec is reported.
+        self.targets.caller.authorise(&process)?;
+        self.join(process, Origin::Attach)
     }
 
-    fn vet(&self, process: Process) -> Result<Arc<Process>> {
-        if self.context.members.processes().len() >= MAX_PROCESSES {
+    /// Opens a process, if the caller may profile it and the recording has room for it.
+    fn open_authorised(&self, pid: u32) -> Result<Arc<Process>> {
+        let process = Process::open(pid)?;
+        if self.targets.members.processes().len() >= MAX_PROCESSES {
             return Err(Error::Limit(format!("a recording holds at most {MAX_PROCESSES} processes at once")));
         }
-        self.context.caller.authorise(&process).map(|()| Arc::new(process))
+        self.targets.caller.authorise(&process).map(|()| Arc::new(process))
     }
 
-    /// A process that cannot join costs only a warning. Tells whether it joined.
-    fn excuse(&mut self, joined: Result<()>) -> bool {
+    /// Turns the failure of a process to join into a warning, and tells whether the process has joined.
+    fn warn_if_left_out(&mut self, joined: Result<()>) -> bool {
         match &joined {
             Ok(()) | Err(Error::NoProcess(_)) => {}
-            Err(error) => self.context.warn("process_left_out", error.to_string()),
+            Err(error) => self.sink.warn("process_left_out", error.to_string()),
         }
         joined.is_ok()
     }
 
-    fn join(&mut self, process: Arc<Process>, is_launcher: bool) -> Result<()> {
+    fn join(&mut self, process: Arc<Process>, origin: Origin) -> Result<()> {
         let pid = process.pid;
+        let (is_launcher, shares_parent_memory) = match origin {
+            Origin::Attach => (self.status.is_launching, false),
+            Origin::Fork { by_launcher, shares_memory } => (by_launcher, shares_memory),
+            Origin::Exec => (false, false),
+        };
         if !is_launcher {
-            self.context.sink.send(Kind::Process(v1::Process {
-                pid,
-                command: process.command(),
-                rank: process.rank(),
-                owner: Some(crate::trust::owner_of(&process)),
-                ..v1::Process::default()
-            }));
+            let (command, rank) = (process.command(), process.rank());
+            let owner = Some(owner_of(&process).ok_or(Error::NoProcess(pid))?);
+            self.sink.send(Kind::Process(v1::Process { pid, command, rank, owner, ..v1::Process::default() }));
         }
-        self.context.members.insert(process, is_launcher);
+        self.targets.members.insert(process, is_launcher, shares_parent_memory);
         self.rescan(pid)
     }
 
     fn leave(&mut self, pid: u32) -> Result<()> {
-        if self.context.members.get(pid).is_some() {
-            self.drain()?;
-            self.dispatch(&Event::Left(pid))?;
+        if self.targets.members.get(pid).is_some() {
+            self.dispatch(&Event::ProgramEnded(pid))?;
         }
-        self.context.probes.forget_process(pid);
-        self.context.members.remove(&mut self.context.kernel, pid);
+        self.probes.forget_process(pid);
+        self.targets.members.remove(pid);
         Ok(())
     }
 
+    /// Reads the mappings of a process again, and announces the modules that are new.
     pub(super) fn rescan(&mut self, pid: u32) -> Result<()> {
-        let context = &mut self.context;
-        let known = context.library.modules().count();
-        let changed = context.members.rescan(&mut context.kernel, &mut context.library, pid);
+        let known = self.targets.modules.iter().count();
+        let changed = self.targets.members.rescan(&mut self.targets.modules, pid);
         if !matches!(changed, Ok(false)) {
-            context.probes.invalidate();
+            self.probes.mappings_changed();
         }
-        if context.members.get(pid).is_some_and(|member| member.has_too_many_mappings()) {
-            context.warn(
-                "too_many_mappings",
-                format!("process {pid} has code in over {MAX_MAPPINGS} mappings; the rest counts as unknown"),
-            );
+        if self.targets.members.get(pid).is_some_and(Member::has_too_many_mappings) {
+            let message = format!("process {pid} has code in over {MAX_MAPPINGS} mappings; the rest counts as unknown");
+            self.sink.warn("too_many_mappings", message);
         }
-        let new: Vec<_> =
-            context.library.modules().skip(known).map(|(number, module)| (number, module.clone())).collect();
-        for (number, module) in new {
-            self.context.probes.search(&mut self.context.kernel, number, &module)?;
-            self.dispatch(&Event::Module(number, &module))?;
+        let new: Vec<_> = self.targets.modules.iter().skip(known).map(|(id, module)| (id, module.clone())).collect();
+        for (id, module) in new {
+            self.probes.find_points(id, &module)?;
+            if self.loads_unwind_rows_early {
+                self.load_unwind_rows(id)?;
+            }
+            self.dispatch(&Event::NewModule(id, &module))?;
         }
-        if changed? { self.dispatch(&Event::Remapped(pid)) } else { Ok(()) }
+        if changed? { self.dispatch(&Event::MappingsChanged(pid)) } else { Ok(()) }
     }
 
-    pub(super) fn take_notice(&mut self, notice: Notice) -> Result<()> {
-        let (pid, is_launcher) = match notice {
-            Notice::Unsampled(error) => {
-                self.context.note_unsampled(&error);
-                return Ok(());
-            }
-            Notice::Held(held) => {
-                // It waits so that the code which it has mapped gets its probes, or for a collector that wants it.
-                self.drain()?;
-                self.context.attach_probes();
-                let diversion =
-                    self.collectors.iter_mut().find_map(|collector| collector.divert(&mut self.context, &held));
-                self.context.attach_probes();
-                match diversion {
-                    None => self.context.tracer.release(held.tid, None),
-                    Some(Diversion::To(registers)) => self.context.tracer.release(held.tid, Some(*registers)),
-                    Some(Diversion::Keep) => {}
-                }
-                return Ok(());
-            }
-            Notice::Exited { pid, has_failed } => {
-                self.leave(pid)?;
-                return self.dispatch(&Event::Exited { pid, has_failed });
-            }
-            Notice::Forked { pid, parent } => {
-                let by_launcher = self.context.members.get(parent).is_some_and(|parent| parent.is_launcher);
-                if by_launcher {
-                    self.dispatch(&Event::Launched(pid))?;
-                }
-                (pid, by_launcher)
-            }
-            Notice::Execed(pid) => (pid, false),
-        };
-        self.leave(pid)?;
-        let joined = Process::open(pid)
-            .and_then(|process| self.vet(process))
-            .and_then(|process| self.join(process, is_launcher));
-        let keep = self.excuse(joined);
-        if !keep {
-            self.leave(pid)?;
+    pub(super) fn handle_fork(&mut self, fork: &ProcessForked) -> Result<()> {
+        let (child, members) = (fork.child, &self.targets.members);
+        // The child may have been found by listing its parent's children already.
+        if members.get(child).is_some_and(|member| member.process.is_alive()) {
+            return Ok(());
         }
-        self.context.attach_probes();
-        self.context.tracer.admit(pid, keep);
+        let Some(by_launcher) = members.get(fork.header.pid).map(|parent| parent.is_launcher) else {
+            self.tracer.detach(child);
+            return Ok(());
+        };
+        if by_launcher {
+            // The child's run begins now, so the time for which it has been held so far is no part of the run.
+            self.held_time_counted_until = now();
+            self.dispatch(&Event::Launched(child))?;
+        }
+        self.admit(child, Origin::Fork { by_launcher, shares_memory: fork.shares_memory != 0 })
+    }
+
+    /// Decides whether a process that has forked or exec'd belongs to the recording, and reads its code if it does.
+    pub(super) fn admit(&mut self, pid: u32, origin: Origin) -> Result<()> {
+        self.leave(pid)?;
+        let joined = self.open_authorised(pid).and_then(|process| self.join(process, origin));
+        if !self.warn_if_left_out(joined) {
+            self.leave(pid)?;
+            self.tracer.detach(pid);
+        }
         Ok(())
     }
 
-    /// A process can also put itself out of reach without an exec. That ends the recording.
-    pub(super) fn authorise_again(&self) -> Result<()> {
-        let objection = |process: &Arc<Process>| {
-            // One that is exiting looks undumpable, and one that is stopped at an exec is judged by its notice.
-            let is_running = || process.proc.stat().is_ok_and(|stat| stat.vsize > 0 && stat.state != 't');
-            self.context
-                .caller
-                .authorise(process)
-                .err()
-                .filter(|error| matches!(error, Error::Denied { .. }) && is_running())
+    pub(super) fn handle_exit(&mut self, pid: u32, time: u64, has_failed: bool) -> Result<()> {
+        self.leave(pid)?;
+        self.dispatch(&Event::Exited { pid, time, has_failed })
+    }
+
+    /// Takes out a process that the tracer has detached from. Its threads can no longer be paused.
+    pub(super) fn drop_released_process(&mut self, pid: u32) -> Result<()> {
+        self.handle_all_events()?;
+        let message = "a process has left the recording because it needs ptrace for itself, as a sanitizer does for its \
+                       leak check at the exit; ASAN_OPTIONS=detect_leaks=0 turns that check off";
+        self.sink.warn("targets_released", message);
+        self.has_released_a_process |= !self.status.is_launching;
+        self.handle_exit(pid, now(), true)
+    }
+
+    /// Takes out the processes whose exit was never reported, as when they were exiting while they were attached to.
+    pub(super) fn drop_vanished_processes(&mut self) -> Result<()> {
+        let dead = self.targets.members.processes().filter(|process| !process.is_alive());
+        let dead: Vec<Arc<Process>> = dead.cloned().collect();
+        if !dead.is_empty() {
+            self.handle_all_events()?;
+        }
+        for process in dead {
+            if self.targets.members.get(process.pid).is_some_and(|member| Arc::ptr_eq(&member.process, &process)) {
+                self.handle_exit(process.pid, now(), true)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if a process has put itself out of the caller's reach without an exec, which ends the recording.
+    pub(super) fn authorise_again(&mut self) -> Result<()> {
+        let denial = |recording: &Self| {
+            recording.targets.members.processes().find_map(|process| {
+                // An exiting process looks undumpable.
+                let is_running = || process.proc.stat().is_ok_and(|stat| stat.vsize > 0);
+                let error = recording.targets.caller.authorise(process).err();
+                error.filter(|error| matches!(error, Error::Denied { .. }) && is_running())
+            })
         };
-        self.context.members.processes().find_map(objection).map_or(Ok(()), Err)
+        if denial(self).is_none() {
+            return Ok(());
+        }
+        // The process may be in the middle of an exec, after which it merely leaves the recording.
+        std::thread::sleep(EXEC_GRACE);
+        self.handle_all_events()?;
+        denial(self).map_or(Ok(()), Err)
     }
 }

@@ -1,195 +1,203 @@
-//! The thread that holds a recording's targets through ptrace. The eBPF programs decide who must pause; this makes
-//! them wait off the CPU. When the thread ends, however it ends, the kernel lets every target go.
+//! Attaches to the targets' threads, and stops them when the eBPF programs ask for that.
+//!
+//! ptrace changes how a program behaves in small ways, so a recording that only observes has no tracer. It
+//! [holds](holds) a single thread for the moment that needs it, by attaching [on demand](on_demand). A recording that
+//! pauses threads, or that must see every exec before the new program runs, has a [persistent](persistent) tracer.
+//! When a tracing thread ends, however it ends, the kernel resumes all its tracees, and a [watchdog] sees to it that
+//! a daemon which is stopped or hung lets them go too.
 
+mod handle;
+mod holds;
+mod on_demand;
 mod pauses;
+mod persistent;
 mod priority;
 mod restart;
+mod signal_storm;
 mod stops;
+mod suspend;
+mod threads;
 mod tracees;
+pub mod watchdog;
 
 use std::{
+    collections::HashMap,
     io,
     ops::Range,
-    os::fd::AsFd,
     sync::{
-        Arc,
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
         mpsc::{self, Receiver, Sender},
     },
-    thread::{self, JoinHandle},
 };
 
-use aya::maps::{MapData, RingBuf};
-use libc::user_regs_struct;
-use nix::{
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::eventfd::EventFd,
-};
+use nix::sys::eventfd::EventFd;
 
-use self::stops::Worker;
+use self::{
+    handle::Command,
+    on_demand::Listeners,
+    persistent::PersistentTracer,
+    watchdog::{Heartbeats, Watchdog},
+};
+pub use self::{
+    handle::{Inbox, SamplingSwitch, TracerHandle},
+    holds::Held,
+    suspend::release_targets_on_sigtstp,
+};
 use crate::{
     error::{Attempt, Result},
-    kernel::TracerMaps,
-    sys::alarm::Alarm,
-    target::Process,
+    kernel::{ControlPage, Kernel},
+    process::Process,
 };
 
-/// The number of its recording follows, so that whoever finds a target traced can tell by what.
+/// A thread that traces is named this and the id of its recording, so that whoever finds a target traced can tell by what.
 const THREAD_NAME: &str = "rprof#";
 
-/// Takes the id of a thread.
-type Greeting = Box<dyn Fn(u32) + Send>;
+/// A function that is called with the id of each thread that joins the recording.
+pub type ThreadHook = Box<dyn Fn(u32) + Send>;
 
-enum Command {
-    Seize(Arc<Process>, Sender<Result<()>>),
-    /// Lets a new or newly exec'd process run, or lets go of it.
-    Admit(u32, bool),
-    Interrupt(u32),
-    Release(u32, Option<Box<user_regs_struct>>),
-    /// A round has begun, so nobody is in debt.
-    Forgive,
-    Sample(bool),
-    Greet(Greeting),
-    LimitPauses(u64),
-    Quit,
+/// Keeps the probes of a caller who is not root out of processes that the caller may not debug.
+pub trait ProbeGuard: Send + Sync {
+    fn is_in_reach(&self, pid: u32) -> bool;
+    /// Returns once the process has no probes left. `None` stands for every process.
+    fn revoke_probes(&self, pid: Option<u32>);
 }
 
-/// After `Forked` and `Execed` the process waits for [`Tracer::admit`].
+pub struct Options {
+    pub recording: u64,
+    /// Whether every thread is traced for the whole recording.
+    pub is_persistent: bool,
+    pub follow_children: bool,
+    /// The client's launchers, if the targets are being launched.
+    pub launchers: Vec<u32>,
+    /// The longest that one pause or hold keeps a thread waiting.
+    pub max_pause_ns: u64,
+    /// Needs a persistent tracer.
+    pub guard: Option<Box<dyn ProbeGuard>>,
+}
+
+/// What each thread of the recording is given when it joins.
+pub struct ThreadOptions {
+    /// The range that each thread draws its sampling period from. `None` if threads get no timers.
+    pub sample_periods: Option<Range<u64>>,
+    pub hook: Option<ThreadHook>,
+}
+
+/// What the tracer tells the recording.
 pub enum Notice {
-    Forked {
+    Held(Held),
+    /// A thread could not be held, and has been running since `requested_at`.
+    HoldMissed {
         pid: u32,
-        parent: u32,
-    },
-    Execed(u32),
-    Exited {
-        pid: u32,
-        has_failed: bool,
+        reason: u8,
+        requested_at: u64,
     },
     /// A thread cannot be sampled.
     Unsampled(io::Error),
-    Held(Box<Held>),
+    /// The persistent tracer has detached from a process, because the process needs ptrace for itself.
+    ProcessReleased(u32),
+    /// The persistent tracer has detached from every target, for this reason.
+    AllReleased(&'static str),
 }
 
-/// A thread that a program has summoned. It waits for [`Tracer::release`].
-pub struct Held {
-    pub pid: u32,
-    pub tid: u32,
-    pub registers: user_regs_struct,
+/// What the tracing threads of one recording have in common.
+struct Shared {
+    options: Options,
+    control: ControlPage,
+    handle: TracerHandle,
+    heartbeats: Heartbeats,
+    notices: Sender<Notice>,
+    recording_wakeup: Arc<EventFd>,
+    /// The threads that have been redirected to the injection stub, with the time of that.
+    injecting: Mutex<HashMap<u32, u64>>,
+    /// Set while the daemon is about to stop, and so must not hold any thread.
+    is_suspended: AtomicBool,
 }
 
-impl Held {
-    /// A thread is also held as it leaves mmap, where it may be inside the dynamic loader.
-    pub fn is_in_syscall(&self) -> bool {
-        self.registers.orig_rax as i64 != -1
+impl Shared {
+    fn notify(&self, notice: Notice) {
+        let _ = self.notices.send(notice);
+        let _ = self.recording_wakeup.write(1);
+    }
+
+    fn is_suspended(&self) -> bool {
+        self.is_suspended.load(Ordering::SeqCst)
+    }
+
+    fn thread_name(&self) -> String {
+        format!("{THREAD_NAME}{}", self.options.recording)
     }
 }
 
-#[derive(Clone)]
-struct Mailbox {
-    commands: Sender<Command>,
-    alarm: Arc<Alarm>,
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Mailbox {
-    fn send(&self, command: Command) {
-        if self.commands.send(command).is_ok() {
-            self.alarm.set(Some(0));
-        }
-    }
-}
-
+/// Dropping this lets every target go. The fields are dropped in this order, so the watchdog outlives all that it watches.
 pub struct Tracer {
-    mailbox: Mailbox,
+    shared: Arc<Shared>,
     pub notices: Receiver<Notice>,
-    /// Closing it ends the relay.
-    relay_lifeline: Option<io::PipeWriter>,
-    threads: Vec<JoinHandle<()>>,
+    persistent: Option<PersistentTracer>,
+    _listeners: Listeners,
+    _watchdog: Watchdog,
 }
 
 impl Tracer {
-    /// `doorbell` is rung for each notice. Each thread draws its sampling period from `periods`.
+    /// Starts the tracing threads, which write to `recording_wakeup` after each notice.
     pub fn start(
-        recording: u64,
-        maps: TracerMaps,
-        follow_children: bool,
-        periods: Range<u64>,
-        doorbell: Arc<EventFd>,
+        kernel: &mut Kernel,
+        (handle, inbox): (TracerHandle, Inbox),
+        options: Options,
+        thread_options: ThreadOptions,
+        recording_wakeup: Arc<EventFd>,
     ) -> Result<Self> {
-        let action = "start the tracer";
-        let TracerMaps { control, threads, interrupts, sampler } = maps;
-        let ((commands, inbox), (outbox, notices), (ready, started)) =
-            (mpsc::channel(), mpsc::channel(), mpsc::channel());
-        let notify = move |notice: Notice| drop((outbox.send(notice), doorbell.write(1)));
-        let work = move || match Alarm::for_this_thread().map(Arc::new) {
-            Err(error) => drop(ready.send(Err(error))),
-            Ok(alarm) => {
-                let _ = ready.send(Ok(Arc::clone(&alarm)));
-                let tracees = tracees::Tracees::new(threads, sampler, periods, follow_children, Box::new(notify));
-                Worker::new(control, tracees).run(&inbox, &alarm);
-            }
+        let control = Arc::clone(kernel.control());
+        control.follows_children.set(options.follow_children.into());
+        control.checks_credentials.set(options.guard.is_some().into());
+        handle.threads().configure(kernel, thread_options)?;
+        let (watchdog, heartbeats) = Watchdog::start().to("start the watchdog")?;
+        let (sender, notices) = mpsc::channel();
+        let shared = Arc::new(Shared {
+            options,
+            control,
+            handle,
+            heartbeats,
+            notices: sender,
+            recording_wakeup,
+            injecting: Mutex::default(),
+            is_suspended: AtomicBool::new(false),
+        });
+        suspend::register(&shared);
+        let persistent = match shared.options.is_persistent {
+            true => Some(PersistentTracer::start(kernel, &shared, inbox)?),
+            false => None,
         };
-        let worker = thread::Builder::new().name(format!("{THREAD_NAME}{recording}")).spawn(work).to(action)?;
-        let mailbox = Mailbox { commands, alarm: started.recv().to(action)?.to(action)? };
-        let mut tracer = Self { mailbox: mailbox.clone(), notices, relay_lifeline: None, threads: vec![worker] };
-
-        let (lifeline, held_end) = io::pipe().to(action)?;
-        tracer.relay_lifeline = Some(held_end);
-        tracer.threads.push(thread::Builder::new().spawn(move || relay(interrupts, &lifeline, &mailbox)).to(action)?);
-        Ok(tracer)
+        let listeners = Listeners::start(kernel, &shared)?;
+        Ok(Self { shared, notices, persistent, _listeners: listeners, _watchdog: watchdog })
     }
 
-    /// Attaches to every thread, without stopping any.
-    pub fn seize(&self, process: Arc<Process>) -> Result<()> {
+    /// Adds every thread of a process to the recording, without stopping any.
+    pub fn attach(&self, process: &Arc<Process>) -> Result<()> {
+        if self.persistent.is_none() {
+            return threads::add_untraced(&self.shared, process);
+        }
         let (reply, answer) = mpsc::channel();
-        self.mailbox.send(Command::Seize(process, reply));
+        self.shared.handle.send(Command::Seize(Arc::clone(process), reply));
         answer.recv().to("reach the tracer")?
     }
 
-    pub fn admit(&self, pid: u32, keep: bool) {
-        self.mailbox.send(Command::Admit(pid, keep));
-    }
-
-    /// Lets a held thread go on, with other registers if they are given.
-    pub fn release(&self, tid: u32, registers: Option<user_regs_struct>) {
-        self.mailbox.send(Command::Release(tid, registers.map(Box::new)));
-    }
-
-    pub fn forgive_debts(&self) {
-        self.mailbox.send(Command::Forgive);
-    }
-
-    /// Threads are sampled as long as it has been switched on more often than off.
-    pub fn sample(&self, on: bool) {
-        self.mailbox.send(Command::Sample(on));
-    }
-
-    /// Has `greeting` called for each thread that joins from now on, and again after an exec. A new one waits meanwhile.
-    pub fn greet(&self, greeting: Greeting) {
-        self.mailbox.send(Command::Greet(greeting));
-    }
-
-    pub fn limit_pauses(&self, longest_ns: u64) {
-        self.mailbox.send(Command::LimitPauses(longest_ns));
+    /// Takes a process out of the recording.
+    pub fn detach(&self, pid: u32) {
+        match self.persistent {
+            Some(_) => self.shared.handle.send(Command::Detach(pid)),
+            None => self.shared.handle.threads().remove_process(pid),
+        }
     }
 }
 
 impl Drop for Tracer {
     fn drop(&mut self) {
-        self.relay_lifeline = None;
-        self.mailbox.send(Command::Quit);
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
-    }
-}
-
-/// Passes on requests for an interrupt, since the tracer cannot wait for them and for its tracees at once.
-fn relay(mut requests: RingBuf<MapData>, lifeline: &io::PipeReader, mailbox: &Mailbox) {
-    let _ = crate::sys::thread::set_real_time(true);
-    loop {
-        let mut waits = [requests.as_fd(), lifeline.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        if poll(&mut waits, PollTimeout::NONE).is_ok() && waits[1].any() == Some(true) {
-            return;
-        }
-        while let Some(request) = requests.next() {
-            mailbox.send(Command::Interrupt(request.first_chunk().map_or(0, |&tid| u32::from_ne_bytes(tid))));
-        }
+        self.shared.control.hold_for_new_code.set(0);
+        self.shared.handle.threads().close_timers();
     }
 }

@@ -14,6 +14,7 @@ use std::{
     thread,
 };
 
+use procfs::{FromBufRead, process::Status};
 use rprofd_code::FileOpener;
 use rprofd_proto::v1::Owner;
 use rustix::{
@@ -26,20 +27,20 @@ use rustix::{
 };
 
 use super::Caller;
-use crate::target::Process;
+use crate::process::Process;
 
-/// Returns the ids with which `process` opens files, or those of `nobody` if they cannot be read.
-pub fn owner_of(process: &Process) -> Owner {
-    let Some(status) = Process::status_of(process.pid).filter(|_| process.is_alive()) else { return Owner::nobody() };
+/// Returns the ids with which `process` opens files, or `None` if the process has gone.
+pub fn owner_of(process: &Process) -> Option<Owner> {
+    let status = Status::from_buf_read(process.read("status").ok()?.as_bytes()).ok()?;
     let ours = Process::open(std::process::id()).ok().and_then(|daemon| daemon.namespace("user"));
-    let shares_namespace = ours.is_some() && ours == process.namespace("user");
+    let shares_namespace = ours == Some(process.namespace("user")?);
     let overrides = CapabilitySet::from_bits_retain(status.capeff).contains(CapabilitySet::DAC_OVERRIDE);
-    Owner {
+    Some(Owner {
         uid: status.fuid,
         gid: status.fgid,
         groups: status.groups,
         privileged: status.fuid == 0 && overrides && shares_namespace,
-    }
+    })
 }
 
 /// Runs `work` with no more rights to files than `owner` has. Returns `None` if the rights cannot be taken on.
@@ -75,7 +76,7 @@ impl CallerFiles {
         let roots = target.proc.open_relative("root").into_iter().chain(caller_root).collect();
         // A caller other than root is the owner of all their targets.
         let owner = match caller.uid {
-            0 => owner_of(target),
+            0 => owner_of(target).unwrap_or_else(Owner::nobody),
             uid => Owner { uid, gid: caller.gid, groups: caller.groups.clone(), privileged: false },
         };
         Self { caller, owner, roots, debug_dirs }

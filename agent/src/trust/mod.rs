@@ -37,8 +37,8 @@ use self::{
 };
 use crate::{
     error::{Attempt, Error, Result},
+    process::Process,
     sys,
-    target::Process,
 };
 
 /// The client at the other end of a connection. A recording keeps its caller, even after the client has exited.

@@ -9,7 +9,7 @@ use std::{
 
 use procfs::{FromBufRead, ProcError, ProcResult, process::Status};
 
-use crate::target::Process;
+use crate::process::Process;
 
 /// The files in `/proc/PID` that hold security labels. The first is that of SELinux, or of the only module with labels.
 const LABEL_FILES: [&str; 3] = ["attr/current", "attr/apparmor/current", "attr/smack/current"];

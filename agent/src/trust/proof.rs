@@ -12,7 +12,7 @@ use rustix::{
     process::{PidfdGetfdFlags, pidfd_getfd},
 };
 
-use crate::target::Process;
+use crate::process::Process;
 
 /// A descriptor of a target's memory that a client has opened for reading and writing.
 pub struct Proof(File);

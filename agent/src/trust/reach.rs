@@ -7,7 +7,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::target::Process;
+use crate::process::Process;
 
 /// The number of entries at which those of exited processes are first removed.
 const MIN_PRUNE_LEN: usize = 256;
