@@ -12,6 +12,7 @@ use crate::{
     process::{Process, children_by_parent},
     target::Member,
     time::now,
+    trust::owner_of,
 };
 
 /// The time from the change of credentials in an exec to the exec's event is taken to be shorter than this.
@@ -91,7 +92,8 @@ impl Recording {
         };
         if !is_launcher {
             let (command, rank) = (process.command(), process.rank());
-            self.sink.send(Kind::Process(v1::Process { pid, command, rank, ..v1::Process::default() }));
+            let owner = Some(owner_of(&process).ok_or(Error::NoProcess(pid))?);
+            self.sink.send(Kind::Process(v1::Process { pid, command, rank, owner, ..v1::Process::default() }));
         }
         self.targets.members.insert(process, is_launcher, shares_parent_memory);
         self.rescan(pid)
