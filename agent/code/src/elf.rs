@@ -8,17 +8,18 @@ use std::{
 };
 
 use object::{
-    CompressedData, CompressionFormat, LittleEndian as LE, ReadCache,
-    elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64},
+    LittleEndian as LE, ReadCache,
+    elf::{self, FileHeader64, ProgramHeader64},
     read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader},
 };
 
 use crate::{
     Error,
     arch::{ELF_MACHINE, PAGE_SIZE},
+    compression::decompress,
 };
 
-const MAX_SECTION_SIZE: u64 = 2 << 30;
+pub const MAX_SECTION_SIZE: u64 = 2 << 30;
 
 /// Where the bytes of an ELF file come from.
 pub enum Source {
@@ -74,25 +75,15 @@ impl Elf {
     /// The contents of a section, decompressed. A missing section is empty.
     pub fn section_data(&self, name: &str) -> Result<Vec<u8>, Error> {
         let Some(section) = self.section(name) else { return Ok(Vec::new()) };
-        let within_limit =
-            |size: u64| if size > MAX_SECTION_SIZE { Err(Error::TooLarge(name.to_owned())) } else { Ok(size) };
         let size = section.addresses.end - section.addresses.start;
         if section.offset.saturating_add(size) > self.len {
             return Err(Error::Truncated(name.to_owned()));
         }
-        let bytes = self.read(section.offset, within_limit(size)?)?;
-        if !section.compressed {
-            return Ok(bytes);
+        if size > MAX_SECTION_SIZE {
+            return Err(Error::TooLarge(name.to_owned()));
         }
-        let (header, data) =
-            object::from_bytes::<CompressionHeader64<LE>>(&bytes).map_err(|()| Error::Truncated(name.to_owned()))?;
-        let format = match header.ch_type.get(LE) {
-            elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
-            elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
-            _ => CompressionFormat::Unknown,
-        };
-        let uncompressed_size = within_limit(header.ch_size.get(LE))?;
-        Ok(CompressedData { format, data, uncompressed_size }.decompress()?.into_owned())
+        let bytes = self.read(section.offset, size)?;
+        if section.compressed { decompress(name, &bytes) } else { Ok(bytes) }
     }
 
     /// The payloads of the notes in section `name` that `owner` wrote.

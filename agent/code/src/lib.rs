@@ -8,6 +8,7 @@
 
 pub mod access;
 mod arch;
+mod compression;
 pub mod data;
 mod debug_files;
 mod dwarf;
@@ -42,6 +43,8 @@ pub enum Error {
     Truncated(String),
     #[error("its section {0} is larger than the limit of 2 GiB")]
     TooLarge(String),
+    #[error("it is corrupt: its compressed section {0} does not expand to the size that it states")]
+    CorruptCompression(String),
     #[error("it cannot be read ({0})")]
     Io(#[from] std::io::Error),
 }
