@@ -8,6 +8,7 @@ mod cargo;
 mod cross;
 mod demo;
 mod dist;
+mod fuzz;
 mod lint;
 mod setup;
 mod steal_time;
@@ -58,6 +59,8 @@ enum Task {
     Dist,
     /// Measure accuracy, speed and memory
     Bench(bench::Options),
+    /// Fuzz the parsers of binaries and of profiles
+    Fuzz(fuzz::Options),
 }
 
 impl Task {
@@ -68,6 +71,7 @@ impl Task {
             Self::Lint { structure: false } => Needs::Lint,
             Self::Test(options) => options.needs(),
             Self::Bench(_) => Needs::Bench,
+            Self::Fuzz(_) => Needs::Fuzz,
             Self::Setup => Needs::Vm,
         }
     }
@@ -76,7 +80,7 @@ impl Task {
         match self {
             Self::Demo | Self::Bench(_) => true,
             Self::Test(options) => !options.vm,
-            Self::Setup | Self::Build | Self::Dist | Self::Lint { .. } => false,
+            Self::Setup | Self::Build | Self::Dist | Self::Lint { .. } | Self::Fuzz(_) => false,
         }
     }
 }
@@ -94,7 +98,7 @@ fn run(Arguments { task, prepared }: Arguments) -> Result<ExitCode> {
     if !prepared {
         setup::install(&shell, task.needs())?;
         match &task {
-            Task::Setup | Task::Lint { .. } => {}
+            Task::Setup | Task::Lint { .. } | Task::Fuzz(_) => {}
             Task::Test(options) => test::prepare(&shell, options)?,
             Task::Build | Task::Demo | Task::Dist | Task::Bench(_) => {
                 cargo(&shell, "build --release --locked --workspace").run()?
@@ -109,6 +113,7 @@ fn run(Arguments { task, prepared }: Arguments) -> Result<ExitCode> {
         Task::Demo => demo::run()?,
         Task::Dist => dist::run(&shell)?,
         Task::Bench(options) => bench::run(&options),
+        Task::Fuzz(options) => fuzz::run(&shell, &options)?,
         Task::Lint { structure: true } => lint::check_structure()?,
         Task::Lint { structure: false } => lint::run(&shell)?,
         Task::Test(options) if options.vm => test::run_in_vm(&shell)?,

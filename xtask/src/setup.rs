@@ -12,14 +12,16 @@ use crate::{Result, cross};
 pub enum Needs {
     Build,
     Demo,
+    Fuzz,
     Lint,
     Test,
     Bench,
     Vm,
 }
 
-const PACKAGES: [(Needs, &str); 5] = [
+const PACKAGES: [(Needs, &str); 6] = [
     (Needs::Demo, "g++ systemtap-sdt-dev"),
+    (Needs::Fuzz, "binutils coz-profiler"),
     (Needs::Lint, "python3-pip"),
     (
         Needs::Test,
