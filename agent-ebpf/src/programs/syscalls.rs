@@ -3,7 +3,7 @@
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use rprofd_shared::{
-    arch::{MAP_ANONYMOUS, SYS_MMAP, SYS_MPROTECT, SYS_RT_SIGRETURN, fails_when_stopped, may_transfer_partially},
+    arch::{MAP_ANONYMOUS, SYS_MMAP, SYS_MPROTECT, SYS_RT_SIGRETURN, may_need_repair, may_transfer_partially},
     control::MAX_SYSCALLS,
     event::CodeMapped,
     probe::Action,
@@ -18,7 +18,6 @@ use super::{
     virtual_clock::{pause_if_behind, segment_key, update_clock},
 };
 
-const EINTR: i64 = 4;
 const PROT_EXEC: u64 = 4;
 /// A pipe takes a write of up to this many bytes in one piece or not at all.
 const PIPE_BUF: i64 = 4096;
@@ -58,7 +57,7 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
         }
     }
 
-    if result == -EINTR && fails_when_stopped(syscall) {
+    if may_need_repair(syscall, result) {
         // Under ptrace even an ignored signal wakes a thread, and another thread may have taken that signal by now.
         // The tracer must see this thread stop all the same, to repeat the call.
         stop::request_by_signal(thread, now());

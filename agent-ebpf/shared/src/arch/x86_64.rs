@@ -36,14 +36,31 @@ pub const SYS_MREMAP: u64 = 25;
 /// Whether a syscall returns fewer bytes than it was asked for when it is interrupted part of the way through.
 #[inline(always)]
 pub fn may_transfer_partially(syscall: u64) -> bool {
-    // write, writev, sendfile, sendto, recvfrom, sendmsg, recvmsg, splice, getrandom
-    matches!(syscall, 1 | 20 | 40 | 44..=47 | 275 | 318)
+    // write, writev, sendfile, sendto, recvfrom, sendmsg, recvmsg, splice, getrandom, copy_file_range, pwritev2
+    matches!(syscall, 1 | 20 | 40 | 44..=47 | 275 | 318 | 326 | 328)
 }
 
-/// Whether a syscall fails with EINTR even when no signal handler runs, having done nothing, so that it can be repeated.
+/// Whether a syscall that has failed with EINTR can be repeated. By the kernel's convention such a syscall has done
+/// nothing, so only the exceptions are listed.
 #[inline(always)]
 pub fn fails_when_stopped(syscall: u64) -> bool {
-    // read, write, readv, writev, accept to recvmsg, semop, rt_sigtimedwait, io_getevents, semtimedop,
-    // epoll_wait, epoll_pwait, accept4, recvmmsg, sendmmsg, io_uring_enter, epoll_pwait2
-    matches!(syscall, 0 | 1 | 19 | 20 | 43..=47 | 65 | 128 | 208 | 220 | 232 | 281 | 288 | 299 | 307 | 426 | 441)
+    match syscall {
+        // close, dup2, dup3 and close_range have closed a descriptor, whose number another thread may have by now.
+        3 | 33 | 292 | 436 => false,
+        // rt_sigreturn, uretprobe and uprobe return whatever the program had in the register.
+        SYS_RT_SIGRETURN | 335 | 336 => false,
+        // restart_syscall fails with EINTR when there is nothing to restart.
+        219 => false,
+        // Higher numbers belong to the x32 ABI, or are the -1 that rt_sigreturn leaves.
+        _ => syscall < 512,
+    }
+}
+
+/// Whether the tracer must see a thread stop after a syscall with this result, which tracing may have caused.
+#[inline(always)]
+pub fn may_need_repair(syscall: u64, result: i64) -> bool {
+    const EINTR: i64 = 4;
+    const EALREADY: i64 = 114;
+    const SYS_CONNECT: u64 = 42;
+    (result == -EINTR && fails_when_stopped(syscall)) || (result == -EALREADY && syscall == SYS_CONNECT)
 }
