@@ -6,6 +6,7 @@ pub mod browser;
 mod causal;
 mod client;
 pub mod clpeak;
+pub mod differential;
 pub mod faults;
 pub mod grpc;
 pub mod knobs;

@@ -25,9 +25,9 @@ const PACKAGES: [(Needs, &str); 5] = [
         Needs::Test,
         "binutils bsdutils chromium clpeak coz-profiler dwz gdb golang-go hwloc-nox iproute2 libjemalloc2 libmemcached-tools \
          libopenmpi-dev libtrilinos-kokkos-dev memcached nodejs ocl-icd-opencl-dev openmpi-bin openssl pigz \
-         pocl-opencl-icd postgresql redis-server redis-tools strace systemd util-linux",
+         pocl-opencl-icd postgresql redis-server redis-tools strace stress-ng systemd util-linux",
     ),
-    (Needs::Bench, "bpftrace linux-perf"),
+    (Needs::Bench, "bpftrace default-jdk-headless linux-perf"),
     (Needs::Vm, "busybox-static kmod qemu-system-x86"),
 ];
 

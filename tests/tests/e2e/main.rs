@@ -14,6 +14,7 @@ mod code;
 mod compare;
 mod coz;
 mod debug_info;
+mod differential;
 mod errors;
 mod faults;
 mod harm;
