@@ -13,6 +13,8 @@ pub struct Member {
     pub process: Arc<Process>,
     /// Whether the process still runs the client's launcher, whose code is of no interest.
     pub is_launcher: bool,
+    /// Whether the process is a child of `vfork` that has yet to exec. Such a process gets no probes.
+    pub shares_parent_memory: bool,
     /// In order of address.
     mappings: Vec<CodeMapping>,
 }
@@ -28,8 +30,8 @@ impl Members {
         Self { by_pid: BTreeMap::new(), unwind_tables }
     }
 
-    pub fn insert(&mut self, process: Arc<Process>, is_launcher: bool) {
-        self.by_pid.insert(process.pid, Member { process, is_launcher, mappings: Vec::new() });
+    pub fn insert(&mut self, process: Arc<Process>, is_launcher: bool, shares_parent_memory: bool) {
+        self.by_pid.insert(process.pid, Member { process, is_launcher, shares_parent_memory, mappings: Vec::new() });
     }
 
     pub fn remove(&mut self, pid: u32) {
@@ -85,6 +87,10 @@ impl Members {
 }
 
 impl Member {
+    pub fn code_mappings(&self) -> &[CodeMapping] {
+        &self.mappings
+    }
+
     /// The id of each module that the process has mapped, with its load bias.
     pub fn modules(&self) -> impl Iterator<Item = (u32, u64)> {
         self.mappings.iter().map(|mapping| (mapping.module, mapping.bias))
@@ -115,7 +121,7 @@ impl Member {
 
     fn publish_mappings(&self, tables: &mut UnwindTables, modules: &ModuleCache) -> Result<()> {
         let mut space = AddressSpace::new_zeroed();
-        for (slot, &CodeMapping { ref addresses, bias, module }) in space.mappings.iter_mut().zip(&self.mappings) {
+        for (slot, &CodeMapping { ref addresses, bias, module, .. }) in space.mappings.iter_mut().zip(&self.mappings) {
             let (first_row, rows) = tables.rows_of(module).unwrap_or_default();
             *slot =
                 Mapping { start: addresses.start, end: addresses.end, bias, module: module.into(), first_row, rows };

@@ -40,4 +40,5 @@ mod scripts;
 mod service;
 mod tracing;
 mod trust;
+mod untraced;
 mod waiting;
