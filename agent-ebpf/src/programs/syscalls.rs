@@ -21,7 +21,6 @@ use super::{
 const CLONE_UNTRACED: u64 = 0x80_0000;
 const MREMAP_FIXED: u64 = 2;
 const PR_SET_DUMPABLE: u64 = 4;
-const EINTR: i64 = 4;
 const PROT_EXEC: u64 = 4;
 /// A pipe takes a write of up to this many bytes in one piece or not at all.
 const PIPE_BUF: i64 = 4096;
@@ -75,7 +74,7 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
     {
         stop::request_hold(context.as_ptr(), control, thread, reason);
     }
-    if result == -EINTR && fails_when_stopped(syscall) {
+    if may_need_repair(syscall, result) {
         // Under ptrace even an ignored signal wakes a thread, and another thread may have taken that signal by now.
         // The tracer must see this thread stop all the same, to repeat the call.
         stop::request_by_signal(thread, now());
