@@ -3,8 +3,8 @@
 use crate::time::MILLISECOND;
 
 const WINDOW_NS: u64 = 100 * MILLISECOND;
-/// A stop costs its thread tens of microseconds, so this many in a window take a large part of a CPU.
-const MAX_STOPS_IN_WINDOW: u32 = 1000;
+/// A stop costs its thread tens of microseconds, so this many in a window take a fifth of a CPU or more.
+const MAX_STOPS_IN_WINDOW: u32 = 500;
 /// A shorter burst is borne.
 const WINDOWS_IN_STORM: u32 = 3;
 

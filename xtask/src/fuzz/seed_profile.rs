@@ -25,7 +25,8 @@ pub fn write_all(folder: &Path) -> io::Result<()> {
 
     for (name, records) in profiles {
         let collectors = name.split(',').map(String::from).collect();
-        let process = |pid| Kind::Process(Process { pid, command: "./a".into(), rank: Some(pid), host: String::new() });
+        let process =
+            |pid| Kind::Process(Process { pid, command: "./a".into(), rank: Some(pid), ..Process::default() });
         let opening = [
             Kind::Started(Started { collectors, unix_time_ns: MS, host: "host".into(), ..Started::default() }),
             process(1),

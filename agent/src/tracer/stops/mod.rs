@@ -38,7 +38,7 @@ use crate::{
 };
 
 const DAEMON_STOPPED: &str = "rprofd was being stopped, which would have frozen them";
-const SIGNAL_STORM: &str = "they get over 10,000 signals a second, and each stops a traced thread for a moment";
+const SIGNAL_STORM: &str = "they get over 5,000 signals a second, and each stops a traced thread for a moment";
 
 pub struct StopLoop {
     shared: Arc<Shared>,
