@@ -44,7 +44,9 @@ def compute(seed):
 
 def children():
     scripts = ["echo child; exit 5", "kill -TERM $$", "sleep 0.05"]
-    results = [subprocess.run(["sh", "-c", script], capture_output=True) for script in scripts]
+    # With preexec_fn Python uses fork. Around vfork it blocks all signals, and a SIGCHLD that comes while it is blocked
+    # interrupts the wait of another thread even with no profiler.
+    results = [subprocess.run(["sh", "-c", script], capture_output=True, preexec_fn=os.getpid) for script in scripts]
     return [(result.returncode, result.stdout) for result in results]
 
 

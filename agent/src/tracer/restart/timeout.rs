@@ -2,7 +2,6 @@
 
 use std::{fs, os::fd::OwnedFd, time::Duration};
 
-use nix::sys::ptrace;
 use rustix::{
     net::{
         AddressFamily,
@@ -14,6 +13,7 @@ use rustix::{
 use crate::{
     arch::{Registers, TimeoutSource, timeout_source},
     process::Process,
+    sys::ptrace::read_word,
 };
 
 /// The offset of `ts`, the address of the timeout, in `struct io_uring_getevents_arg`.
@@ -51,11 +51,6 @@ impl Deadline {
         };
         Some(Self { at: began.checked_add(timeout.as_nanos().try_into().ok()?)?, result: -i64::from(errno) })
     }
-}
-
-/// Reads a word of the thread's memory. `None` if the word is negative, which no valid time or address is.
-fn read_word(tid: u32, address: u64) -> Option<u64> {
-    ptrace::read(nix::unistd::Pid::from_raw(tid as i32), address as _).ok()?.try_into().ok()
 }
 
 fn read_timespec(tid: u32, address: u64) -> Option<Duration> {
