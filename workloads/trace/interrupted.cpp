@@ -13,7 +13,11 @@ static volatile long sink;
 
 extern "C" {
 // Each call faults, which is a signal that is sure to arrive inside the function.
-FUNCTION long t_interrupted(volatile char *address) { return *address + 1; }
+// The nop takes the entry probe, which would fire again when the faulting instruction is restarted.
+FUNCTION long t_interrupted(volatile char *address) {
+    asm volatile("nop");
+    return *address + 1;
+}
 FUNCTION void t_in_handler(void) { sink = sink + 1; }
 }
 

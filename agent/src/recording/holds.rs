@@ -63,7 +63,9 @@ impl Recording {
             self.await_probes(held.pid, Some(held), runs_from);
         } else if !held.is_late && now() < held.deadline && self.targets.members.get(held.pid).is_some() {
             self.dispatch(&Event::HeldForInjection(&held))?;
-            self.count_held_time(&held);
+            // A collector whose injection has failed may have asked for probes instead.
+            let (pid, runs_from) = (held.pid, held.deadline);
+            self.awaiting_probes.push(AwaitingProbes { pid, held: Some(held), runs_from, charged_from: None });
         }
         Ok(())
     }

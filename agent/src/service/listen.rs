@@ -149,6 +149,9 @@ fn bind(path: &Path) -> io::Result<std::os::unix::net::UnixListener> {
         fs::remove_file(path)?;
     }
     let listener = std::os::unix::net::UnixListener::bind(path)?;
-    fs::set_permissions(path, Permissions::from_mode(0o666))?;
-    Ok(listener)
+    match fs::set_permissions(path, Permissions::from_mode(0o666)) {
+        // A client that has started a private daemon removes the socket as soon as it has connected.
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(listener),
+    }
 }

@@ -102,7 +102,10 @@ mod slow {
     fn the_variables_of_prl_set_the_options() {
         let record = |variable: &str, value: &str| {
             let mut command = Command::new(binary("rprofctl"));
-            command.env(variable, value).args(["run", "--"]).arg(compile("opencl/queues.c", "-lOpenCL"));
+            command
+                .env(variable, value)
+                .args(["run", "--max-pause", "10s", "--"])
+                .arg(compile("opencl/queues.c", "-lOpenCL"));
             let mut session = Session::with(&mut command);
             drop(session.client.child.stdin.take());
             let opencl = session.finish().succeeded().report().opencl;

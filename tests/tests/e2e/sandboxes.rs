@@ -88,7 +88,9 @@ fn the_client_proves_its_access_within_its_own_sandbox() {
         coproc env "JOB=$PWD" sh -c '$PAIR; true'; read -u ${COPROC[0]} ready
         $RPROFCTL list $COPROC_PID
         $RPROFCTL attach --command pair --job "JOB=$PWD" -d 50ms
-        $RPROFCTL attach $COPROC_PID --children -d 50ms"#;
+        $RPROFCTL attach $COPROC_PID --children -d 50ms
+        # Bash would exec its last command, and so close the pipe that keeps the workload running.
+        true"#;
     // The second wrapper gives the client a mount of /proc and process ids that are not the daemon's.
     for (wrapper, kind) in [("", "landlock"), ("unshare --pid --kill-child --mount-proc", "seccomp")] {
         let report = shell_in(&service, wrapper, kind, script).succeeded().report();
@@ -128,14 +130,19 @@ fn the_daemon_obeys_the_setting_of_yama_that_it_sees() {
     }
 }
 
-#[test]
-#[ignore = "shows little unless the kernel has Yama active, with ptrace_scope 1"]
-fn the_daemon_agrees_with_the_kernels_yama() {
-    let service = service_that_obeys_yama("true");
-    let target = target_in(&service, "none");
-    let scope: u32 = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").map_or(0, |s| s.trim().parse().unwrap());
-    let succeeds = |script: &str| shell_in(&service, "", "none", script).status == Some(0);
-    assert_eq!(succeeds(&format!("exec 3<> /proc/{}/mem", target.pid())), scope == 0);
-    assert_eq!(succeeds(&format!("$RPROFCTL attach {} -d 50ms", target.pid())), scope == 0);
-    assert_eq!(succeeds("$RPROFCTL run -- true"), scope <= 1);
+mod opt_in {
+    use super::*;
+
+    #[test]
+    #[ignore = "shows little unless the kernel has Yama active, with ptrace_scope 1"]
+    fn the_daemon_agrees_with_the_kernels_yama() {
+        let service = service_that_obeys_yama("true");
+        let target = target_in(&service, "none");
+        let scope: u32 =
+            fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").map_or(0, |s| s.trim().parse().unwrap());
+        let succeeds = |script: &str| shell_in(&service, "", "none", script).status == Some(0);
+        assert_eq!(succeeds(&format!("exec 3<> /proc/{}/mem", target.pid())), scope == 0);
+        assert_eq!(succeeds(&format!("$RPROFCTL attach {} -d 50ms", target.pid())), scope == 0);
+        assert_eq!(succeeds("$RPROFCTL run -- true"), scope <= 1);
+    }
 }

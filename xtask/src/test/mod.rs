@@ -72,8 +72,12 @@ pub fn run_in_vm(shell: &Shell) -> Result {
 pub fn run(options: &Options) -> Result<bool> {
     let suite = Suite::load()?;
     let has_public_data = env::var_os("RPROFD_PUBLIC_DATA").is_some();
+    let is_skipped = |test: &&Test| match test.name.contains("opt_in::") {
+        true => options.filters.is_empty(),
+        false => test.is_ignored && !has_public_data,
+    };
     let selected = suite.tests.iter().filter(|test| options.selects(test));
-    let (skipped, runnable): (Vec<&Test>, Vec<&Test>) = selected.partition(|test| test.is_ignored && !has_public_data);
+    let (skipped, runnable): (Vec<&Test>, Vec<&Test>) = selected.partition(is_skipped);
     let (timing, mut parallel): (Vec<&Test>, Vec<&Test>) =
         runnable.iter().partition(|test| test.tier() == Tier::Timing);
     // A slow test that started last would run on after all the others had ended.
