@@ -228,10 +228,12 @@ impl Probes {
         self.speed.record(located.len(), now() - began);
         self.attached_at.insert(key.pid, now());
         for (address, error) in refused {
+            let mut reason = error.to_string();
             if error.raw_os_error() == Some(UNSUPPORTED_INSTRUCTION) {
                 self.refused.insert((key.module, address));
+                reason = "it does not support the instruction there".to_owned();
             }
-            sink.warn("probe_refused", format!("the kernel cannot probe {}+{address:#x}: {error}", module.name()));
+            sink.warn("probe_refused", format!("the kernel cannot probe {}+{address:#x}: {reason}", module.name()));
         }
         Ok(true)
     }

@@ -41,6 +41,8 @@ const BATCHING_DELAY: Duration = Duration::from_millis(5);
 const HOUSEKEEPING_INTERVAL_NS: u64 = SECOND;
 
 const DEFAULT_MAX_PAUSE_NS: u64 = 20 * MILLISECOND;
+/// Placing even one probe waits for an RCU grace period, which takes some ticks of the scheduler.
+const DEFAULT_MAX_HOLD_NS: u64 = 50 * MILLISECOND;
 
 /// The fields are dropped in this order: the collectors end their experiment, held threads go on, the probes leave the
 /// targets, the tracer lets the targets go, and the eBPF programs are detached.
@@ -94,7 +96,8 @@ pub fn record(
         is_persistent: needs.pauses || needs_guard,
         follow_children: request.children,
         launchers: named_processes.iter().map(|process| process.pid).filter(|_| request.launching).collect(),
-        max_pause_ns: max_pause_ns(needs.max_pause_ns)?,
+        max_pause_ns: longest_wait_ns(needs.max_pause_ns, DEFAULT_MAX_PAUSE_NS)?,
+        max_hold_ns: longest_wait_ns(needs.max_pause_ns, DEFAULT_MAX_HOLD_NS)?,
         guard: needs_guard.then(|| Box::new(guard) as _),
     };
     let jitter = needs.sample_period_ns * needs.sample_jitter_percent / 100;
@@ -138,9 +141,9 @@ pub fn record(
 }
 
 /// The longest that a pause or a hold may last, given what the user has asked for.
-fn max_pause_ns(requested: u64) -> Result<u64> {
+fn longest_wait_ns(requested: u64, default: u64) -> Result<u64> {
     match requested {
-        0 => Ok(DEFAULT_MAX_PAUSE_NS),
+        0 => Ok(default),
         _ if (MILLISECOND..=10 * SECOND).contains(&requested) => Ok(requested),
         _ => Err(Error::Invalid("the longest pause is from 1ms to 10s".to_owned())),
     }

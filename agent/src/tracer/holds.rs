@@ -133,9 +133,9 @@ impl Holds {
         if has_not_begun {
             u64::MAX
         } else if stop.reason == hold::FOR_TRAP || hold::is_for_injection(stop.reason) || is_injecting() {
-            stop.requested_at + options.max_pause_ns.max(MAX_LONG_HOLD_NS)
+            stop.requested_at + options.max_hold_ns.max(MAX_LONG_HOLD_NS)
         } else {
-            stop.requested_at + options.max_pause_ns
+            stop.requested_at + options.max_hold_ns
         }
     }
 

@@ -70,8 +70,10 @@ pub struct Options {
     pub follow_children: bool,
     /// The client's launchers, if the targets are being launched.
     pub launchers: Vec<u32>,
-    /// The longest that one pause or hold keeps a thread waiting.
+    /// The longest that one pause keeps a thread waiting.
     pub max_pause_ns: u64,
+    /// The longest that a thread waits for the probes of its new code.
+    pub max_hold_ns: u64,
     /// Needs a persistent tracer.
     pub guard: Option<Box<dyn ProbeGuard>>,
 }

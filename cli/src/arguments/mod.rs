@@ -229,7 +229,8 @@ struct CommonOptions {
     /// Also record descendants, present and future (always on for a command that is launched)
     #[arg(long)]
     children: bool,
-    /// The longest that a target is kept waiting by one pause, or while its new code is read and probed [default: 20ms]
+    /// The longest that a target is kept waiting by one pause, or while its new code is read and probed
+    /// [default: 20ms for a pause, 50ms for new code]
     #[arg(long, value_name = "TIME", value_parser = positive_time)]
     max_pause: Option<u64>,
     #[command(flatten)]
