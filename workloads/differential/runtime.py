@@ -46,7 +46,10 @@ def children():
     scripts = ["echo child; exit 5", "kill -TERM $$", "sleep 0.05"]
     # With preexec_fn Python uses fork. Around vfork it blocks all signals, and a SIGCHLD that comes while it is blocked
     # interrupts the wait of another thread even with no profiler.
-    results = [subprocess.run(["sh", "-c", script], capture_output=True, preexec_fn=os.getpid) for script in scripts]
+    results = [
+        subprocess.run(["sh", "-c", script], check=False, capture_output=True, preexec_fn=os.getpid)
+        for script in scripts
+    ]
     return [(result.returncode, result.stdout) for result in results]
 
 

@@ -59,7 +59,7 @@ pub fn sched_process_exec(context: BtfTracePointContext) -> u32 {
     let (pid, former_tid) = (current_pid(), context.arg::<u32>(1));
     let (Some(thread), Some(control)) = (maps::thread_by_id(former_tid, pid), maps::control()) else { return 0 };
     if former_tid != pid {
-        let _ = THREADS.insert(pid, &*thread, 0);
+        let _ = THREADS.insert(pid, *thread, 0);
         let _ = THREADS.remove(former_tid);
     }
     let _ = ADDRESS_SPACES.remove(pid);

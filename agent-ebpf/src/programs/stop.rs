@@ -77,7 +77,7 @@ pub fn send_thread_request(context: *mut c_void, tid: u32, pid: u32, reason: u8,
     let request = ThreadRequest { tid, pid, reason: reason.into(), related, time: now(), ip: user.ip(), sp: user.sp() };
     let (map, data) = ((&raw const THREAD_REQUESTS).cast_mut().cast(), (&raw const request).cast_mut().cast());
     // SAFETY: the helper only reads the request. The daemon hears from the kernel if there was no room for it.
-    unsafe { bpf_perf_event_output(context, map, BPF_F_CURRENT_CPU as u64, data, size_of::<ThreadRequest>() as u64) };
+    unsafe { bpf_perf_event_output(context, map, BPF_F_CURRENT_CPU, data, size_of::<ThreadRequest>() as u64) };
 }
 
 /// Makes the current thread wait for the daemon before it is back in user mode. See [`rprofd_shared::hold`] for `reason`.

@@ -148,16 +148,8 @@ impl Holds {
             Arc::new(Mutex::new(SharedHold { state: State::Waiting { deadline }, signal, registers: None }));
         self.open.push((tid, Arc::clone(&shared_hold)));
         let release = Arc::new(ReleaseOnDrop { shared_hold, wake_tracer: Arc::clone(&self.wake_tracer) });
-        self.shared.notify(Notice::Held(Held {
-            pid,
-            tid,
-            reason,
-            registers,
-            requested_at,
-            is_late,
-            deadline,
-            release,
-        }));
+        let held = Held { pid, tid, reason, registers, requested_at, is_late, deadline, release };
+        self.shared.notify(Notice::Held(Box::new(held)));
     }
 
     pub fn next_deadline(&self) -> Option<u64> {

@@ -87,7 +87,7 @@ pub struct ThreadOptions {
 
 /// What the tracer tells the recording.
 pub enum Notice {
-    Held(Held),
+    Held(Box<Held>),
     /// A thread could not be held, and has been running since `requested_at`.
     HoldMissed {
         pid: u32,
