@@ -60,6 +60,18 @@ fn a_fatal_signal_that_a_thread_sends_before_it_exits_still_kills() {
 }
 
 #[test]
+fn a_thread_that_is_not_the_first_may_exec() {
+    let program = compile("harm/thread_exec.c", "");
+    for options in ["--sample", CAUSAL] {
+        let mut session = Session::start(&format!("run {options} --trace step -- {}", program.display()), &[]);
+        eventually("the program has ended", || session.client.child.try_wait().unwrap().is_some());
+        let outcome = session.finish();
+        assert_eq!(outcome.status, Some(7), "{options}: {outcome:?}");
+        outcome.report().trace.expect_counts(&[("step", 200)]);
+    }
+}
+
+#[test]
 fn a_program_survives_running_a_copy_of_its_probed_code() {
     let program = compile("harm/copied_code.c", "").display().to_string();
     for how in ["overlay", "mremap", "elsewhere", "trap"] {

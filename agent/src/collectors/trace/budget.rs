@@ -161,7 +161,8 @@ mod tests {
     #[test]
     fn a_function_that_has_cost_next_to_nothing_outlives_a_flood() {
         let (mut plan, costs, items) = plan_of(&[(3, None), (10_000, None)]);
-        assert_eq!(drop_costliest(&mut plan, &costs, &CostBySite::default(), 0.0), [items[1]]);
+        drop_costliest(&mut plan, &costs, &CostBySite::default(), 0.0);
+        assert_eq!(items.iter().map(|&item| plan.items[item].is_dropped).collect::<Vec<_>>(), [false, true]);
     }
 
     proptest! {

@@ -181,6 +181,8 @@ impl StopLoop {
         match status {
             WaitStatus::Exited => _ = self.tracees.consume(tid),
             WaitStatus::Signal(signal) => self.handle_signal_stop(tid, signal),
+            // A thread that has got a new id by its exec refuses every ptrace request until its status has been taken.
+            WaitStatus::Event(PTRACE_EVENT_EXEC, _) if !self.tracees.consume(tid) => {}
             _ if !self.tracees.adopt(tid) => self.tracees.detach(tid, 0),
             WaitStatus::Event(PTRACE_EVENT_STOP, SIGTRAP) => {
                 match self.tracees.get_mut(tid).and_then(|tracee| tracee.forked_by.take()) {
