@@ -13,6 +13,7 @@ pub mod knobs;
 pub mod memory;
 mod opencl;
 pub mod perfetto;
+pub mod preload;
 mod report;
 mod running;
 pub mod servers;

@@ -55,6 +55,7 @@ pub struct Causal {
     pub pauses: u64,
     pub first_experiment_seconds: Option<f64>,
     pub sampled_seconds: f64,
+    pub overhead: f64,
     pub progress: Vec<Point>,
     pub curves: Vec<Curve>,
 }

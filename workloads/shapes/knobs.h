@@ -20,7 +20,9 @@ static int by_clock;
 #define SCALED(us, knob) ((us) * (100 - knobs->faster[knob]) / 100.0)
 #define TICK(us) for (uint64_t end = nanoseconds(CLOCK_THREAD_CPUTIME_ID) + 1000 * (us); nanoseconds(CLOCK_THREAD_CPUTIME_ID) < end;)
 
+#ifndef DEFINES_FIRST
 FUNCTION void first(int us) { if (by_clock) { TICK(SCALED(us, 0)); } else BURN(SCALED(us, 0)) }
+#endif
 FUNCTION void second(int us) { if (by_clock) { TICK(SCALED(us, 1)); } else BURN(SCALED(us, 1)) }
 FUNCTION void other(int us) { BURN(us) }
 

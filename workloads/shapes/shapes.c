@@ -81,6 +81,21 @@ static void queue(intptr_t id) {
     if (id == 1) second(b), progress();
 }
 
+/* Five producers and three consumers contend for the lock of one queue. */
+static void crowded_queue(intptr_t id) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_cond_t has_room = PTHREAD_COND_INITIALIZER, has_item = PTHREAD_COND_INITIALIZER;
+    static int length;
+    int produces = id < 5;
+    if (produces) first(a);
+    pthread_mutex_lock(&lock);
+    while (length == (produces ? 10 : 0)) pthread_cond_wait(produces ? &has_room : &has_item, &lock);
+    length += produces ? 1 : -1;
+    pthread_mutex_unlock(&lock);
+    pthread_cond_signal(produces ? &has_item : &has_room);
+    if (!produces) second(b), progress();
+}
+
 static sem_t permits;
 
 /* A thread holds a permit of the semaphore during some work and a sleep, which stands for a wait for a device. */
@@ -171,6 +186,7 @@ static const struct { const char *name; void (*step)(intptr_t); int threads, a, 
     {"phases", phases, 2, 2000, 2000},
     {"latency", latency, 2, 1000, 500},
     {"four-threads", lockstep, 4, 4000, 3000},
+    {"eight-in-a-queue", crowded_queue, 8, 20, 4},
 };
 
 static void (*step)(intptr_t);

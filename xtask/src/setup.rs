@@ -29,7 +29,7 @@ const PACKAGES: [(Needs, &str); 6] = [
          libopenmpi-dev libtrilinos-kokkos-dev memcached nodejs ocl-icd-opencl-dev openmpi-bin openssl pigz \
          pocl-opencl-icd postgresql redis-server redis-tools strace stress-ng systemd util-linux",
     ),
-    (Needs::Bench, "bpftrace default-jdk-headless linux-perf"),
+    (Needs::Bench, "bpftrace default-jdk-headless linux-perf nginx-light wrk"),
     (Needs::Vm, "busybox-static kmod qemu-system-x86"),
 ];
 

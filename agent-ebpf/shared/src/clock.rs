@@ -10,6 +10,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub const SAMPLE_PERIOD: u64 = 1_000_000;
 /// The smallest pending delay that is worth a pause, which costs tens of microseconds by itself.
 pub const MIN_PAUSE: u64 = 100_000;
+/// A thread that wakes or is woken with this much pending delay has found no place to pause in time.
+pub const OVERDUE_DELAY: u64 = 3 * SAMPLE_PERIOD;
 /// Pending delay may grow to the length of an iteration divided by this before a thread pauses. Pauses are kept few
 /// because a thread runs a little slower after each one, which no clock can see.
 pub const PAUSES_PER_ITERATION: u64 = 10;
@@ -18,7 +20,7 @@ const SAMPLES_REMEMBERED: u32 = 10;
 /// The fixed-point value of a share of 100%.
 const FULL_SHARE: u32 = 1 << 16;
 
-/// A thread's execution from one syscall or probe to the next, and the share of it that is selected code.
+/// A thread's execution from one wake-up or probe to the next, and the share of it that is selected code.
 ///
 /// One sample stands for many iterations of a thread that synchronises often. If the sample's credit were granted at
 /// once, it would exceed the slack of the one iteration that it landed in, and be lost. If it were granted evenly, credit

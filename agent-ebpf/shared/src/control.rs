@@ -12,6 +12,8 @@ pub const MAX_SYSCALLS: usize = 512;
 pub struct Control {
     pub experiment: Experiment,
     pub statistics: Statistics,
+    pub costs: Costs,
+    pub syscall_hook: SyscallHook,
     pub losses: Losses,
     pub between: Between,
     /// The local delay of the thread that exited last.
@@ -50,12 +52,12 @@ pub struct Experiment {
     pub started_at: Word,
     /// Consecutive experiments use different words, so that a late write cannot spoil the next experiment.
     global_delays: [Word; 2],
+    /// The largest local delay that a sampled thread has had, which includes the profiler's own cost.
+    largest_delays: [Word; 2],
     /// The virtual speedup in percent; zero in a baseline.
     pub speedup: Word,
     /// A thread that synchronises with others does not pause for less pending delay than this.
     pub max_deferred_delay: Word,
-    /// How much later a thread starts to run after a context switch because its sampling timer has to be started.
-    pub timer_start_cost: Word,
     /// Non-zero if the selected code includes all that it calls.
     pub is_inclusive: Word,
     /// The number of entries in the [selection table](crate::selection).
@@ -70,6 +72,37 @@ impl Experiment {
     pub fn global_delay(&self, id: u64) -> &Word {
         &self.global_delays[(id & 1) as usize]
     }
+
+    /// The largest local delay of any sampled thread in the experiment with this id.
+    #[inline(always)]
+    pub fn largest_delay(&self, id: u64) -> &Word {
+        &self.largest_delays[(id & 1) as usize]
+    }
+}
+
+/// What each of the profiler's hooks costs a thread on this host, as the daemon has measured it. All are zero unless
+/// the recording keeps virtual time.
+#[repr(C)]
+pub struct Costs {
+    /// Starting and stopping a thread's own sampling timer, at a context switch.
+    pub timer_start: Word,
+    pub timer_stop: Word,
+    /// The interrupt of one sample, without the eBPF program, which times itself.
+    pub sample: Word,
+    /// One syscall, while the syscall hook is attached.
+    pub syscall: Word,
+    /// One hit of a probe, by whether the kernel emulates the instruction or single-steps it.
+    pub emulated_probe: Word,
+    pub single_stepped_probe: Word,
+}
+
+/// The state of the program on the `sys_exit` tracepoint. That program slows every syscall on the host, so it is
+/// attached only once a recording needs it.
+#[repr(C)]
+pub struct SyscallHook {
+    /// Set by the eBPF programs to ask for the hook.
+    pub is_wanted: Word,
+    pub is_attached: Word,
 }
 
 /// The state of `--between`, which collects only from one point of the program to another.
@@ -94,6 +127,8 @@ pub struct ProgressPoint {
     /// Visits count only while this is set, so that the probes of a latency point all start at one moment.
     pub is_enabled: Word,
     pub visits: Word,
+    /// The hits of probes on the calls of the point's function, while those are being compared with its visits.
+    pub calls: Word,
     /// Set by the daemon. The next visit clears it, and reports itself as a [`crate::event::BoundaryVisit`].
     pub wants_boundary: Word,
     /// The [`crate::latency::InFlight`] sum of a latency point.
@@ -121,8 +156,11 @@ pub struct Statistics {
     pub spread_samples: Word,
     /// The CPU time of all samples.
     pub sampled_time: Word,
-    /// The time credited for starting sampling timers.
+    /// The time credited for starting and stopping sampling timers.
     pub timer_time: Word,
+    /// The wake-ups of recorded threads, and those at which a thread had [overdue](crate::clock::OVERDUE_DELAY) delay.
+    pub wakeups: Word,
+    pub overdue_wakeups: Word,
     /// The pauses that were requested, and the time that they took.
     pub pauses: Word,
     pub pause_time: Word,

@@ -25,8 +25,9 @@ pub fn is_for_injection(reason: u8) -> bool {
     reason < FOR_TRAP
 }
 
-/// The value of [`ThreadRequest::reason`] for a new thread, which needs its perf events but no hold.
-pub const NEW_THREAD: u8 = 0;
+/// The value of [`ThreadRequest::reason`] for a new thread that needs only its perf events, or for a traced thread that
+/// needs only to be seen by its tracer.
+pub const NO_HOLD: u8 = 0;
 
 /// Asks the daemon's thread on the current CPU to attend to a target's thread before that thread is back in user mode.
 #[repr(C)]
@@ -34,7 +35,7 @@ pub const NEW_THREAD: u8 = 0;
 pub struct ThreadRequest {
     pub tid: u32,
     pub pid: u32,
-    /// The reason for a hold, or [`NEW_THREAD`].
+    /// The reason for a hold, or [`NO_HOLD`].
     pub reason: u32,
     /// For a fork, the id of the parent process. For an exec, the id that the thread had before.
     pub related: u32,

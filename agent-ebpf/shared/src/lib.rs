@@ -8,6 +8,7 @@ pub mod address;
 pub mod arch;
 pub mod clock;
 pub mod control;
+pub mod cpu_clock;
 pub mod event;
 pub mod hold;
 pub mod kokkos;

@@ -3,6 +3,9 @@
 /// Tells apart the marks or named events that share one probed function: a name, cut to 63 bytes and padded with zeros.
 pub type Key = [u8; 64];
 
+/// Set in the cookie of a progress point's probe if the kernel single-steps the probed instruction.
+pub const SINGLE_STEPPED: u64 = 1 << 16;
+
 /// A role in the high byte, and a parameter of that role in the low byte. Zero does nothing.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Action(pub u16);
@@ -43,6 +46,8 @@ impl Action {
     pub const ENTER_ALLOCATOR: u8 = 15;
     /// Reports the block that an allocator's function returns.
     pub const LEAVE_ALLOCATOR: u8 = 16;
+    /// Counts a call of the function that serves as the point whose index is the parameter.
+    pub const CALL_OF_POINT: u8 = 17;
 
     pub fn new(role: u8, parameter: u8) -> Self {
         Self(u16::from_be_bytes([role, parameter]))
@@ -51,6 +56,11 @@ impl Action {
     #[inline(always)]
     pub fn role(self) -> u8 {
         (self.0 >> 8) as u8
+    }
+
+    /// Whether a probe with this action may be a visit of a point.
+    pub fn may_reach_point(self) -> bool {
+        (Self::PROGRESS..=Self::BY_OBJECT).contains(&self.role())
     }
 
     #[inline(always)]

@@ -39,7 +39,7 @@ pub struct Thread {
     pub waker_delay: u64,
     /// The caller of `operator new` or `mmap`, until the allocation is made.
     pub allocation_site: u64,
-    /// The number of syscalls that the thread has finished.
+    /// The number of syscalls that the thread has finished while the syscall hook was attached.
     pub syscall_count: u64,
     /// The syscall in which the thread last slept, as the value that `syscall_count` has after it. Zero if the sleep
     /// was outside a syscall.
@@ -61,6 +61,8 @@ pub struct Thread {
     pub does_bulk_io: u32,
     /// If the requested stop is a hold and not a pause, its [reason](crate::hold). Otherwise zero.
     pub hold_reason: u32,
+    /// Non-zero from a wake-up until the thread runs, if the cause was a signal that has no handler.
+    pub was_woken_by_unhandled_signal: u64,
     /// The id of the thread's process. It guards against a thread id that has passed to a task outside the recording.
     pub pid: u64,
 }
@@ -82,6 +84,10 @@ pub struct Offsets {
     pub pid: u32,
     pub ptrace: u32,
     pub blocked: u32,
+    /// The set of signals that are pending for the thread.
+    pub pending: u32,
+    /// The set of signals that are pending for the process, in `signal_struct`.
+    pub shared_pending: u32,
     pub sighand: u32,
     pub signal: u32,
     pub mm: u32,

@@ -4,6 +4,7 @@
 use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::debug;
 use rprofd_shared::{
+    arch::SYS_CLONE,
     clock::ThreadClock,
     event::{ProcessExeced, ProcessExited, ProcessForked},
     hold,
@@ -19,6 +20,8 @@ use super::{
     virtual_clock::update_clock,
 };
 
+const CLONE_UNTRACED: u64 = 0x80_0000;
+
 /// Adds a new task to the recording, at its creator's virtual time.
 #[btf_tracepoint(function = "sched_process_fork")]
 pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
@@ -26,6 +29,10 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
     let child = Task(context.arg(1));
     let (tid, pid, has_tracer) = (child.tid(), child.pid(), control.tracer_tid.get() != 0);
     let is_process = pid != current_pid();
+    let registers = Task::current().user_registers();
+    if has_tracer && registers.syscall() == SYS_CLONE && registers.first_argument() & CLONE_UNTRACED != 0 {
+        stop::request_hold(context.as_ptr(), control, parent, hold::FOR_UNTRACED_CLONE);
+    }
     if (is_process && control.follows_children.get() == 0) || (has_tracer && !child.is_traced()) {
         return 0;
     }
@@ -47,7 +54,7 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
     }
     // A persistent tracer is told of the new task by ptrace.
     if !has_tracer {
-        let reason = if is_process { hold::FOR_FORK } else { hold::NEW_THREAD };
+        let reason = if is_process { hold::FOR_FORK } else { hold::NO_HOLD };
         stop::send_thread_request(context.as_ptr(), tid, pid, reason, current_pid());
     }
     0

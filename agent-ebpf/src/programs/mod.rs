@@ -10,6 +10,7 @@ mod collectors;
 mod events;
 mod interrupts;
 mod lifecycle;
+mod mappings;
 mod maps;
 mod open_calls;
 mod probe;
@@ -17,11 +18,11 @@ mod progress;
 mod regions;
 mod sampler;
 mod scheduler;
+mod signals;
 mod stack_walk;
 mod stop;
 mod syscalls;
 mod task;
-mod traps;
 mod virtual_clock;
 
 #[unsafe(link_section = "license")]

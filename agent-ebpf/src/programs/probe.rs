@@ -10,7 +10,7 @@ use aya_ebpf::{
 use rprofd_shared::{
     control::Control,
     event::NewMarkName,
-    probe::{Action, Binding, Key, object_key},
+    probe::{Action, Binding, Key, SINGLE_STEPPED, object_key},
 };
 
 use super::{
@@ -20,7 +20,7 @@ use super::{
     maps::{self, BINDINGS},
     progress, stop,
     task::Task,
-    virtual_clock::segment_key,
+    virtual_clock::{credit_overhead, pause_if_behind, segment_key},
 };
 
 #[uprobe]
@@ -47,10 +47,18 @@ pub fn probe(context: ProbeContext) -> u32 {
         _ => point_action = Some(action),
     }
     if let Some(action) = point_action {
+        let costs = &control.costs;
+        let cost =
+            if cookie & SINGLE_STEPPED != 0 { costs.single_stepped_probe.get() } else { costs.emulated_probe.get() };
+        // Most of a probe's cost follows the program, so that cost is part of the next visit and not of this one.
         progress::reach_point(control, thread, action);
+        credit_overhead(control, thread, cost);
         // A new segment begins here, so that a request's latency is not credited with what happens outside the request.
         if matches!(action.role(), Action::BEGIN | Action::END | Action::ENTER_INTERVAL | Action::LEAVE_INTERVAL) {
             thread.segment = segment_key(registers);
+        }
+        if control.experiment.speedup.get() != 0 {
+            pause_if_behind(control, thread);
         }
     }
     0

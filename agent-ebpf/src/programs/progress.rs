@@ -30,6 +30,7 @@ pub fn reach_point(control: &Control, thread: &mut Thread, action: Action) {
             let (header, parameter) = (events::header::<RunBoundary>(), action.parameter().into());
             events::send(control, &RunBoundary { header, time: now(), parameter }, false);
         }
+        Action::CALL_OF_POINT => _ = point.calls.add(1),
         _ if point.is_enabled.get() == 0 => {}
         Action::PROGRESS => count_visit(control, thread, action, point),
         Action::BEGIN => {

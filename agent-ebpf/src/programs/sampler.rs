@@ -10,7 +10,7 @@ use super::{
     events, maps, regions,
     stack_walk::Walk,
     task::{Task, current_tid, now},
-    virtual_clock::{pause_if_behind, raise_global_delay, update_clock},
+    virtual_clock::{credit_overhead, pause_if_behind, raise_global_delay, update_clock},
 };
 
 /// Each sample takes one part in this many off [`Thread::recent_syncs`].
@@ -31,8 +31,8 @@ fn take_sample(data: *const bpf_perf_event_data) -> Option<()> {
     let (control, walk) = (maps::control()?, Walk::on_this_cpu()?);
     // SAFETY: the verifier checks accesses to the program's context.
     let period = unsafe { (*data).sample_period };
-    let (in_user_mode, now) = (arch::sampled_user_mode(data), now());
-    update_clock(control, thread, now);
+    let (in_user_mode, began) = (arch::sampled_user_mode(data), now());
+    update_clock(control, thread, began);
 
     let is_collecting = !control.between.is_outside();
     if is_collecting && control.memory.wants_samples.get() != 0 {
@@ -44,13 +44,21 @@ fn take_sample(data: *const bpf_perf_event_data) -> Option<()> {
             header: events::header::<StackSample>(),
             tid: current_tid(),
             in_syscall: (!in_user_mode && user.in_syscall()).into(),
-            time: now,
+            time: began,
             open_regions: regions::open_mask(control),
             cpu_ns: period,
         };
         walk.run_and_send(control, user);
         control.statistics.sampled_time.add(period);
-        credit_sample(control, thread, walk, period);
+        let interrupt_cost = control.costs.sample.get();
+        if interrupt_cost != 0 {
+            // The sample's own cost is part of its period, and earns no other credit.
+            let cost = (interrupt_cost + (now() - began)).min(period / 2);
+            credit_overhead(control, thread, cost);
+            thread.clock.credited_until += cost;
+            credit_sample(control, thread, walk, period - cost);
+            control.experiment.largest_delay(thread.clock.experiment).raise(thread.clock.local_delay);
+        }
     }
     thread.state = Thread::RUNNABLE;
     thread.recent_syncs -= thread.recent_syncs / SYNC_DECAY;

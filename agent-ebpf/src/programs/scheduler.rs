@@ -2,21 +2,23 @@
 //! delay, and a wake-up passes the waker's local delay on to the sleeper.
 
 use aya_ebpf::{
-    Global,
+    EbpfContext, Global,
     bindings::BPF_NOEXIST,
-    btf_maps::LruHashMap,
+    btf_maps::{LruHashMap, PerCpuArray},
     macros::{btf_map, btf_tracepoint},
     programs::BtfTracePointContext,
 };
 use rprofd_shared::{
+    clock::OVERDUE_DELAY,
     control::Control,
+    cpu_clock::{Arrival, CpuClock},
     task::{BY_INTERRUPT, Thread},
 };
 
 use super::{
-    maps,
+    maps, stop,
     task::{Task, current_pid, current_tid, now},
-    virtual_clock::update_clock,
+    virtual_clock::{credit_overhead, segment_after_syscall, update_clock},
 };
 
 /// The kernel's task state for a ptrace stop.
@@ -29,24 +31,44 @@ static DAEMON_PID: Global<u32> = Global::new(0);
 #[btf_map]
 static OUTSIDE_WAKERS: LruHashMap<u32, u64, 1024> = LruHashMap::new();
 
+#[btf_map]
+static CPU_CLOCK: PerCpuArray<CpuClock, 1> = PerCpuArray::new();
+
 #[btf_tracepoint(function = "sched_switch")]
 pub fn sched_switch(context: BtfTracePointContext) -> u32 {
     let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)));
     if !previous.is_traced() && !next.is_traced() {
         return 0;
     }
-    let Some(control) = maps::control() else { return 0 };
-    let now = now();
-    let mut previous_delay = None;
+    let (Some(control), Some(cpu)) = (maps::control(), CPU_CLOCK.get_ptr_mut(0)) else { return 0 };
+    // SAFETY: the entry belongs to this CPU, and context switches do not nest.
+    let (cpu, now) = (unsafe { &mut *cpu }, now());
+    cpu.join_experiment(control.experiment.id.get(), control.experiment.started_at.get());
+    let mut follows_target = false;
     if let Some(thread) = maps::traced_thread(previous) {
         let was_preempted = context.arg::<u64>(0) as u8 != 0;
         switch_out(control, thread, if was_preempted { 0 } else { context.arg(3) }, next, now);
-        previous_delay = Some(thread.clock.local_delay);
+        cpu.release(thread.clock.local_delay, now);
+        follows_target = true;
     }
     if let Some(thread) = maps::traced_thread(next) {
-        switch_in(control, thread, previous, previous_delay, now);
+        switch_in(control, thread, cpu, previous, follows_target, now);
+        if core::mem::take(&mut thread.was_woken_by_unhandled_signal) != 0 {
+            // Another thread may take the signal first. The tracer must see this one stop all the same, to repeat its
+            // syscall.
+            stop::request_at_switch(context.as_ptr(), next, thread, now);
+        }
     }
     0
+}
+
+/// Takes the cost of starting or stopping a thread's sampling timer off its clock.
+#[inline(always)]
+fn credit_timer(control: &Control, thread: &mut Thread, cost: u64) {
+    if cost != 0 {
+        credit_overhead(control, thread, cost);
+        control.statistics.timer_time.add(cost);
+    }
 }
 
 /// Notes why a thread leaves its CPU. `task_state` is the kernel's, and zero if the thread stays runnable.
@@ -55,6 +77,7 @@ fn switch_out(control: &Control, thread: &mut Thread, task_state: u32, next: Tas
     let was_signalled = thread.stop_request != 0 && thread.stop_request != BY_INTERRUPT;
     // The time from our signal on is spent on the stop and not in the program's code, so it earns no credit.
     update_clock(control, thread, if was_signalled { thread.stop_requested_at } else { now });
+    credit_timer(control, thread, control.costs.timer_stop.get());
     if task_state == 0 {
         thread.queued_at = now;
         if next.pid() == DAEMON_PID.load() {
@@ -66,8 +89,9 @@ fn switch_out(control: &Control, thread: &mut Thread, task_state: u32, next: Tas
     } else {
         thread.state = Thread::ASLEEP;
         thread.slept_at = now;
-        let in_syscall = Task::current().user_registers().in_syscall();
-        thread.slept_in_syscall = if in_syscall { thread.syscall_count + 1 } else { 0 };
+        let registers = Task::current().user_registers();
+        thread.slept_in_syscall = if registers.in_syscall() { thread.syscall_count + 1 } else { 0 };
+        thread.segment = segment_after_syscall(registers, true);
     }
     // A thread does no work of its own between our signal and its stop, so that time is part of its pause.
     if was_signalled && thread.delayed_since != 0 {
@@ -75,10 +99,16 @@ fn switch_out(control: &Control, thread: &mut Thread, task_state: u32, next: Tas
     }
 }
 
-/// Adds to the local delay of a thread that gets a CPU. `previous_delay` is the local delay of the thread that had the
-/// CPU, if that thread belongs to the recording.
+/// Sets the local delay of a thread that gets a CPU. `follows_target` tells whether `previous` belongs to the recording.
 #[inline(always)]
-fn switch_in(control: &Control, thread: &mut Thread, previous: Task, previous_delay: Option<u64>, now: u64) {
+fn switch_in(
+    control: &Control,
+    thread: &mut Thread,
+    cpu: &mut CpuClock,
+    previous: Task,
+    follows_target: bool,
+    now: u64,
+) {
     let (experiment, statistics) = (&control.experiment, &control.statistics);
     thread.clock.join_experiment(experiment.id.get());
     thread.clock.credited_until = now;
@@ -97,14 +127,12 @@ fn switch_in(control: &Control, thread: &mut Thread, previous: Task, previous_de
         }
         thread.stop_requested_at = now;
     }
-    // The time in the run queue serves pending delay in two cases, up to the local delay of the thread that was waited
-    // for. If a recorded thread had the CPU, waiting for the CPU is like waiting for a lock of that thread. If the CPU
-    // was free, the time is the cost of a wake-up, which a thread behind its waker in virtual time would not have needed.
-    let waker_delay = if queued_at >= experiment.started_at.get() { thread.waker_delay } else { 0 };
-    thread.clock.inherit_from_waker(previous_delay.unwrap_or(waker_delay).max(thread.clock.local_delay), queued);
-    thread.clock.local_delay += experiment.timer_start_cost.get();
-    statistics.timer_time.add(experiment.timer_start_cost.get());
-    if previous_delay.is_some() {
+    let started_at = experiment.started_at.get();
+    let waker_delay = if queued_at >= started_at { thread.waker_delay } else { 0 };
+    let arrival = Arrival { local_delay: thread.clock.local_delay, queued_at: queued_at.max(started_at), waker_delay };
+    thread.clock.local_delay = cpu.acquire(arrival, experiment.global_delay(thread.clock.experiment).get(), now);
+    credit_timer(control, thread, control.costs.timer_start.get());
+    if follows_target {
         statistics.queued_behind_targets.add(queued);
     } else if !follows_idle_or_daemon {
         statistics.queued_behind_others.add(queued);
@@ -136,10 +164,17 @@ fn wake(task: Task) -> Option<()> {
     sleeper.state = Thread::RUNNABLE;
     sleeper.clock.join_experiment(control.experiment.id.get());
     let slept = now.saturating_sub(sleeper.slept_at);
+    if control.syscall_hook.is_attached.get() == 0 {
+        end_sleep_without_syscall_hook(control, task, sleeper);
+    }
+    let global_delay = control.experiment.global_delay(sleeper.clock.experiment).get();
+    let mut pending_of_waker = 0;
 
     if let Some(waker) = maps::traced_thread(Task::current()) {
         if waker.interrupt_depth == 0 && Task::current().user_registers().in_syscall() {
             update_clock(control, waker, now);
+            waker.segment = segment_after_syscall(Task::current().user_registers(), false);
+            pending_of_waker = waker.clock.pending_delay(global_delay);
             sleeper.clock.inherit_from_waker(waker.clock.local_delay, slept);
             sleeper.waker_delay = waker.clock.local_delay;
             waker.recent_syncs = waker.recent_syncs.saturating_add(Thread::ONE_SYNC);
@@ -154,8 +189,24 @@ fn wake(task: Task) -> Option<()> {
         match OUTSIDE_WAKERS.get_ptr_mut(pid) {
             // SAFETY: the entry outlives the program; a lost race only loses one wait from an estimate.
             Some(total) => unsafe { *total += slept },
-            None => OUTSIDE_WAKERS.insert(pid, slept, BPF_NOEXIST.into()).ok()?,
+            None => _ = OUTSIDE_WAKERS.insert(pid, slept, BPF_NOEXIST.into()),
         }
     }
+    control.statistics.wakeups.add(1);
+    if sleeper.clock.pending_delay(global_delay).max(pending_of_waker) > OVERDUE_DELAY {
+        control.statistics.overdue_wakeups.add(1);
+    }
     Some(())
+}
+
+/// Does at a wake-up what the syscall hook would do for the tracer at the end of the syscall.
+#[inline(always)]
+fn end_sleep_without_syscall_hook(control: &Control, task: Task, sleeper: &mut Thread) {
+    let is_unhandled = |signal: u32| task.has_signal_handler(signal) == Some(false);
+    if sleeper.slept_in_syscall != 0 && task.next_signal().is_some_and(is_unhandled) {
+        control.syscall_hook.is_wanted.set(1);
+        sleeper.was_woken_by_unhandled_signal = 1;
+    } else {
+        sleeper.slept_at = 0;
+    }
 }

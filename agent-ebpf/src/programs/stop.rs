@@ -10,7 +10,7 @@ use aya_ebpf::{
 };
 use rprofd_shared::{
     control::Control,
-    hold::{ThreadRequest, is_for_injection},
+    hold::{self, ThreadRequest, is_for_injection},
     task::{BY_INTERRUPT, IGNORED_BY_DEFAULT, LIBC_SIGNAL, Thread},
 };
 
@@ -57,9 +57,13 @@ pub fn request_by_signal(thread: &mut Thread, now: u64) -> bool {
 }
 
 /// Asks the tracer for `PTRACE_INTERRUPT`, and tells whether that was safe. The interrupt lands a moment later, perhaps
-/// inside a syscall, where it could cut a large transfer short.
+/// inside a syscall, where it could cut a large transfer short. Only the syscall hook sees who makes such transfers.
 #[inline(always)]
-pub fn request_by_interrupt(thread: &mut Thread, now: u64) -> bool {
+pub fn request_by_interrupt(control: &Control, thread: &mut Thread, now: u64) -> bool {
+    if control.syscall_hook.is_attached.get() == 0 {
+        control.syscall_hook.is_wanted.set(1);
+        return false;
+    }
     let is_safe = thread.does_bulk_io == 0
         || maps::address_space(current_pid()).is_some_and(|space| space.tolerates_short_io != 0);
     let sent = is_safe && INTERRUPT_REQUESTS.output(current_tid(), BPF_RB_FORCE_WAKEUP.into()).is_ok();
@@ -78,6 +82,13 @@ pub fn send_thread_request(context: *mut c_void, tid: u32, pid: u32, reason: u8,
     let (map, data) = ((&raw const THREAD_REQUESTS).cast_mut().cast(), (&raw const request).cast_mut().cast());
     // SAFETY: the helper only reads the request. The daemon hears from the kernel if there was no room for it.
     unsafe { bpf_perf_event_output(context, map, BPF_F_CURRENT_CPU, data, size_of::<ThreadRequest>() as u64) };
+}
+
+/// Makes `task`, which is about to get this CPU, stop for the persistent tracer before it is back in user mode.
+#[inline(always)]
+pub fn request_at_switch(context: *mut c_void, task: Task, thread: &mut Thread, now: u64) {
+    (thread.stop_request, thread.stop_requested_at) = (BY_INTERRUPT, now);
+    send_thread_request(context, task.tid(), task.pid(), hold::NO_HOLD, 0);
 }
 
 /// Makes the current thread wait for the daemon before it is back in user mode. See [`rprofd_shared::hold`] for `reason`.

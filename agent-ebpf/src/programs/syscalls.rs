@@ -1,27 +1,18 @@
-//! The end of each syscall, which begins a segment, may be a progress point, may have mapped code, and is a safe place
-//! to pause.
+//! The syscall hook, which is attached only [on demand](rprofd_shared::control::SyscallHook). The end of a syscall may be
+//! a progress point, may have changed the thread's memory or credentials, and is a safe place to pause.
 
 use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
-use rprofd_shared::{
-    arch::*,
-    control::{Control, MAX_SYSCALLS},
-    event::CodeMapped,
-    hold,
-    probe::Action,
-};
+use rprofd_shared::{arch::*, control::MAX_SYSCALLS, hold, probe::Action};
 
 use super::{
     arch::UserRegisters,
     collectors::memory,
-    events, maps, progress, stop,
-    task::{Task, current_pid, now},
-    virtual_clock::{pause_if_behind, segment_key, update_clock},
+    maps, progress, stop,
+    task::{Task, now},
+    virtual_clock::{credit_overhead, pause_if_behind, segment_after_syscall, update_clock},
 };
 
-const CLONE_UNTRACED: u64 = 0x80_0000;
-const MREMAP_FIXED: u64 = 2;
 const PR_SET_DUMPABLE: u64 = 4;
-const PROT_EXEC: u64 = 4;
 /// A pipe takes a write of up to this many bytes in one piece or not at all.
 const PIPE_BUF: i64 = 4096;
 
@@ -32,27 +23,16 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
     let (registers, result) = (UserRegisters(context.arg(0)), context.arg::<i64>(1));
     let syscall = registers.syscall();
 
-    let (is_speeding_up, has_slept) = (control.experiment.speedup.get() != 0, thread.slept_at != 0);
+    let is_speeding_up = control.experiment.speedup.get() != 0;
     if is_speeding_up {
         update_clock(control, thread, now());
     }
-    // What runs next often depends on the syscall and on whether it had to wait, so each case is a segment of its own.
-    thread.segment = segment_key(registers) ^ syscall << 1 ^ u64::from(has_slept);
+    credit_overhead(control, thread, control.costs.syscall.get());
+    thread.segment = segment_after_syscall(registers, thread.slept_at != 0);
     thread.syscall_count += 1;
     thread.interrupt_depth = 0;
     if result > PIPE_BUF && may_transfer_partially(syscall) {
         thread.does_bulk_io = 1;
-    }
-    if (syscall == SYS_MMAP || syscall == SYS_MPROTECT) && result >= 0 && registers.third_argument() & PROT_EXEC != 0 {
-        events::send(control, &CodeMapped { header: events::header::<CodeMapped>() }, syscall == SYS_MMAP);
-        let maps_file = syscall == SYS_MMAP && registers.fourth_syscall_argument() & MAP_ANONYMOUS == 0;
-        if maps_file && control.hold_for_new_code.get() != 0 {
-            stop::request_hold(context.as_ptr(), control, thread, hold::FOR_NEW_CODE);
-        }
-    }
-
-    if syscall == SYS_MREMAP && result >= 0 && registers.fourth_syscall_argument() & MREMAP_FIXED != 0 {
-        events::send(control, &CodeMapped { header: events::header::<CodeMapped>() }, false);
     }
 
     memory::report_mapping_change(control, thread, registers, result);
@@ -69,10 +49,9 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
     if control.tracer_tid.get() == 0 {
         return 0;
     }
-    if result >= 0
-        && let Some(reason) = reason_for_tracer(control, registers)
-    {
-        stop::request_hold(context.as_ptr(), control, thread, reason);
+    let sets_dumpable = syscall == SYS_PRCTL && u64::from(registers.first_argument() as u32) == PR_SET_DUMPABLE;
+    if control.checks_credentials.get() != 0 && result >= 0 && (sets_dumpable || changes_credentials(syscall)) {
+        stop::request_hold(context.as_ptr(), control, thread, hold::FOR_CREDENTIALS);
     }
     if may_need_repair(syscall, result) {
         // Under ptrace even an ignored signal wakes a thread, and another thread may have taken that signal by now.
@@ -86,29 +65,4 @@ pub fn sys_exit(context: BtfTracePointContext) -> u32 {
         pause_if_behind(control, thread);
     }
     0
-}
-
-/// Why the persistent tracer has to see a thread whose syscall has succeeded before the thread goes on, if it has to.
-#[inline(always)]
-fn reason_for_tracer(control: &Control, registers: UserRegisters) -> Option<u8> {
-    let (first, second, third) = (registers.first_argument(), registers.second_argument(), registers.third_argument());
-    let is_own_process = first as u32 == current_pid();
-    match registers.syscall() {
-        SYS_CLONE if first & CLONE_UNTRACED != 0 => Some(hold::FOR_UNTRACED_CLONE),
-        SYS_KILL | SYS_RT_SIGQUEUEINFO if (is_own_process || first as u32 == 0) && is_fatal(second) => {
-            Some(hold::FOR_FATAL_SIGNAL)
-        }
-        SYS_TGKILL if is_own_process && is_fatal(third) => Some(hold::FOR_FATAL_SIGNAL),
-        _ if control.checks_credentials.get() == 0 => None,
-        SYS_PRCTL if first as u32 as u64 == PR_SET_DUMPABLE => Some(hold::FOR_CREDENTIALS),
-        syscall => changes_credentials(syscall).then_some(hold::FOR_CREDENTIALS),
-    }
-}
-
-/// Whether `signal` would kill the current process.
-#[inline(always)]
-fn is_fatal(signal: u64) -> bool {
-    // SIGCHLD to SIGURG, and SIGWINCH, are ignored by default, or stop or continue the process.
-    let kills_by_default = matches!(signal as u32, 1..=16 | 24..=27 | 29..=64);
-    kills_by_default && Task::current().signal_action(signal as u32) == Some(0)
 }

@@ -15,6 +15,8 @@ static OFFSETS: Global<Offsets> = Global::new(Offsets {
     pid: 0,
     ptrace: 0,
     blocked: 0,
+    pending: 0,
+    shared_pending: 0,
     sighand: 0,
     signal: 0,
     mm: 0,
@@ -115,6 +117,15 @@ impl Task {
     #[inline(always)]
     pub fn blocks_signal(self, signal: u32) -> bool {
         self.field::<u64>(offset!(blocked)) >> (signal - 1) & 1 != 0
+    }
+
+    /// The lowest signal that is pending for the task or its process, and that the task does not block.
+    #[inline(always)]
+    pub fn next_signal(self) -> Option<u32> {
+        let shared: u64 =
+            read_kernel(read_kernel::<usize>(self.0 as usize + offset!(signal))? + offset!(shared_pending))?;
+        let signals = (shared | self.field::<u64>(offset!(pending))) & !self.field::<u64>(offset!(blocked));
+        (signals != 0).then(|| signals.trailing_zeros() + 1)
     }
 
     /// The task's action for `signal`: zero for the default, one to ignore it, and otherwise the address of a handler.

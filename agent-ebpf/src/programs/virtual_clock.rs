@@ -20,6 +20,21 @@ pub fn segment_key(registers: UserRegisters) -> u64 {
     registers.ip() << 16 ^ registers.sp()
 }
 
+/// The key of the segment that follows a syscall. What runs next often depends on whether the syscall had to wait.
+#[inline(always)]
+pub fn segment_after_syscall(registers: UserRegisters, has_slept: bool) -> u64 {
+    segment_key(registers) ^ registers.syscall() << 1 ^ u64::from(has_slept)
+}
+
+/// Takes the time that one of the profiler's own hooks has cost the thread off the thread's virtual clock.
+#[inline(always)]
+pub fn credit_overhead(control: &Control, thread: &mut Thread, cost: u64) {
+    if cost != 0 {
+        thread.clock.join_experiment(control.experiment.id.get());
+        thread.clock.local_delay += cost;
+    }
+}
+
 /// Makes every other thread catch up with the local delay of `thread`, which has just been credited.
 #[inline(always)]
 pub fn raise_global_delay(control: &Control, thread: &Thread) {
@@ -52,9 +67,9 @@ pub fn pause_if_behind(control: &Control, thread: &mut Thread) {
     if can_defer || (thread.stop_request != 0 && now - thread.stop_requested_at < STOP_REQUEST_TIMEOUT) {
         return;
     }
-    if stop::request_by_signal(thread, now) || stop::request_by_interrupt(thread, now) {
+    if stop::request_by_signal(thread, now) || stop::request_by_interrupt(control, thread, now) {
         control.statistics.pauses.add(1);
-    } else {
+    } else if control.syscall_hook.is_attached.get() != 0 {
         control.statistics.unpausable.add(1);
     }
 }

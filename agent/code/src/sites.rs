@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Module, Symbol,
-    arch::Body,
+    arch::{Body, USDT_NOP_PREFIX_LEN, is_usdt_nop},
     names::{self, Pattern},
 };
 
@@ -79,6 +79,16 @@ impl Module {
             bytes.is_some_and(|bytes| Body::decode(site, &bytes).starts_with_call())
         };
         sites.iter().copied().filter(is_call).collect()
+    }
+
+    /// Those of `sites` at which a probe makes the kernel single-step the instruction.
+    pub fn single_stepped_among(&self, sites: &[u64]) -> BTreeSet<u64> {
+        let is_single_stepped = |&site: &u64| {
+            let bytes = self.elf.read_loaded(site..site.saturating_add(MAX_INSTRUCTION_LEN)).unwrap_or_default();
+            let is_nop = bytes.get(..USDT_NOP_PREFIX_LEN as usize).is_some_and(is_usdt_nop);
+            !is_nop && !Body::decode(site, &bytes).is_emulated_at(site)
+        };
+        sites.iter().copied().filter(is_single_stepped).collect()
     }
 
     /// Whether the kernel emulates the instruction at `site`, so that a probe there costs one trap and no single step.

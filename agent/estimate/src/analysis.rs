@@ -153,6 +153,12 @@ impl Analysis {
         })
     }
 
+    /// Returns an estimate of the percentage by which recording alone slowed the program, at the progress point where
+    /// that is largest. The daemon has measured this cost, and left it out of the gains.
+    pub fn overhead(&self) -> f64 {
+        self.points.values().map(|at_point| at_point.pairing.overhead()).fold(0.0, f64::max)
+    }
+
     /// Returns each progress point, with its number of visits in the whole recording.
     pub fn points(&self) -> impl Iterator<Item = (&Point, u64)> {
         self.points.values().map(|at_point| (&at_point.point, at_point.visits))

@@ -140,7 +140,12 @@ impl<'a> Setup<'a> {
     /// The recording's virtual clock, which only one collector can own.
     pub fn take_virtual_clock(&mut self) -> Result<VirtualClock> {
         self.needs.pauses = true;
-        VirtualClock::new(self.kernel, self.tracer.clone())
+        VirtualClock::new(self.kernel, self.tracer.clone(), self.probes.measure_hit_cost()?.without_reporting())
+    }
+
+    /// Has the eBPF programs see the end of every syscall, which slows all syscalls on the host.
+    pub fn require_syscall_hook(&mut self) {
+        self.tracer.syscall_hook().request();
     }
 
     pub fn progress_counters(&self) -> ProgressCounters {

@@ -54,6 +54,7 @@ impl Bindings {
         let has_room = actions.get() >> 48 == 0;
         if has_room {
             actions.set(actions.get() << 16 | u64::from(action.0));
+            self.control.syscall_hook.is_wanted.set(1);
         }
         has_room
     }

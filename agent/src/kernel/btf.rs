@@ -63,6 +63,8 @@ pub fn offsets(btf: &[u8]) -> Option<Offsets> {
         pid: task("tgid")?,
         ptrace: task("ptrace")?,
         blocked: task("blocked")?,
+        pending: task("pending")? + types.offset("sigpending", "signal")?,
+        shared_pending: types.offset("signal_struct", "shared_pending")? + types.offset("sigpending", "signal")?,
         sighand: task("sighand")?,
         signal: task("signal")?,
         mm: task("mm")?,

@@ -12,7 +12,7 @@ use std::{
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, maps::Map, programs::BtfTracePoint};
 use zerocopy::IntoBytes;
 
-use super::{Kernel, btf};
+use super::{Kernel, SyscallHook, btf};
 use crate::{
     error::{Attempt, Error, Result},
     sys::{
@@ -29,7 +29,7 @@ const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 /// The tracepoints by which every recording follows its targets. Each program is named for its tracepoint. The exit is
 /// attached first, so that no thread is added without being removed.
 const LIFECYCLE_TRACEPOINTS: [&str; 5] =
-    ["sched_process_exit", "sched_process_exec", "sched_process_fork", "signal_generate", "sys_exit"];
+    ["sched_process_exit", "sched_process_exec", "sched_process_fork", "signal_generate", "mmap_lock_released"];
 /// The tracepoints that keep the virtual clocks and tell a persistent tracer what its tracees are doing. An interrupt's
 /// exit is attached before its entry, so that no interrupt is counted without its end.
 const SCHEDULER_TRACEPOINTS: [&str; 8] = [
@@ -86,12 +86,22 @@ impl Kernel {
     pub fn attach_tracepoints(&mut self, with_scheduler: bool) -> Result<()> {
         let scheduler = SCHEDULER_TRACEPOINTS.into_iter().filter(|_| with_scheduler);
         for name in scheduler.chain(LIFECYCLE_TRACEPOINTS) {
-            let program = self.ebpf.program_mut(name).expect("the embedded object has every program");
-            let tracepoint: &mut BtfTracePoint = program.try_into().to(loading_action())?;
-            tracepoint.load(name, &self.kernel_types).to(loading_action())?;
-            tracepoint.attach().to("attach to a tracepoint")?;
+            self.load_tracepoint(name)?.attach().to("attach to a tracepoint")?;
         }
         Ok(())
+    }
+
+    /// Loads the syscall hook, without attaching it.
+    pub fn load_syscall_hook(&mut self) -> Result<SyscallHook> {
+        let program = self.load_tracepoint("sys_exit")?.fd().to(loading_action())?.as_fd().try_clone_to_owned();
+        Ok(SyscallHook::new(program.to(loading_action())?, Arc::clone(&self.control)))
+    }
+
+    fn load_tracepoint(&mut self, name: &str) -> Result<&mut BtfTracePoint> {
+        let program = self.ebpf.program_mut(name).expect("the embedded object has every program");
+        let tracepoint: &mut BtfTracePoint = program.try_into().to(loading_action())?;
+        tracepoint.load(name, &self.kernel_types).to(loading_action())?;
+        Ok(tracepoint)
     }
 }
 

@@ -7,6 +7,7 @@ mod btf;
 mod events;
 mod load;
 mod progress;
+mod syscall_hook;
 mod unwind_tables;
 
 use std::{
@@ -33,6 +34,7 @@ pub use self::{
     events::{BATCH, EventRing, RawEvent, Sample},
     load::require_host_pid_namespace,
     progress::ProgressCounters,
+    syscall_hook::SyscallHook,
     unwind_tables::UnwindTables,
 };
 use crate::{

@@ -27,6 +27,11 @@ impl ProgressCounters {
         self.point(index).visits.get()
     }
 
+    /// How often the probes with the role [`rprofd_shared::probe::Action::CALL_OF_POINT`] have been hit.
+    pub fn calls(&self, index: u8) -> u64 {
+        self.point(index).calls.get()
+    }
+
     /// Overwrites the count. A visit that a probe counts at the same moment may be lost.
     pub fn set_visits(&self, index: u8, visits: u64) {
         self.point(index).visits.set(visits);

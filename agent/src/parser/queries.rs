@@ -93,6 +93,8 @@ queries! {
     SpinLoops: fn spin_loops(function: &Symbol<'a>;) -> Vec<Range<u64>> = spin_loops;
     ProbeSite: fn query_probe_site(; address: u64, avoids_calls: bool) -> Option<u64> = probe_site;
     CallsAmong: fn calls_among(sites: &[u64];) -> BTreeSet<u64> = calls_among;
+    CallsOf: fn calls_of(name: &str; entry: Option<u64>) -> Vec<u64> = calls_of;
+    SingleSteppedAmong: fn single_stepped_among(sites: &[u64];) -> BTreeSet<u64> = single_stepped_among;
     ReturnSites: fn return_sites(function: &Symbol<'a>;) -> Vec<ReturnSite> = return_sites;
     IsEmulatedSite: fn is_emulated_site(; site: u64) -> bool = is_emulated_site;
     ArgumentSite: fn argument_site(function: &Symbol<'a>;) -> Option<u64> = argument_site;

@@ -1,8 +1,9 @@
 //! Attaches the probes that are missing, in batches that are small enough to leave time for other work between them.
 
-use std::{io, os::fd::OwnedFd, thread};
+use std::{collections::BTreeSet, io, os::fd::OwnedFd, thread};
 
 use rprofd_code::Source;
+use rprofd_shared::probe::SINGLE_STEPPED;
 
 use super::{Group, Probes, Site, links::LinkKey, returns_make_syscalls};
 use crate::{
@@ -74,9 +75,12 @@ fn attach_accepted(
 /// The uprobe for each of `sites` that is in the module's file, with the site.
 fn locate<'a>(module: &Module, sites: &[&'a Site]) -> Vec<(&'a Site, Uprobe)> {
     let offsets = module.file_offsets(&sites.iter().map(|site| site.address).collect::<Vec<_>>());
+    let points: Vec<u64> = sites.iter().filter(|site| site.action.may_reach_point()).map(|site| site.address).collect();
+    let single_stepped = if points.is_empty() { BTreeSet::new() } else { module.single_stepped_among(&points) };
     let locate_one = |(&site, offset): (&&'a Site, Option<u64>)| {
         let semaphore = site.semaphore.map_or(Some(0), |address| module.file_offsets(&[address]).pop()?)?;
-        let cookie = u64::from(site.id) << 32 | u64::from(site.action.0);
+        let flags = if single_stepped.contains(&site.address) { SINGLE_STEPPED } else { 0 };
+        let cookie = u64::from(site.id) << 32 | flags | u64::from(site.action.0);
         Some((site, Uprobe { offset: offset?, semaphore, cookie }))
     };
     sites.iter().zip(offsets).filter_map(locate_one).collect()

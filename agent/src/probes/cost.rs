@@ -7,7 +7,7 @@ use crate::{
     arch::calibration_target,
     error::{Attempt, Result},
     sys::bpf::{Uprobe, UprobeProgram},
-    time::now,
+    time::median_duration,
 };
 
 /// An estimate for what the timing leaves out: sending the event, receiving it, and the cache misses that follow.
@@ -21,6 +21,11 @@ pub struct HitCost {
 }
 
 impl HitCost {
+    /// The cost of a hit that is only counted in the kernel, and sends no event.
+    pub fn without_reporting(self) -> Self {
+        Self { emulated_ns: self.emulated_ns - REPORTING_NS, single_stepped_ns: self.single_stepped_ns - REPORTING_NS }
+    }
+
     pub fn measure(program: &UprobeProgram) -> Result<Self> {
         let action = "measure what a probe costs";
         let functions = [calibration_target::emulated as extern "C" fn(), calibration_target::single_stepped];
@@ -36,14 +41,8 @@ impl HitCost {
             program.attach(&file, std::process::id(), &probes, false)
         };
         let link = File::open("/proc/self/exe").and_then(attach).to(action)?;
-        let [emulated_ns, single_stepped_ns] = functions.map(|function| {
-            let mut times = [(); 101].map(|()| {
-                let began = now();
-                black_box(function)();
-                now() - began
-            });
-            *times.select_nth_unstable(50).1 + REPORTING_NS
-        });
+        let [emulated_ns, single_stepped_ns] =
+            functions.map(|function| median_duration(|| black_box(function)()) + REPORTING_NS);
         // Closing the link takes tens of milliseconds.
         drop(std::thread::Builder::new().spawn(move || drop(link)));
         Ok(Self { emulated_ns, single_stepped_ns })

@@ -109,6 +109,10 @@ impl Probes {
         }
     }
 
+    pub fn measure_hit_cost(&self) -> Result<cost::HitCost> {
+        cost::HitCost::measure(&self.program)
+    }
+
     pub fn new_group(&mut self) -> Group {
         self.last_group += 1;
         Group(self.last_group)

@@ -5,7 +5,7 @@ use std::{
     ffi::{CStr, CString},
     fs::{self, File},
     io, mem,
-    os::fd::{AsRawFd, OwnedFd},
+    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
 };
 
 use aya_obj::generated::{
@@ -37,6 +37,16 @@ unsafe fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<
         let mut attributes: bpf_attr = mem::zeroed();
         fill(&mut attributes);
         descriptor(libc::syscall(libc::SYS_bpf, command as u32, &raw mut attributes, size_of::<bpf_attr>()))
+    }
+}
+
+/// Attaches a program to the tracepoint that it was loaded for, for as long as the returned descriptor lasts.
+pub fn attach_tracepoint(program: BorrowedFd) -> io::Result<OwnedFd> {
+    // SAFETY: the command returns a descriptor, and is given no pointer.
+    unsafe {
+        bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, |attributes| {
+            attributes.raw_tracepoint.prog_fd = program.as_raw_fd() as u32
+        })
     }
 }
 

@@ -1,12 +1,20 @@
 //! The ways in which other threads steer the tracer and the sampling timers.
 
-use std::sync::{
-    Arc, Mutex, MutexGuard, OnceLock,
-    mpsc::{self, Receiver, Sender},
+use std::{
+    io,
+    sync::{
+        Arc, Mutex, MutexGuard, OnceLock,
+        mpsc::{self, Receiver, Sender},
+    },
 };
 
 use super::{lock, threads::Threads};
-use crate::{error::Result, kernel::Kernel, process::Process, sys::alarm::Alarm};
+use crate::{
+    error::Result,
+    kernel::{Kernel, SyscallHook},
+    process::Process,
+    sys::alarm::Alarm,
+};
 
 /// An order for the persistent tracer.
 pub(super) enum Command {
@@ -27,6 +35,7 @@ pub struct TracerHandle {
     /// Interrupts the persistent tracer's wait for its tracees. That tracer sets this when it starts.
     pub(super) alarm: Arc<OnceLock<Alarm>>,
     threads: Arc<Mutex<Threads>>,
+    syscall_hook: Arc<SyscallHook>,
 }
 
 /// The persistent tracer's end of a [`TracerHandle`].
@@ -35,7 +44,17 @@ pub struct Inbox(pub(super) Receiver<Command>);
 impl TracerHandle {
     pub fn new(kernel: &mut Kernel) -> Result<(Self, Inbox)> {
         let ((commands, inbox), threads) = (mpsc::channel(), Threads::new(kernel)?);
-        Ok((Self { commands, alarm: Arc::default(), threads: Arc::new(Mutex::new(threads)) }, Inbox(inbox)))
+        let (threads, syscall_hook) = (Arc::new(Mutex::new(threads)), Arc::new(kernel.load_syscall_hook()?));
+        Ok((Self { commands, alarm: Arc::default(), threads, syscall_hook }, Inbox(inbox)))
+    }
+
+    pub fn syscall_hook(&self) -> &SyscallHook {
+        &self.syscall_hook
+    }
+
+    /// Replaces the timer of each thread by one timer on each CPU, which costs nothing at a context switch.
+    pub fn sample_by_cpu(&self) -> io::Result<()> {
+        self.threads().sample_by_cpu()
     }
 
     pub(super) fn send(&self, command: Command) {

@@ -156,6 +156,10 @@ impl Tracer {
         let control = Arc::clone(kernel.control());
         control.follows_children.set(options.follow_children.into());
         control.checks_credentials.set(options.guard.is_some().into());
+        if options.guard.is_some() {
+            handle.syscall_hook().request();
+        }
+        handle.syscall_hook().attach_if_wanted().to("attach to a tracepoint")?;
         handle.threads().configure(kernel, thread_options)?;
         let (watchdog, heartbeats) = Watchdog::start().to("start the watchdog")?;
         let (sender, notices) = mpsc::channel();

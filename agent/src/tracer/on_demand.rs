@@ -173,14 +173,14 @@ impl Listener {
             return self.hand_to_persistent_tracer(tid);
         }
         // The hold comes first, because opening a perf event can sleep and so let the thread run.
-        if reason != hold::NEW_THREAD && !self.seize(request) {
+        if reason != hold::NO_HOLD && !self.seize(request) {
             self.report_missed(&request);
         }
         if reason == hold::FOR_EXEC && request.related != tid {
             self.shared.handle.threads().remove(request.related);
         }
         // An exec that changes privileges closes perf events.
-        if matches!(reason, hold::NEW_THREAD | hold::FOR_FORK | hold::FOR_EXEC) && self.is_member(&request) {
+        if matches!(reason, hold::NO_HOLD | hold::FOR_FORK | hold::FOR_EXEC) && self.is_member(&request) {
             self.shared.open_perf_events(tid);
         }
     }

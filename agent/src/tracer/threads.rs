@@ -34,6 +34,8 @@ pub struct Threads {
     sampler: Option<Sampler>,
     hook: Option<ThreadHook>,
     timers: HashMap<u32, CpuTimer>,
+    /// One timer for each CPU, in place of `timers`. Empty until [`Self::sample_by_cpu`].
+    cpu_timers: Vec<CpuTimer>,
     /// The number of timers at which the next sweep is due.
     sweep_at: usize,
     /// The number of [`super::SamplingSwitch`]es that are on.
@@ -43,7 +45,15 @@ pub struct Threads {
 impl Threads {
     pub fn new(kernel: &mut Kernel) -> Result<Self> {
         let (table, sweep_at) = (kernel.take_map("THREADS")?, MIN_GROWTH_BETWEEN_SWEEPS);
-        Ok(Self { table, sampler: None, hook: None, timers: HashMap::new(), sweep_at, switches_on: 0 })
+        Ok(Self {
+            table,
+            sampler: None,
+            hook: None,
+            timers: HashMap::new(),
+            cpu_timers: Vec::new(),
+            sweep_at,
+            switches_on: 0,
+        })
     }
 
     pub fn configure(
@@ -76,7 +86,9 @@ impl Threads {
         if let Some(hook) = &self.hook {
             hook(tid);
         }
-        let Some(Sampler { program, periods }) = &self.sampler else { return Ok(()) };
+        let Some(Sampler { program, periods }) = self.sampler.as_ref().filter(|_| self.cpu_timers.is_empty()) else {
+            return Ok(());
+        };
         self.timers.remove(&tid);
         // A period of its own keeps a thread's samples from falling in step with the program.
         let timer = match CpuTimer::open(tid, rand::random_range(periods.clone())) {
@@ -93,15 +105,30 @@ impl Threads {
         Ok(())
     }
 
+    /// Samples each CPU from now on, and closes the timers of the threads. Changes nothing if it fails.
+    pub fn sample_by_cpu(&mut self) -> io::Result<()> {
+        let Some(Sampler { program, periods }) = &self.sampler else { return Ok(()) };
+        let open = |cpu: u32| {
+            let timer = CpuTimer::open_on_cpu(cpu, rand::random_range(periods.clone()))?;
+            timer.attach_program(program.as_fd()).map(|()| timer)
+        };
+        let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
+        self.cpu_timers = cpus.into_iter().map(open).collect::<io::Result<_>>()?;
+        self.timers.clear();
+        self.cpu_timers.iter().for_each(|timer| timer.set_enabled(self.switches_on > 0));
+        Ok(())
+    }
+
     pub fn count_sampling_switch(&mut self, on: bool) {
         self.switches_on = self.switches_on.saturating_add_signed(if on { 1 } else { -1 });
-        self.timers.values().for_each(|timer| timer.set_enabled(self.switches_on > 0));
+        self.timers.values().chain(&self.cpu_timers).for_each(|timer| timer.set_enabled(self.switches_on > 0));
     }
 
     /// Closes every timer, and opens no more.
     pub fn close_timers(&mut self) {
         self.sampler = None;
         self.timers.clear();
+        self.cpu_timers.clear();
     }
 
     pub fn remove(&mut self, tid: u32) {

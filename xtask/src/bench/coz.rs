@@ -29,7 +29,7 @@ pub fn record(profile: &Path, options: &str, command: &[&str], seconds: f64) {
 
 /// Whether any sample of Coz fell in the selected line. If none did, Coz cannot see that code, and would not have
 /// drawn a curve for it by itself.
-pub fn has_sampled_its_selection(profile: &Path) -> bool {
+fn has_sampled_its_selection(profile: &Path) -> bool {
     let text = fs::read_to_string(profile).unwrap_or_default();
     text.split_whitespace().filter_map(|field| field.strip_prefix("selected-samples=")).any(|count| count != "0")
 }
@@ -55,4 +55,16 @@ pub fn costs(profile: &Path) -> BTreeMap<(String, u32), f64> {
         .filter(|(_, (time, units))| *time > 0.0 && *units > 0.0)
         .map(|(key, (time, units))| (key, time / units))
         .collect()
+}
+
+/// The gain at `speedup` in a profile of one line. Coz draws its speedups at random, so the gain is read off a line
+/// through the origin and the experiments within 20 points of `speedup`. `None` if Coz has made no such experiment.
+pub fn gain_near(profile: &Path, speedup: u32) -> Option<f64> {
+    let costs: BTreeMap<u32, f64> = costs(profile).into_iter().map(|((_, percent), cost)| (percent, cost)).collect();
+    let baseline = costs.get(&0).filter(|_| has_sampled_its_selection(profile))?;
+    let near = costs.range(speedup.saturating_sub(20).max(1)..=speedup + 20);
+    let (gains, percents) = near.fold((0.0, 0), |(gains, percents), (percent, cost)| {
+        (gains + 100.0 - 100.0 * cost / baseline, percents + percent)
+    });
+    (percents > 0).then(|| gains * f64::from(speedup) / f64::from(percents))
 }

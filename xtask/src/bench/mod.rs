@@ -10,9 +10,9 @@ mod opencl;
 mod overhead;
 mod report;
 mod scale;
+mod servers;
 mod steal;
 mod tracing;
-mod truth;
 
 use clap::{Args, ValueEnum};
 
@@ -28,6 +28,8 @@ enum Benchmark {
     Needle,
     /// What recording costs the target, its neighbours and the host
     Overhead,
+    /// What recording costs real servers, and a server that is not recorded
+    Servers,
     /// What tracing costs, beside bpftrace
     Tracing,
     /// What timing OpenCL costs, and how its times agree with the programs' own
@@ -44,10 +46,10 @@ enum Benchmark {
 pub struct Options {
     /// [default: all]
     benchmarks: Vec<Benchmark>,
-    /// Accuracy: only the shapes whose names contain one of these
+    /// Accuracy: only the programs whose names or groups contain one of these
     #[arg(long, value_delimiter = ',')]
     shapes: Vec<String>,
-    /// Accuracy: seconds for each shape and profiler
+    /// Accuracy: seconds for each program and profiler
     #[arg(long, default_value_t = 20.0)]
     seconds: f64,
     /// Leave Coz out
@@ -64,6 +66,7 @@ pub fn run(options: &Options) {
             Benchmark::Accuracy => accuracy::run(options),
             Benchmark::Needle => needle::run(options),
             Benchmark::Overhead => overhead::run(),
+            Benchmark::Servers => servers::run(),
             Benchmark::Tracing => tracing::run(),
             Benchmark::Opencl => opencl::run(),
             Benchmark::Memory => memory::run(),

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use rprofd_tests::{Running, Service, Session, compile, servers::Server, sleep};
+use rprofd_tests::{Running, Service, Session, compile, sleep};
 
 use super::{cpu_seconds, heading, median, steal};
 
@@ -67,16 +67,6 @@ fn bystander_slowdown() {
     let mut time = || median([(); 5].map(|()| bystander.ask_numbers("syscall")[0]));
     let added = median([(); ROUNDS].map(|()| while_recording(idle.pid(), "", &mut time) - time()));
     println!("| Added to each syscall of other processes | {added:.0} ns |");
-
-    let redis = Server::redis();
-    let _load = redis.redis_benchmark("-t set");
-    let rate = || {
-        let count = || (redis.redis_info("total_commands_processed"), std::time::Instant::now());
-        let (before, (), after) = (count(), sleep(0.7), count());
-        (after.0 - before.0) / (after.1 - before.1).as_secs_f64()
-    };
-    let loss = median([(); 5 * ROUNDS].map(|()| 100.0 - 100.0 * while_recording(idle.pid(), "", rate) / rate()));
-    println!("| Slowdown of a redis-server that is not being recorded | {loss:.1}% |");
 }
 
 fn daemon_cpu() {

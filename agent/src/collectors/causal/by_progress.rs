@@ -185,7 +185,10 @@ impl ByProgress {
                 if let Some(budget) = &mut self.pacer.budget {
                     budget.charge_experiment(now() - window.began_at(), &record);
                 }
-                self.runner.publish(context.sink, Kind::Experiment(record));
+                match self.runner.adapt_hooks(&start) {
+                    true => self.runner.schedule.restart(),
+                    false => self.runner.publish(context.sink, Kind::Experiment(record)),
+                }
             }
             Outcome::Stalled => {
                 self.runner.end_experiment();

@@ -29,6 +29,7 @@
 mod activity;
 mod baseline_schedule;
 mod by_progress;
+mod call_sites;
 mod candidate;
 mod candidate_index;
 mod candidate_registry;
@@ -75,6 +76,8 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
     setup.needs.start_delay_ns = options.wait_ns;
     let runner = ExperimentRunner::new(setup, options)?;
     Ok(Some(if options.end_to_end_runs > 0 {
+        // A whole run is too long an experiment to learn from it that threads pause too late.
+        setup.require_syscall_hook();
         Box::new(EndToEnd::new(runner, options.end_to_end_runs, setup.sink))
     } else {
         Box::new(ByProgress::new(runner, setup, options)?)

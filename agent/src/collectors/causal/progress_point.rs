@@ -3,7 +3,7 @@
 use rprofd_proto::v1::{self, point::Rate, record::Kind};
 use rprofd_shared::event::{BoundaryVisit, Header, KernelEvent};
 
-use super::{in_process_counter::InProcessCounter, runner::ExperimentRunner};
+use super::{call_sites::move_to_call_sites, in_process_counter::InProcessCounter, runner::ExperimentRunner};
 use crate::{
     collector::Context,
     kernel::ProgressCounters,
@@ -18,6 +18,8 @@ const HOT_PERIOD_NS: u64 = 10_000;
 /// A mark with a shorter period than this gets an in-process counter if it can. With a longer period, a probe costs
 /// little and tells the exact virtual time of each visit.
 const IN_PROCESS_PERIOD_NS: u64 = 100_000;
+/// A single-stepped probe with a shorter period than this costs the program about 1% or more.
+const CALL_SITES_PERIOD_NS: u64 = MILLISECOND;
 /// How often to try installing an in-process counter. All threads must be stopped for that, and on a busy host they may
 /// not stop in time.
 const IN_PROCESS_ATTEMPTS: u32 = 8;
@@ -67,6 +69,9 @@ pub struct ProgressPoint {
     /// Counts the visits in place of the probes, if it is set.
     in_process_counter: Option<InProcessCounter>,
     in_process_attempts_left: u32,
+    has_tried_call_sites: bool,
+    /// While `group` is on the calls of a function: the disabled probes on the function itself.
+    entry_group: Option<Group>,
 }
 
 impl ProgressPoint {
@@ -95,6 +100,8 @@ impl ProgressPoint {
             reported_visits: 0,
             in_process_counter: None,
             in_process_attempts_left: if may_count_in_process && !is_latency { IN_PROCESS_ATTEMPTS } else { 0 },
+            has_tried_call_sites: is_latency,
+            entry_group: None,
         }
     }
 
@@ -122,6 +129,11 @@ impl ProgressPoint {
         self.read_in_process_counter(context);
         let present = self.checkpoint_now();
         self.update_period(present);
+        if self.choose_probe_sites(context) {
+            self.period_ns = None;
+            self.checkpoint = self.checkpoint_now();
+            return runner.schedule.restart();
+        }
         if self.origin == Origin::Discovered && self.has_period_below(MIN_DISCOVERED_PERIOD_NS) {
             return self.retire(context.probes);
         }
@@ -145,6 +157,21 @@ impl ProgressPoint {
             runner.activity.add_visits(self.index.into(), present.visits - self.reported_visits);
             self.reported_visits = present.visits;
         }
+    }
+
+    /// Moves the probes of a busy point to its function's calls if that is cheaper, and back if those calls stop. Tells
+    /// whether the probes have moved.
+    fn choose_probe_sites(&mut self, context: &mut Context) -> bool {
+        if self.has_period_below(CALL_SITES_PERIOD_NS) && !std::mem::replace(&mut self.has_tried_call_sites, true) {
+            let calls = move_to_call_sites(context, &self.counters, self.index, self.group);
+            self.entry_group = calls.map(|calls| std::mem::replace(&mut self.group, calls));
+            return self.entry_group.is_some();
+        }
+        let have_stopped = self.period_ns.is_none() && now() - self.checkpoint.time > SECOND;
+        let Some(entry_group) = self.entry_group.take_if(|_| have_stopped) else { return false };
+        context.probes.remove(std::mem::replace(&mut self.group, entry_group));
+        context.probes.set_enabled(entry_group, true);
+        true
     }
 
     /// Works the period out anew if there have been enough visits, and forgets it if the visits have stopped.
@@ -222,8 +249,8 @@ impl ProgressPoint {
     }
 
     /// Makes the boundary visit that has been asked of a point with an in-process counter, which has no probe to report
-    /// one. Such a point's visits are so close together that the present moment will do, with the global delay in place
-    /// of a thread's local delay.
+    /// one. Such a point's visits are so close together that the present moment will do, with the largest local delay in
+    /// place of the visiting thread's.
     pub fn in_process_boundary_visit(&mut self, context: &mut Context, clock: &VirtualClock) -> Option<BoundaryVisit> {
         if !self.counters.is_boundary_requested(self.index) || !self.read_in_process_counter(context) {
             return None;
@@ -234,7 +261,7 @@ impl ProgressPoint {
             experiment: clock.experiment_id(),
             visits: self.visits(),
             time: now(),
-            local_delay: clock.global_delay(),
+            local_delay: clock.largest_delay(),
             in_flight: 0,
         };
         self.counters.request_boundary(self.index, false);

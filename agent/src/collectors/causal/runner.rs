@@ -160,6 +160,12 @@ impl ExperimentRunner {
         self.clock.reset();
     }
 
+    /// Has the clock change its hooks if the time since `start` has shown the need, and tells whether it did. The
+    /// experiment that was measured from `start` is then void.
+    pub fn adapt_hooks(&mut self, start: &Reading) -> bool {
+        self.clock.adapt_hooks(&start.statistics, now() - start.time)
+    }
+
     pub fn reading(&self) -> Reading {
         Reading { time: now(), statistics: self.clock.statistics() }
     }

@@ -67,6 +67,7 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
     let control = setup.control::<MemoryControl>();
     control.wants_samples.set(1);
     control.wants_mappings.set(1);
+    setup.require_syscall_hook();
     Ok(Some(Box::new(MemoryCollector {
         source,
         control,

@@ -112,6 +112,11 @@ impl Restart {
         self.repeated_call(thread).and_then(|call| call.deadline).is_some_and(|deadline| deadline.at <= now)
     }
 
+    /// Whether the thread is in a repeated call, or about to repeat one.
+    pub fn is_repeating(&self, thread: &Thread) -> bool {
+        self.repeated_call(thread).is_some()
+    }
+
     /// Gives a call that was to be repeated its own result back. Call this when the thread stops for job control.
     pub fn undo(&mut self, tid: u32, registers: Registers, thread: &Thread) {
         if let Some(call) = self.repeated_call(thread)
@@ -189,5 +194,6 @@ impl InterruptedCall {
 
 /// Whether the thread slept in the syscall that it is leaving.
 fn has_slept_in_call(thread: &Thread) -> bool {
-    thread.slept_at != 0 && thread.slept_in_syscall == thread.syscall_count
+    // The count of syscalls leaves this one out if the syscall hook was not attached in time.
+    thread.slept_at != 0 && (thread.syscall_count.max(1) == thread.slept_in_syscall)
 }

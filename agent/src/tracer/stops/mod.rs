@@ -25,7 +25,7 @@ use super::{
     pauses::Pauses,
     priority::Priority,
     signal_storm::SignalStorm,
-    tracees::Tracees,
+    tracees::{Tracee, Tracees},
     watchdog::HEARTBEAT_INTERVAL_NS,
 };
 use crate::{
@@ -39,6 +39,7 @@ use crate::{
 
 const DAEMON_STOPPED: &str = "rprofd was being stopped, which would have frozen them";
 const SIGNAL_STORM: &str = "they get over 5,000 signals a second, and each stops a traced thread for a moment";
+const NO_SYSCALL_HOOK: &str = "the kernel refused the hook by which interrupted syscalls are repeated";
 
 pub struct StopLoop {
     shared: Arc<Shared>,
@@ -81,6 +82,9 @@ impl StopLoop {
             let time = now();
             self.shared.heartbeats.of_persistent_tracer().set(time);
             priority.review(time);
+            if self.shared.handle.syscall_hook().attach_if_wanted().is_err() {
+                break Some(NO_SYSCALL_HOOK);
+            }
             self.end_what_is_due(time);
             // The inbox is read after the alarm is set, so a command sent at any moment either is read or fires it.
             let timeout = self.timeouts.first().map(|&(end, _)| end);
@@ -168,9 +172,17 @@ impl StopLoop {
     fn repair(&mut self, tid: u32) -> Option<(Registers, Thread)> {
         // Reading the registers waits until the thread is off its CPU, and so until its state is up to date.
         let (registers, thread) = Registers::read(tid).zip(self.state(tid))?;
-        let deadline =
-            self.tracees.get_mut(tid).and_then(|tracee| tracee.restart.repair(tid, registers, &thread, now()));
+        let Some(Tracee { restart, is_detaching, .. }) = self.tracees.get_mut(tid) else {
+            return Some((registers, thread));
+        };
+        let hook = self.shared.handle.syscall_hook();
+        let deadline = restart.repair(tid, registers, &thread, now());
         self.timeouts.extend(deadline.map(|deadline| (deadline, tid)));
+        // Only the hook tells when the repeated call has ended. If it is refused, the loop ends at its next turn.
+        if restart.is_repeating(&thread) && !*is_detaching {
+            hook.request();
+            let _ = hook.attach_if_wanted();
+        }
         Some((registers, thread))
     }
 
@@ -215,9 +227,14 @@ impl StopLoop {
 
     /// Handles a thread that is about to be given `signal`, or that was interrupted if `signal` is zero.
     fn handle_signal_stop(&mut self, tid: u32, signal: i32) {
-        let Some((_, thread)) = self.repair(tid) else { return self.resume(tid, signal) };
+        let Some((_, mut thread)) = Registers::read(tid).zip(self.state(tid)) else { return self.resume(tid, signal) };
         let is_ours = signal == 0
             || ([thread.stop_request, LIBC_SIGNAL].contains(&(signal as u32)) && ptrace::is_signal_from_kernel(tid));
+        // Until the hook is wanted, every signal has had a handler, and interrupts a syscall with or without us.
+        if is_ours || self.shared.handle.syscall_hook().is_wanted() {
+            let Some((_, repaired)) = self.repair(tid) else { return self.resume(tid, signal) };
+            thread = repaired;
+        }
         if !is_ours {
             self.is_in_storm |= self.storm.count_stop(now());
             let may_be_copied_probe =

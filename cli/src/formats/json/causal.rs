@@ -54,6 +54,7 @@ pub fn render(profile: &Profile) -> Value {
         "pauses": profile.experiments.iter().fold(0u64, |sum, experiment| sum.saturating_add(experiment.pauses)),
         "first_experiment_seconds": first_experiment.map(|first| rounded(first.start_ns as f64 / 1e9)),
         "sampled_seconds": rounded(analysis.seconds()),
+        "overhead": rounded(analysis.overhead()),
         "progress": analysis.points().map(point).collect::<Value>(),
         "curves": analysis.curves().iter().map(curve).collect::<Value>(),
     })

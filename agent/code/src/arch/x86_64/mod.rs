@@ -3,6 +3,7 @@
 mod access;
 mod body;
 mod callees;
+mod callers;
 mod condition;
 mod coz_counter;
 mod coz_header;

@@ -3,15 +3,19 @@
 //! During a speedup the eBPF programs credit the threads that run the selected code and ask the others to pause, and
 //! the [tracer](crate::tracer) keeps those stopped. See [`rprofd_shared::clock`] for the arithmetic.
 
+mod hooks;
+mod timer_costs;
+
 use std::sync::Arc;
 
 use aya::maps::{HashMap, MapData};
 use rprofd_shared::{selection::MAX_SELECTION_ENTRIES, unwind::MAX_UNWIND_ROWS};
 
+use self::timer_costs::TimerCosts;
 use crate::{
-    error::Result,
+    error::{Attempt, Result},
     kernel::{ControlPage, Kernel, Tables},
-    sys::perf::CpuTimer,
+    probes::cost::HitCost,
     time::{MILLISECOND, now},
     tracer::TracerHandle,
 };
@@ -38,6 +42,8 @@ pub struct Statistics {
     pub spread_samples: u64,
     pub sampled_ns: u64,
     pub timer_ns: u64,
+    pub wakeups: u64,
+    pub overdue_wakeups: u64,
     pub pauses: u64,
     pub paused_ns: u64,
     pub unpausable: u64,
@@ -50,14 +56,27 @@ pub struct VirtualClock {
     tables: Tables,
     outside_wakers: HashMap<MapData, u32, u64>,
     tracer: TracerHandle,
+    /// Whether the syscall hook was attached when the hooks were last reviewed.
+    had_syscall_hook: bool,
 }
 
 impl VirtualClock {
     /// There can be only one for a recording's `kernel`.
-    pub fn new(kernel: &mut Kernel, tracer: TracerHandle) -> Result<Self> {
+    pub fn new(kernel: &mut Kernel, tracer: TracerHandle, probe_cost: HitCost) -> Result<Self> {
         let (control, tables) = (Arc::clone(kernel.control()), Arc::clone(kernel.tables()));
-        control.experiment.timer_start_cost.set(CpuTimer::starting_cost());
-        Ok(Self { control, tables, outside_wakers: kernel.take_map("OUTSIDE_WAKERS")?, tracer })
+        let (costs, timer) = (&control.costs, TimerCosts::measure().to("open a perf event for sampling")?);
+        costs.timer_start.set(timer.start_ns);
+        costs.timer_stop.set(timer.stop_ns);
+        costs.sample.set(timer.interrupt_ns);
+        costs.emulated_probe.set(probe_cost.emulated_ns);
+        costs.single_stepped_probe.set(probe_cost.single_stepped_ns);
+        Ok(Self {
+            control,
+            tables,
+            outside_wakers: kernel.take_map("OUTSIDE_WAKERS")?,
+            tracer,
+            had_syscall_hook: false,
+        })
     }
 
     /// Lets a thread that synchronises with others defer its pause until it has this much pending delay.
@@ -82,6 +101,7 @@ impl VirtualClock {
         let (id, was_speeding_up) = (experiment.id.get() + 1, experiment.speedup.get() != 0);
         experiment.speedup.set(0);
         experiment.global_delay(id).set(0);
+        experiment.largest_delay(id).set(0);
         experiment.started_at.set(now());
         experiment.id.set(id);
         if was_speeding_up {
@@ -103,8 +123,9 @@ impl VirtualClock {
         self.control.experiment.id.get()
     }
 
-    pub fn global_delay(&self) -> u64 {
-        self.control.experiment.global_delay(self.experiment_id()).get()
+    /// The largest local delay of any thread in the present experiment, as of that thread's last sample.
+    pub fn largest_delay(&self) -> u64 {
+        self.control.experiment.largest_delay(self.experiment_id()).get()
     }
 
     /// The local delay of the thread that exited last.
@@ -120,6 +141,8 @@ impl VirtualClock {
             spread_samples: totals.spread_samples.get(),
             sampled_ns: totals.sampled_time.get(),
             timer_ns: totals.timer_time.get(),
+            wakeups: totals.wakeups.get(),
+            overdue_wakeups: totals.overdue_wakeups.get(),
             pauses: totals.pauses.get(),
             paused_ns: totals.pause_time.get(),
             unpausable: totals.unpausable.get(),

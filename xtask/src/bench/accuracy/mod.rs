@@ -1,0 +1,141 @@
+//! Predictions against the measured truth: on real programs, on waits, and for each way that threads wait for each
+//! other, beside Coz.
+
+mod real_programs;
+mod shapes;
+mod summary;
+mod truth;
+
+use rprofd_tests::{Gain, Report, rprofctl};
+
+use self::truth::{Speedup, Truth};
+use super::{Options, coz, heading, steal};
+
+/// The validity warnings, which flag a result as possibly biased.
+const FLAGS: [&str; 4] = ["busy_host", "steal_time", "fine_grained", "high_overhead"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Group {
+    /// Small programs with a CPU of their own for each busy thread.
+    Shapes,
+    /// Small programs with more busy threads than CPUs.
+    Oversubscribed,
+    Real,
+    /// Programs in which a wait is shortened.
+    Waits,
+    /// Programs whose predictions may be wrong, provided that the report warns of the disturbance.
+    Disturbed,
+}
+
+impl Group {
+    const ALL: [Self; 5] = [Self::Shapes, Self::Oversubscribed, Self::Real, Self::Waits, Self::Disturbed];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Shapes => "shapes",
+            Self::Oversubscribed => "oversubscribed",
+            Self::Real => "real",
+            Self::Waits => "waits",
+            Self::Disturbed => "disturbed",
+        }
+    }
+}
+
+/// What was measured of one function at one speedup.
+struct Prediction {
+    function: &'static str,
+    truth: f64,
+    truth_half_width: f64,
+    ours: Gain,
+    /// Coz's gain, with the truth that was measured around Coz's own runs.
+    coz: Option<(f64, f64)>,
+}
+
+struct Outcome {
+    program: &'static str,
+    group: Group,
+    /// Whether no constant or threshold of rprofd was set by looking at this program.
+    is_held_out: bool,
+    predictions: Vec<Prediction>,
+    flags: Vec<&'static str>,
+    /// The slowdown by recording alone, as the report gives it.
+    overhead: f64,
+}
+
+/// Records rprofd's predictions in two halves, and measures the true gains before, between and after them.
+fn record_around_truth(
+    attach: &str,
+    speedups: &[Speedup],
+    seconds: f64,
+    mut cost: impl FnMut(Speedup) -> f64,
+) -> (Truth, Report) {
+    let mut truth = Truth::default();
+    let halves = [(); 2].map(|()| {
+        truth.measure(speedups, seconds / 3.0, &mut cost);
+        rprofctl(&format!("attach {attach} --causal --children -d {}", seconds / 2.0), &[]).succeeded()
+    });
+    truth.measure(speedups, seconds / 3.0, &mut cost);
+    let profiles = halves.each_ref().map(|half| half.profile().display().to_string());
+    (truth, Report::parse(&rprofctl("report --format json", &[&profiles[0], &profiles[1]]).succeeded().stdout))
+}
+
+impl Outcome {
+    /// `functions` has the name in `report` of each function that `speedups` refer to.
+    fn new(
+        (program, group, is_held_out): (&'static str, Group, bool),
+        functions: &[&'static str],
+        speedups: &[Speedup],
+        (truth, report): &(Truth, Report),
+    ) -> Self {
+        let predict = |&(index, percent): &Speedup| {
+            let (function, (truth, truth_half_width)) = (functions[index], truth.gain((index, percent)));
+            let ours = report.curve(function, &report.causal.progress[0].name).at(percent);
+            Prediction { function, truth, truth_half_width, ours, coz: None }
+        };
+        let flags = FLAGS.into_iter().filter(|kind| report.warns(kind)).collect();
+        let predictions = speedups.iter().map(predict).collect();
+        Self { program, group, is_held_out, predictions, flags, overhead: report.causal.overhead }
+    }
+
+    /// Prints one row of the table for each function.
+    fn print(&self, remark: &str) {
+        for row in self.predictions.chunk_by(|a, b| a.function == b.function) {
+            let cell = |show: &dyn Fn(&Prediction) -> String| row.iter().map(show).collect::<Vec<_>>().join(", ");
+            println!(
+                "| {}{remark} | {} | {} | {} | {} | {} | {:.1}% | {} |",
+                self.program,
+                row[0].function,
+                cell(&|one| one.ours.speedup.to_string()),
+                cell(&|one| format!("{:.1} ±{:.1}", one.truth, one.truth_half_width)),
+                cell(&|one| format!("{:.1} ±{:.1}", one.ours.gain, (one.ours.high - one.ours.low) / 2.0)),
+                cell(&|one| one.coz.map_or("-".to_owned(), |(gain, truth)| format!("{gain:.1} for {truth:.1}"))),
+                self.overhead,
+                self.flags.join(", "),
+            );
+        }
+    }
+}
+
+/// Runs `measure` until the hypervisor steals little time from it. Prints the attempts that are given up.
+fn measure_undisturbed(measure: impl FnMut() -> Outcome) -> Outcome {
+    let (last, discarded) = steal::repeat_while_stolen(measure);
+    for (outcome, stolen) in discarded {
+        outcome.print(&format!(", given up with {stolen:.0}% stolen"));
+    }
+    last
+}
+
+pub fn run(options: &Options) {
+    let is_wanted = |name: &str, group: Group| {
+        options.shapes.is_empty()
+            || options.shapes.iter().any(|part| name.contains(part.as_str()) || part == group.name())
+    };
+    let coz = if options.no_coz { "Coz".to_owned() } else { format!("Coz {}", coz::version()) };
+    heading(&["Program", "Function", "Speedups", "True gain", "rprofd", &coz, "Overhead", "Flags"]);
+    let shapes =
+        shapes::ALL.iter().filter(|shape| is_wanted(shape.name, shape.group)).map(|shape| shape.measure(options));
+    let real =
+        real_programs::ALL.iter().filter(|real| is_wanted(real.name, real.group)).map(|real| real.measure(options));
+    let outcomes: Vec<Outcome> = shapes.chain(real).inspect(|outcome| outcome.print("")).collect();
+    summary::print(&outcomes);
+}
