@@ -94,6 +94,10 @@ pub struct Costs {
     /// One hit of a probe, by whether the kernel emulates the instruction or single-steps it.
     pub emulated_probe: Word,
     pub single_stepped_probe: Word,
+    /// Waking a thread on an idle CPU, which is the program's own cost, and one that a speedup can make unnecessary.
+    pub wake_up: Word,
+    /// Going to sleep and being resumed, for the thread that is woken.
+    pub sleep: Word,
 }
 
 /// The state of the program on the `sys_exit` tracepoint. That program slows every syscall on the host, so it is
@@ -158,6 +162,8 @@ pub struct Statistics {
     pub sampled_time: Word,
     /// The time credited for starting and stopping sampling timers.
     pub timer_time: Word,
+    /// The time credited for sleeps and wake-ups that the speedup would have made unnecessary.
+    pub avoided_sleep_time: Word,
     /// The wake-ups of recorded threads, and those at which a thread had [overdue](crate::clock::OVERDUE_DELAY) delay.
     pub wakeups: Word,
     pub overdue_wakeups: Word,

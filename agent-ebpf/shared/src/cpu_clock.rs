@@ -2,7 +2,8 @@
 //!
 //! With more threads than CPUs, a paused thread would hand its CPU to another, and the program would seem to do more
 //! work in a virtual second than its CPUs can. So a CPU has a delay of its own, which grows only while no recorded
-//! thread runs on it, and by the credit that is earned on it. No thread starts on a CPU with a larger local delay.
+//! thread runs on it, and by the credit that is earned on it. No thread starts on a CPU with a much larger local
+//! delay.
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,14 +48,16 @@ impl CpuClock {
     /// The time in the run queue serves pending delay in two cases. If a recorded thread had the CPU, waiting for the
     /// CPU is like waiting for a lock of that thread. If the CPU was free, the time is the cost of a wake-up, which a
     /// thread that is behind its waker would not have needed.
+    ///
+    /// The thread may stay `max_lead` ahead of the CPU, since the CPU's last thread may have put off a pause that long.
     #[inline(always)]
-    pub fn acquire(&mut self, thread: Arrival, global_delay: u64, now: u64) -> u64 {
+    pub fn acquire(&mut self, thread: Arrival, global_delay: u64, max_lead: u64, now: u64) -> u64 {
         // Idle time cannot be saved up for later, so it raises the delay no further than a thread has got.
         let ceiling = self.delay.max(global_delay).max(thread.local_delay).max(thread.waker_delay);
         self.delay = ceiling.min(self.delay + now.saturating_sub(self.released_at));
         let awaited_delay = if self.released_at >= thread.queued_at { self.delay } else { thread.waker_delay };
         let with_wait = thread.local_delay + now.saturating_sub(thread.queued_at);
-        self.delay_of_thread = with_wait.min(awaited_delay.max(thread.local_delay)).min(self.delay);
+        self.delay_of_thread = with_wait.min(awaited_delay.max(thread.local_delay)).min(self.delay + max_lead);
         self.delay_of_thread
     }
 }
@@ -74,7 +77,7 @@ mod tests {
             cpu.join_experiment(1, now);
             for (idle, queued, local_delay, ran, speedup) in turns {
                 now += idle;
-                let start = cpu.acquire(Arrival { local_delay, queued_at: now - queued, waker_delay: 0 }, 2000, now);
+                let start = cpu.acquire(Arrival { local_delay, queued_at: now - queued, waker_delay: 0 }, 2000, 0, now);
                 // A thread with pending delay does its work late, so only the amount of work is compared.
                 free_from = (now - cpu.delay).max(free_from) + ran - ran * speedup / 100;
                 now += ran;
@@ -91,6 +94,6 @@ mod tests {
         idle.release(0, 1000);
         let mut busy = CpuClock::default();
         busy.release(0, 1500);
-        assert_eq!((idle.acquire(paused, 500, 1500), busy.acquire(paused, 500, 1500)), (500, 0));
+        assert_eq!((idle.acquire(paused, 500, 0, 1500), busy.acquire(paused, 500, 0, 1500)), (500, 0));
     }
 }

@@ -62,7 +62,11 @@ pub struct Thread {
     /// If the requested stop is a hold and not a pause, its [reason](crate::hold). Otherwise zero.
     pub hold_reason: u32,
     /// Non-zero from a wake-up until the thread runs, if the cause was a signal that has no handler.
-    pub was_woken_by_unhandled_signal: u64,
+    pub was_woken_by_unhandled_signal: u16,
+    /// Non-zero from a wake-up until the thread runs, if the thread would not have slept had the speedup been real.
+    pub is_sleep_avoidable: u16,
+    /// Non-zero if the thread's CPU went idle when the thread last left it.
+    pub left_cpu_idle: u32,
     /// The id of the thread's process. It guards against a thread id that has passed to a task outside the recording.
     pub pid: u64,
 }

@@ -18,7 +18,7 @@ use rprofd_shared::{
 use super::{
     maps, stop,
     task::{Task, current_pid, current_tid, now},
-    virtual_clock::{credit_overhead, segment_after_syscall, update_clock},
+    virtual_clock::{credit_overhead, raise_global_delay, segment_after_syscall, update_clock},
 };
 
 /// The kernel's task state for a ptrace stop.
@@ -88,7 +88,7 @@ fn switch_out(control: &Control, thread: &mut Thread, task_state: u32, next: Tas
         thread.delayed_since = now;
     } else {
         thread.state = Thread::ASLEEP;
-        thread.slept_at = now;
+        (thread.slept_at, thread.left_cpu_idle) = (now, (next.tid() == 0).into());
         let registers = Task::current().user_registers();
         thread.slept_in_syscall = if registers.in_syscall() { thread.syscall_count + 1 } else { 0 };
         thread.segment = segment_after_syscall(registers, true);
@@ -130,8 +130,16 @@ fn switch_in(
     let started_at = experiment.started_at.get();
     let waker_delay = if queued_at >= started_at { thread.waker_delay } else { 0 };
     let arrival = Arrival { local_delay: thread.clock.local_delay, queued_at: queued_at.max(started_at), waker_delay };
-    thread.clock.local_delay = cpu.acquire(arrival, experiment.global_delay(thread.clock.experiment).get(), now);
+    thread.clock.local_delay = cpu.acquire(
+        arrival,
+        experiment.global_delay(thread.clock.experiment).get(),
+        experiment.max_deferred_delay.get(),
+        now,
+    );
     credit_timer(control, thread, control.costs.timer_start.get());
+    if core::mem::take(&mut thread.is_sleep_avoidable) != 0 {
+        thread.clock.local_delay += control.costs.sleep.get();
+    }
     if follows_target {
         statistics.queued_behind_targets.add(queued);
     } else if !follows_idle_or_daemon {
@@ -174,6 +182,9 @@ fn wake(task: Task) -> Option<()> {
         if waker.interrupt_depth == 0 && Task::current().user_registers().in_syscall() {
             update_clock(control, waker, now);
             waker.segment = segment_after_syscall(Task::current().user_registers(), false);
+            if sleeper.clock.local_delay + slept < waker.clock.local_delay {
+                credit_avoidable_wake_up(control, waker, sleeper);
+            }
             pending_of_waker = waker.clock.pending_delay(global_delay);
             sleeper.clock.inherit_from_waker(waker.clock.local_delay, slept);
             sleeper.waker_delay = waker.clock.local_delay;
@@ -197,6 +208,19 @@ fn wake(task: Task) -> Option<()> {
         control.statistics.overdue_wakeups.add(1);
     }
     Some(())
+}
+
+/// Accounts for the wake-up of a thread that is still behind its waker. Had the speedup been real, that thread would not
+/// yet have gone to sleep, and neither thread would have paid for the sleep.
+#[inline(always)]
+fn credit_avoidable_wake_up(control: &Control, waker: &mut Thread, sleeper: &mut Thread) {
+    if control.experiment.speedup.get() != 0 {
+        let cost = if sleeper.left_cpu_idle != 0 { control.costs.wake_up.get() } else { 0 };
+        waker.clock.local_delay += cost;
+        raise_global_delay(control, waker);
+        sleeper.is_sleep_avoidable = 1;
+        control.statistics.avoided_sleep_time.add(cost.max(control.costs.sleep.get()));
+    }
 }
 
 /// Does at a wake-up what the syscall hook would do for the tracer at the end of the syscall.

@@ -5,13 +5,14 @@
 
 mod hooks;
 mod timer_costs;
+mod wake_up_costs;
 
 use std::sync::Arc;
 
 use aya::maps::{HashMap, MapData};
 use rprofd_shared::{selection::MAX_SELECTION_ENTRIES, unwind::MAX_UNWIND_ROWS};
 
-use self::timer_costs::TimerCosts;
+use self::{timer_costs::TimerCosts, wake_up_costs::WakeUpCosts};
 use crate::{
     error::{Attempt, Result},
     kernel::{ControlPage, Kernel, Tables},
@@ -42,6 +43,7 @@ pub struct Statistics {
     pub spread_samples: u64,
     pub sampled_ns: u64,
     pub timer_ns: u64,
+    pub avoided_sleep_ns: u64,
     pub wakeups: u64,
     pub overdue_wakeups: u64,
     pub pauses: u64,
@@ -70,6 +72,9 @@ impl VirtualClock {
         costs.sample.set(timer.interrupt_ns);
         costs.emulated_probe.set(probe_cost.emulated_ns);
         costs.single_stepped_probe.set(probe_cost.single_stepped_ns);
+        let wake_up = WakeUpCosts::measure().unwrap_or_default();
+        costs.wake_up.set(wake_up.waker_ns);
+        costs.sleep.set(wake_up.sleeper_ns);
         Ok(Self {
             control,
             tables,
@@ -141,6 +146,7 @@ impl VirtualClock {
             spread_samples: totals.spread_samples.get(),
             sampled_ns: totals.sampled_time.get(),
             timer_ns: totals.timer_time.get(),
+            avoided_sleep_ns: totals.avoided_sleep_time.get(),
             wakeups: totals.wakeups.get(),
             overdue_wakeups: totals.overdue_wakeups.get(),
             pauses: totals.pauses.get(),

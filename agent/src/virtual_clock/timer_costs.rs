@@ -18,7 +18,7 @@ pub struct TimerCosts {
     pub interrupt_ns: u64,
 }
 
-fn median<const N: usize>(mut values: [u64; N]) -> u64 {
+pub fn median<const N: usize>(mut values: [u64; N]) -> u64 {
     *values.select_nth_unstable(N / 2).1
 }
 
