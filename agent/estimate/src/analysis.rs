@@ -6,8 +6,11 @@ use rprofd_proto::v1::{Activity, Candidate, Point, Warning, point, record::Kind}
 use rprofd_shared::clock::SAMPLE_PERIOD;
 
 use crate::{
-    Curve, Estimate, Trial, interval,
-    pairing::{Observation, Pairing},
+    Curve, Estimate, Trial,
+    estimate::MIN_EXPERIMENTS,
+    interval::{self, Background, Fit, ThroughputBackground},
+    more_data::Pace,
+    pairing::{Noise, Observation, Pairing},
     pooled::Pools,
     validity::Conditions,
 };
@@ -19,9 +22,18 @@ const COZ_WARNING: &str =
 #[derive(Default)]
 struct TrialResults {
     observations: Vec<Observation>,
-    /// The estimate that the planner reads. It is recomputed only when the observations have grown by a twentieth,
-    /// which keeps the total work linear in their number.
-    running_estimate: Option<Estimate>,
+    /// The fit that the planner reads. It is recomputed only when the observations have grown by a twentieth or the
+    /// point's baselines by a quarter, which keeps the total work linear in the number of experiments.
+    running_fit: Option<Fit>,
+    /// The point's number of baselines when `running_fit` was computed.
+    baselines_at_fit: u32,
+}
+
+impl TrialResults {
+    fn is_fit_stale(&self, baselines: u32) -> bool {
+        let fitted = self.running_fit.map_or(0, |fit| fit.estimate.experiments);
+        self.observations.len() > fitted + fitted / 20 || baselines > self.baselines_at_fit + self.baselines_at_fit / 4
+    }
 }
 
 /// Everything that has been measured at one progress point.
@@ -35,21 +47,6 @@ struct PointResults {
     trials: BTreeMap<Trial, TrialResults>,
 }
 
-impl PointResults {
-    /// Stores each observation with its trial, and refreshes the trial's running estimate if that is due.
-    fn add_observations(&mut self, observations: Vec<(Trial, Observation)>) {
-        for (trial, observation) in observations {
-            let results = self.trials.entry(trial).or_default();
-            results.observations.push(observation);
-            let is_stale = |last: Estimate| results.observations.len() > last.experiments + last.experiments / 20;
-            if results.running_estimate.is_none_or(is_stale) {
-                results.running_estimate =
-                    Some(interval::estimate(&results.observations, self.pairing.noise(), 0.0, None));
-            }
-        }
-    }
-}
-
 /// Everything known about a causal recording. Give it each record with [`Self::add`], call [`Self::finish`], and read
 /// the result from [`Self::curves`] and [`Self::warnings`].
 #[derive(Default)]
@@ -61,8 +58,9 @@ pub struct Analysis {
     points: BTreeMap<u32, PointResults>,
     conditions: Conditions,
     experiments: usize,
+    pub(crate) pace: Pace,
     /// Whether a profile of Coz has been added.
-    has_unpaired: bool,
+    pub(crate) has_unpaired: bool,
 }
 
 impl Analysis {
@@ -87,10 +85,11 @@ impl Analysis {
             }
             Kind::Experiment(experiment) => {
                 self.experiments += usize::from(experiment.speedup > 0);
+                self.pace.add(experiment);
                 for measurement in &experiment.measurements {
                     if let Some(at_point) = self.points.get_mut(&measurement.point) {
                         let observations = at_point.pairing.add(experiment, measurement);
-                        at_point.add_observations(observations);
+                        self.add_observations(measurement.point, observations);
                     }
                 }
             }
@@ -125,10 +124,48 @@ impl Analysis {
     /// Pairs the experiments that are still waiting for a later baseline with the last baseline alone. Call this method
     /// after the last record of each recording.
     pub fn finish(&mut self) {
-        for at_point in self.points.values_mut() {
-            let observations = at_point.pairing.finish();
-            at_point.add_observations(observations);
+        let finished: Vec<_> = self.points.iter_mut().map(|(&id, at_point)| (id, at_point.pairing.finish())).collect();
+        for (point, observations) in finished {
+            self.add_observations(point, observations);
         }
+    }
+
+    /// Stores each observation with its trial, and refreshes the running fits that are stale.
+    fn add_observations(&mut self, point: u32, observations: Vec<(Trial, Observation)>) {
+        let Some(at_point) = self.points.get_mut(&point).filter(|_| !observations.is_empty()) else { return };
+        for (trial, observation) in observations {
+            at_point.trials.entry(trial).or_default().observations.push(observation);
+        }
+        let at_point = &self.points[&point];
+        let (baselines, noise) = (at_point.pairing.baselines, at_point.pairing.noise());
+        let stale = at_point.trials.iter().filter(|(_, results)| results.is_fit_stale(baselines));
+        let fits: Vec<_> = stale.map(|(&trial, results)| (trial, self.fit(at_point, trial, results, noise))).collect();
+        for (trial, fit) in fits {
+            if let Some(results) = self.points.get_mut(&point).and_then(|at_point| at_point.trials.get_mut(&trial)) {
+                (results.running_fit, results.baselines_at_fit) = (Some(fit), baselines);
+            }
+        }
+    }
+
+    /// Estimates the gain of a trial from its results at a point, and from what the whole recording says about it.
+    fn fit(&self, at_point: &PointResults, trial: Trial, results: &TrialResults, noise: Noise) -> Fit {
+        let (speedup, samples) = (f64::from(trial.speedup) / 100.0, self.samples(trial.candidate));
+        let fraction_per_sample =
+            speedup * SAMPLE_PERIOD as f64 / at_point.visits.max(1) as f64 * at_point.pairing.rate() / 1e9;
+        let throughput = ThroughputBackground {
+            delay_fraction: fraction_per_sample * samples,
+            // The high end of a Poisson count's interval.
+            max_delay_fraction: fraction_per_sample * (samples + 2.0 * samples.sqrt() + 3.0),
+            time_per_cpu_time: self.conditions.runnable_per_cpu_time() * at_point.pairing.real_per_virtual_time(),
+        };
+        let background = Background {
+            speedup,
+            noise,
+            method_error: self.conditions.method_error(),
+            min_delay_fraction: speedup * self.cpu_load(trial.candidate),
+            throughput: (at_point.point.kind() == point::Kind::Throughput).then_some(throughput),
+        };
+        interval::fit(&results.observations, &background)
     }
 
     /// Returns for how many seconds the targets were sampled.
@@ -169,16 +206,27 @@ impl Analysis {
         self.samples(candidate) * SAMPLE_PERIOD as f64 / self.conditions.elapsed_ns.max(1.0)
     }
 
-    /// Returns the running estimates of a trial, one for each progress point. A point is left out if it has fewer than
-    /// half as many baselines as the point that has the most.
-    pub(crate) fn running_estimates(&self, trial: Trial) -> impl Iterator<Item = Estimate> {
+    /// Returns the running fits of a trial, one for each progress point. A point is left out if it has fewer than half
+    /// as many baselines as the point that has the most.
+    pub(crate) fn running_fits(&self, trial: Trial) -> impl Iterator<Item = Fit> {
         let most_baselines = self.points.values().map(|at_point| at_point.pairing.baselines).max().unwrap_or(0);
         let often_measured =
             self.points.values().filter(move |at_point| 2 * at_point.pairing.baselines >= most_baselines);
-        often_measured.filter_map(move |at_point| at_point.trials.get(&trial)?.running_estimate)
+        often_measured.filter_map(move |at_point| at_point.trials.get(&trial)?.running_fit)
     }
 
-    /// Returns one curve for each candidate at each progress point, with the most promising first.
+    /// Returns the running fit of a trial at one progress point.
+    pub(crate) fn running_fit(&self, point: u32, trial: Trial) -> Option<Fit> {
+        self.points.get(&point)?.trials.get(&trial)?.running_fit
+    }
+
+    /// Returns the variance that noise gives to the gain of one experiment at a progress point, as a fraction.
+    pub(crate) fn noise_variance(&self, point: u32) -> f64 {
+        self.points.get(&point).map_or(0.0, |at_point| at_point.pairing.noise().variance)
+    }
+
+    /// Returns one curve for each candidate at each progress point, with the largest sure gain first. Curves that are
+    /// [not ranked](Curve::is_ranked) come last.
     pub fn curves(&self) -> Vec<Curve<'_>> {
         let mut curves_by_speedup: BTreeMap<u32, usize> = BTreeMap::new();
         let mut gains: BTreeMap<(u32, u32), Vec<(u32, Estimate)>> = BTreeMap::new();
@@ -186,14 +234,7 @@ impl Analysis {
             let noise = at_point.pairing.noise();
             for (trial, results) in &at_point.trials {
                 *curves_by_speedup.entry(trial.speedup).or_default() += 1;
-                // The inserted delay fraction that the samples of the whole recording imply for this trial.
-                let cpu_ns_per_visit =
-                    self.samples(trial.candidate) * SAMPLE_PERIOD as f64 / at_point.visits.max(1) as f64;
-                let delay_fraction =
-                    cpu_ns_per_visit * at_point.pairing.rate() / 1e9 * f64::from(trial.speedup) / 100.0;
-                let delay_fraction = (at_point.point.kind() == point::Kind::Throughput).then_some(delay_fraction);
-                let estimate =
-                    interval::estimate(&results.observations, noise, self.conditions.relative_error(), delay_fraction);
+                let estimate = self.fit(at_point, *trial, results, noise).estimate;
                 gains.entry((point, trial.candidate)).or_default().push((trial.speedup, estimate));
             }
             let has_no_paired_results =
@@ -218,13 +259,23 @@ impl Analysis {
                 candidate: self.candidates.get(&candidate)?,
                 point: &self.points[&point].point,
                 cpu_share: 100.0 * self.samples(candidate) * SAMPLE_PERIOD as f64 / self.conditions.cpu_ns.max(1.0),
-                headline: *gains.iter().min_by_key(|(speedup, _)| speedup.abs_diff(headline_speedup))?,
+                headline: *gains.iter().min_by_key(|(speedup, one)| (!one.has_interval(), speedup.abs_diff(headline_speedup)))?,
                 gains,
             })
         };
-        let mut curves: Vec<_> = gains.into_iter().filter_map(curve).collect();
-        curves.sort_by(|a, b| b.rank().0.cmp(&a.rank().0).then(b.rank().1.total_cmp(&a.rank().1)));
-        curves
+        let mut ranked: Vec<_> = gains.into_iter().filter_map(curve).map(|curve| (curve.rank(), curve)).collect();
+        ranked.sort_by(|(a, _), (b, _)| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
+        ranked.into_iter().map(|(_, curve)| curve).collect()
+    }
+
+    /// Returns the busiest candidate whose experiments show more gain than its code can give.
+    fn candidate_with_impossible_gain(&self) -> Option<&Candidate> {
+        // Among many trials, one with few experiments is now and then beyond its limit by chance.
+        let is_impossible = |fit: Fit| fit.exceeds_limit && fit.estimate.experiments >= 2 * MIN_EXPERIMENTS;
+        let trials = self.points.values().flat_map(|at_point| &at_point.trials);
+        let impossible = trials.filter(|(_, results)| results.running_fit.is_some_and(is_impossible));
+        let candidates = impossible.filter_map(|(trial, _)| self.candidates.get(&trial.candidate));
+        candidates.max_by(|a, b| self.samples(a.id).total_cmp(&self.samples(b.id)))
     }
 
     /// Returns the warning that accompanies estimates made from a profile of Coz.
@@ -248,6 +299,8 @@ impl Analysis {
             return vec![self.coz_warning()];
         }
         let mut warnings = self.conditions.warnings();
+        let impossible = self.candidate_with_impossible_gain();
+        warnings.extend(impossible.map(|candidate| self.conditions.impossible_gain_warning(&candidate.name)));
         if self.has_unpaired {
             warnings.push(self.coz_warning());
         }
@@ -260,10 +313,11 @@ impl Analysis {
                 let message =
                     format!("the point {name} was never reached in {seconds:.1} s; is the program under load?");
                 warnings.push(Warning::new("point_never_hit", message));
-            } else if trials.values().all(|results| results.observations.len() < crate::curve::MIN_EXPERIMENTS) {
+            } else if trials.values().all(|results| results.observations.len() < MIN_EXPERIMENTS) {
                 let message = format!(
                     "too little data: the point {name} was reached {visits} times in {seconds:.1} s, which is too few experiments; \
-                     record for longer, or use a point that is reached more often"
+                     {}, or use a point that is reached more often",
+                    self.more_data(point.id, &[])
                 );
                 warnings.push(Warning::new("too_little_data", message));
             }

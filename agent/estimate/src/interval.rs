@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
-use statrs::{
-    distribution::{ContinuousCDF, StudentsT},
-    statistics::Statistics,
+use statrs::statistics::Statistics;
+
+use crate::{
+    Estimate,
+    method_error::MethodError,
+    pairing::{Noise, Observation, Reference},
+    statistics::{MAD_TO_DEVIATION, median, t_half_width},
 };
 
-use crate::pairing::{Noise, Observation, Reference};
-
-/// The factor from the median absolute deviation of normally distributed values to their standard deviation.
-pub const MAD_TO_DEVIATION: f64 = 1.4826;
 /// A residual that is more than this many standard deviations from zero is an outlier.
 const OUTLIER_DEVIATIONS: f64 = 2.5;
 /// At most one observation in this many is clipped on each side. More outliers than that would be a second phase of the
@@ -22,39 +22,44 @@ const PHASE_VARIATION: f64 = 0.3;
 /// The number of observations that the variance expected from noise counts for. This prior keeps a few observations
 /// that agree by luck from looking certain.
 const PRIOR_WEIGHT: usize = 3;
-/// The systematic error of virtual speedups, as a share of the inserted delay fraction. No number of repeats removes
-/// it.
-const SYSTEMATIC_ERROR: f64 = 0.05;
-/// The most that a gain can be off because threads still have pending delay when a measurement ends.
-const MAX_PENDING_DELAY_ERROR: f64 = 0.01;
-/// The error from pending delay is also no more than this share of the inserted delay fraction.
-const MAX_PENDING_DELAY_SHARE: f64 = 0.25;
+/// With 95% confidence, a phase that none of `n` experiments has met takes less than this number divided by `n` of the
+/// time. Statisticians call this the rule of three.
+const MAX_UNMET_PHASES: f64 = 3.0;
 
-/// A predicted gain with its 95% confidence interval, in percent of the time that a unit of progress takes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Estimate {
-    /// The percentage of time that would be saved. It is negative if the program would be slower.
-    pub gain: f64,
-    /// The low end of the interval.
-    pub low: f64,
-    /// The high end of the interval.
-    pub high: f64,
-    /// The number of experiments that the estimate rests on.
-    pub experiments: usize,
+/// What the whole recording, and not only a trial's own experiments, says about the trial. The numbers are fractions.
+#[derive(Clone, Copy)]
+pub struct Background {
+    pub speedup: f64,
+    pub noise: Noise,
+    pub method_error: MethodError,
+    /// The least that the trial's inserted delay fraction can be, on average over the recording.
+    pub min_delay_fraction: f64,
+    /// `None` at a latency point. A latency can fall by more than the time that is taken off the code, since the
+    /// queue of requests shortens too.
+    pub throughput: Option<ThroughputBackground>,
 }
 
-impl Estimate {
-    /// Returns half the width of the interval, in percentage points.
-    pub fn half_width(&self) -> f64 {
-        (self.high - self.low) / 2.0
-    }
+#[derive(Clone, Copy)]
+pub struct ThroughputBackground {
+    /// The inserted delay fraction that the samples of the whole recording imply.
+    pub delay_fraction: f64,
+    /// The high end of the interval of `delay_fraction`.
+    pub max_delay_fraction: f64,
+    /// The most time that the program saves for each unit of CPU time that the candidate saves. The factor exceeds one
+    /// where running code also has to wait for a CPU.
+    pub time_per_cpu_time: f64,
 }
 
-/// Returns the median of `values`, or zero if there are none.
-pub fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    let middle = |index: usize| values.get(index / 2).copied().unwrap_or(0.0);
-    (middle(values.len().saturating_sub(1)) + middle(values.len())) / 2.0
+/// An estimate, with the parts of its error in percentage points.
+#[derive(Clone, Copy, Debug)]
+pub struct Fit {
+    pub estimate: Estimate,
+    /// The part of the half-width that more experiments would shrink.
+    pub chance_error: f64,
+    /// The part of the half-width that more experiments would leave as it is.
+    pub method_error: f64,
+    /// Whether the experiments show, beyond their error, a larger gain than the code can give.
+    pub exceeds_limit: bool,
 }
 
 /// Returns the gains with outliers clipped (winsorised), and how many were clipped.
@@ -107,7 +112,7 @@ fn shared_baseline_factor(observations: &[Observation]) -> f64 {
     let mut weights: HashMap<u32, f64> = HashMap::new();
     let mut unshared_weight = 0.0;
     for observation in observations {
-        if let Reference::Baselines(before, after) = observation.reference {
+        if let Reference::Baselines { before, after, .. } = observation.reference {
             unshared_weight += if before == after { 1.0 } else { 0.5 };
             for baseline in [before, after] {
                 *weights.entry(baseline).or_default() += 0.5;
@@ -118,89 +123,153 @@ fn shared_baseline_factor(observations: &[Observation]) -> f64 {
     (count + weights.values().map(|weight| weight * weight).sum::<f64>()) / (count + unshared_weight)
 }
 
-/// Returns the mean gain of one trial's observations, with its interval. The half-width is the root of the sum of the
-/// squares of three errors: chance, by Student's t; the systematic error; and the error from pending delay.
-///
-/// `noise` is the variation between baselines, which serves as a prior for the variance. `relative_error` is what
-/// disturbances add to the systematic error, as a share of the inserted delay fraction. `overall_fraction`, if known,
-/// is the inserted delay fraction that the samples of the whole recording imply.
-pub fn estimate(
-    observations: &[Observation],
-    noise: Noise,
-    relative_error: f64,
-    overall_fraction: Option<f64>,
-) -> Estimate {
-    let count = observations.len();
-    let (gains, clipped) = clip_outliers(observations);
-    let gains = overall_fraction
-        .and_then(|delay_fraction| correct_for_phases(observations, &gains, delay_fraction))
-        .unwrap_or(gains);
-    let gain = gains.iter().mean();
-    let squares = gains.iter().map(|observed| (observed - gain).powi(2)).sum::<f64>()
-        * (count as f64 / (count - clipped) as f64).powi(2);
-
-    let expected_variance = observations
-        .iter()
-        .map(|observation| match observation.reference {
-            Reference::Baselines(..) => noise.variance,
-            Reference::OwnRealTime { variance } => variance,
-        })
-        .mean();
-    let paired = observations.iter().any(|observation| matches!(observation.reference, Reference::Baselines(..)));
+/// Returns the half-width that chance gives to the mean of `gains`, of which `clipped` were outliers.
+fn chance_error(observations: &[Observation], gains: &[f64], clipped: usize, noise: Noise) -> f64 {
+    let (count, mean) = (gains.len() as f64, gains.mean());
+    let squares = gains.iter().map(|gain| (gain - mean).powi(2)).sum::<f64>() * (count / (count - clipped as f64)).powi(2);
+    // Experiments beside one stalled baseline are all wrong alike, so their own scatter does not show their error. The
+    // step between their two baselines does.
+    let expected_variance = |observation: &Observation| match observation.reference {
+        Reference::Baselines { variance, .. } => noise.variance.max((noise.variance + variance) / 2.0),
+        Reference::OwnRealTime { variance } => variance,
+    };
+    let paired = observations.iter().any(|observation| matches!(observation.reference, Reference::Baselines { .. }));
     let prior = if paired { PRIOR_WEIGHT.min(noise.steps / 2) } else { 1 } as f64;
-    let degrees_of_freedom = count as f64 - 1.0 + prior;
-    let variance = (squares + prior * expected_variance) / degrees_of_freedom * shared_baseline_factor(observations)
-        / count as f64;
-    let chance_error =
-        StudentsT::new(0.0, 1.0, degrees_of_freedom).map_or(f64::INFINITY, |t| t.inverse_cdf(0.975) * variance.sqrt());
+    let degrees_of_freedom = count - 1.0 + prior;
+    let variance = (squares + prior * observations.iter().map(expected_variance).mean()) / degrees_of_freedom;
+    t_half_width(0.95, variance * shared_baseline_factor(observations) / count, degrees_of_freedom)
+}
 
+/// Returns how far below and how far above `gain` the truth may lie, because the candidate ran more or less in the
+/// experiments, whose mean inserted delay fraction is `delay_fraction`, than in the whole recording.
+fn phase_errors(gain: f64, delay_fraction: f64, count: usize, background: &Background) -> [f64; 2] {
+    let overall = background.throughput.map_or(f64::INFINITY, |throughput| throughput.max_delay_fraction);
+    let overstated = if delay_fraction > overall { gain.max(0.0) * (1.0 - overall / delay_fraction) } else { 0.0 };
+    let understated = (background.min_delay_fraction - delay_fraction).max(0.0);
+    [overstated, understated].map(|error| error.min(background.speedup * MAX_UNMET_PHASES / count as f64))
+}
+
+/// Returns the mean gain of one trial's observations, with its interval. Each side of the interval is the root of the
+/// sum of the squares of three errors: chance, phases of the program, and the error of the method.
+///
+/// A gain in throughput is cut down to the most that the code can give: the time that the speedup takes off the code,
+/// and never more than the speedup. What is cut off is an error too, and lowers the interval.
+pub fn fit(observations: &[Observation], background: &Background) -> Fit {
+    let count = observations.len();
     let delay_fraction = observations.iter().map(|observation| observation.delay_fraction).mean();
-    let half_width = chance_error
-        .hypot((SYSTEMATIC_ERROR + relative_error) * delay_fraction)
-        .hypot(MAX_PENDING_DELAY_ERROR.min(MAX_PENDING_DELAY_SHARE * delay_fraction));
-    let gain = gain.min(1.0);
-    let (low, high) = ((gain - half_width).max(gain.min(0.0) - 1.0), (gain + half_width).min(1.0));
-    Estimate { gain: 100.0 * gain, low: 100.0 * low, high: 100.0 * high, experiments: count }
+    let (gains, clipped) = clip_outliers(observations);
+    let corrected =
+        background.throughput.and_then(|overall| correct_for_phases(observations, &gains, overall.delay_fraction));
+    let (gains, [overstated, understated]) = match corrected {
+        Some(corrected) => (corrected, [0.0; 2]),
+        None => {
+            let errors = phase_errors(gains.iter().mean(), delay_fraction, count, background);
+            (gains, errors)
+        }
+    };
+    let chance_error = chance_error(observations, &gains, clipped, background.noise);
+    let method_error = background.method_error.half_width(delay_fraction);
+    let half_width = chance_error.hypot(method_error);
+
+    let limit = background.throughput.map_or(1.0, |overall| {
+        (overall.max_delay_fraction.max(delay_fraction) * overall.time_per_cpu_time).min(background.speedup)
+    });
+    let measured = gains.mean();
+    let (gain, excess) = (measured.min(limit), (measured - limit).max(0.0));
+    let ends = [gain - half_width.hypot(overstated).hypot(excess), gain + half_width.hypot(understated)];
+    let estimate = Estimate::from_fractions(gain, ends, (limit + method_error).min(1.0), count);
+    Fit {
+        estimate,
+        chance_error: 100.0 * chance_error.hypot(overstated.max(understated)),
+        method_error: 100.0 * method_error,
+        exceeds_limit: estimate.has_interval() && excess > half_width,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const LOW_NOISE: Noise = Noise { variance: 1e-4, steps: 20 };
+    /// The background of a speedup of 50% at a latency point, with 1% of noise.
+    const LATENCY: Background = Background {
+        speedup: 0.5,
+        noise: Noise { variance: 1e-4, steps: 20 },
+        method_error: MethodError { spread_share: 0.0, disturbed_share: 0.0 },
+        min_delay_fraction: 0.0,
+        throughput: None,
+    };
+
+    /// Returns the same background at a throughput point, where the whole recording has this inserted delay fraction.
+    fn throughput(delay_fraction: f64) -> Background {
+        let overall = ThroughputBackground { delay_fraction, max_delay_fraction: delay_fraction, time_per_cpu_time: 1.0 };
+        Background { min_delay_fraction: delay_fraction, throughput: Some(overall), ..LATENCY }
+    }
 
     /// Returns an observation for each gain and inserted delay fraction. No two share a baseline.
     fn paired(gains: &[(f64, f64)]) -> Vec<Observation> {
         let observation = |(&(gain, delay_fraction), index): (&(f64, f64), u32)| Observation {
             gain,
             delay_fraction,
-            reference: Reference::Baselines(2 * index, 2 * index + 1),
+            reference: Reference::Baselines { before: 2 * index, after: 2 * index + 1, variance: 0.0 },
         };
         gains.iter().zip(0..).map(observation).collect()
+    }
+
+    fn estimate(gains: &[(f64, f64)], background: Background) -> Estimate {
+        fit(&paired(gains), &background).estimate
     }
 
     #[test]
     fn a_stall_is_clipped_but_a_rare_phase_is_kept() {
         let mut stalled = [0.19, 0.2, 0.21].repeat(4).into_iter().map(|gain| (gain, 0.25)).collect::<Vec<_>>();
         stalled[4].0 = -2.0;
-        assert!((estimate(&paired(&stalled), LOW_NOISE, 0.0, None).gain - 20.0).abs() < 1.0);
+        assert!((estimate(&stalled, LATENCY).gain - 20.0).abs() < 1.0);
 
         let mut phased = vec![(0.0, 0.0); 9];
         phased.push((0.5, 0.5));
-        assert!((estimate(&paired(&phased), LOW_NOISE, 0.0, None).gain - 5.0).abs() < 1e-9);
+        assert!((estimate(&phased, LATENCY).gain - 5.0).abs() < 1e-9);
+    }
+
+    #[test]
+    fn experiments_beside_one_stalled_baseline_show_no_sure_gain() {
+        let beside = |before| Observation {
+            gain: 0.17,
+            delay_fraction: 0.3,
+            reference: Reference::Baselines { before, after: before + 1, variance: 0.085 },
+        };
+        assert!(fit(&[beside(1), beside(1), beside(2)], &throughput(0.3)).estimate.low < 0.0);
     }
 
     #[test]
     fn experiments_that_met_a_phase_too_often_are_corrected() {
-        let observations = paired(&[[(0.4, 0.4); 6].as_slice(), &[(0.0, 0.0); 4]].concat());
-        let corrected = estimate(&observations, LOW_NOISE, 0.0, Some(0.2));
+        let gains = [[(0.4, 0.4); 6].as_slice(), &[(0.0, 0.0); 4]].concat();
+        let corrected = estimate(&gains, throughput(0.2));
         assert!((corrected.gain - 20.0).abs() < 1e-9 && corrected.half_width() < 3.0, "{corrected:?}");
-        assert!((estimate(&observations, LOW_NOISE, 0.0, Some(0.9)).gain - 24.0).abs() < 1e-9);
+        assert!((estimate(&gains, throughput(0.9)).gain - 24.0).abs() < 1e-9);
     }
 
     #[test]
-    fn one_experiment_with_unknown_noise_claims_nothing() {
-        let Estimate { low, high, .. } = estimate(&paired(&[(0.3, 0.5)]), Noise { variance: 0.0, steps: 0 }, 0.0, None);
-        assert_eq!((low, high), (-100.0, 100.0));
+    fn experiments_that_all_met_one_phase_allow_for_the_other() {
+        for phase in [(0.0, 0.0), (0.4, 0.4)] {
+            let Estimate { low, high, .. } = estimate(&[phase; 3], throughput(0.2));
+            assert!((low..=high).contains(&20.0), "{low} to {high}");
+        }
+    }
+
+    #[test]
+    fn one_or_two_experiments_claim_nothing_but_the_limit() {
+        for count in [1, 2] {
+            let one = estimate(&vec![(0.444, 0.25); count], throughput(0.25));
+            assert!(!one.has_interval() && (one.gain, one.low) == (25.0, -100.0) && one.high < 27.0, "{one:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_latency_can_gain_more_than_the_speedup_takes_off() {
+        let observations = paired(&[(0.7, 0.9); 8]);
+        let Fit { estimate, exceeds_limit, .. } = fit(&observations, &throughput(0.9));
+        assert!(exceeds_limit && estimate.gain == 50.0 && estimate.low < 30.0, "{estimate:?}");
+        let Fit { estimate, exceeds_limit, .. } = fit(&observations, &LATENCY);
+        assert!(!exceeds_limit && estimate.low > 60.0, "{estimate:?}");
     }
 }

@@ -25,7 +25,8 @@
 //!    clipped, and a 95% interval. The module `validity` widens the interval if the `Activity` records show that the
 //!    recording was disturbed. **The trial's speedup and this estimate are one point on a curve.**
 //! 4. [`Analysis::curves`] gathers the points of one candidate at one progress point into a [`Curve`], and ranks the
-//!    curves. [`Curve::verdict`] says whether the candidate is worth optimising.
+//!    curves. [`Curve::verdict`] says whether the candidate is worth optimising, by the `trend` of the whole curve.
+//!    Where that is in doubt, [`Analysis::more_data`] says how much longer to record.
 //!
 //! A profile that Coz has written has no baselines beside its experiments. For such a profile the module `pooled`
 //! replaces steps 2 and 3.
@@ -33,20 +34,29 @@
 //! # During a recording
 //!
 //! [`Planner`] reads the estimates so far, chooses the next trial, and tells when more experiments would not change the
-//! ranking. [`point_choice`] picks a progress point for a program that names none.
+//! ranking. [`point_choice`] picks a progress point for a program that names none, and [`cross_check`] compares that
+//! point with a second one.
 
 mod analysis;
+pub mod cross_check;
 mod curve;
+mod estimate;
 mod interval;
+mod method_error;
+mod more_data;
 mod pairing;
 mod planner;
 pub mod point_choice;
 mod pooled;
+mod settling;
 #[cfg(test)]
 mod simulation;
+mod statistics;
+mod trend;
 mod validity;
 
 pub use analysis::Analysis;
 pub use curve::{Curve, Verdict};
-pub use interval::Estimate;
+pub use estimate::Estimate;
+pub use more_data::MoreData;
 pub use planner::{Planner, Trial};

@@ -5,12 +5,18 @@ use std::collections::VecDeque;
 use rprofd_proto::v1::{Experiment, experiment::Measurement};
 use rprofd_shared::clock::SAMPLE_PERIOD;
 
-use crate::{Trial, interval::median};
+use crate::{
+    Trial,
+    statistics::{MAD_TO_DEVIATION, median},
+};
 
 /// An experiment whose pauses add up to no more than this share of its duration ran at the program's own pace.
 const MAX_NEGLIGIBLE_PAUSE_SHARE: f64 = 0.005;
 /// How many of the latest steps between consecutive baselines are kept to estimate the noise.
 const MAX_NOISE_STEPS: usize = 256;
+/// The variance of a gain, divided by that of a step between two baselines. A step has the variance of two
+/// measurements. A gain, which compares one measurement with the mean of two, has the variance of one and a half.
+const GAIN_TO_STEP_VARIANCE: f64 = 0.75;
 
 /// The result of one experiment at one progress point. The numbers are fractions, not percentages.
 #[derive(Clone, Debug)]
@@ -27,8 +33,9 @@ pub struct Observation {
 #[derive(Clone, Debug)]
 pub enum Reference {
     /// The baselines before and after the experiment, by their serial numbers. The two numbers are equal if the
-    /// experiment had a baseline on only one side.
-    Baselines(u32, u32),
+    /// experiment had a baseline on only one side. `variance` is that of the gain, judged from the step between these
+    /// two baselines alone.
+    Baselines { before: u32, after: u32, variance: f64 },
     /// The experiment's own real time. With no pause to speak of, or no sample in the candidate, the real time is what
     /// a baseline would have taken, and only the `variance` of sampling remains.
     OwnRealTime { variance: f64 },
@@ -71,6 +78,8 @@ pub struct Pairing {
     baseline_visits: f64,
     /// The real time of all baselines together.
     baseline_real_ns: f64,
+    /// The virtual time of all baselines together.
+    baseline_virtual_ns: f64,
     /// The latest steps between consecutive baselines, each as the absolute logarithm of the ratio of their costs.
     steps: VecDeque<f64>,
 }
@@ -123,6 +132,7 @@ impl Pairing {
         self.baselines += 1;
         self.baseline_visits += measurement.visits as f64;
         self.baseline_real_ns += measurement.real_ns as f64;
+        self.baseline_virtual_ns += measurement.virtual_ns as f64;
         self.pair(before)
     }
 
@@ -160,7 +170,9 @@ impl Pairing {
                 (credited_for_speedup / (1.0 - baseline_credited_share), own_real_time)
             } else {
                 let first = self.baselines - u32::from(before.is_some());
-                (1.0 - self.cost(&waiting.measurement) / baseline_cost, Reference::Baselines(first, self.baselines))
+                let variance = GAIN_TO_STEP_VARIANCE * (self.cost(&sides[1]) / self.cost(&sides[0])).ln().powi(2);
+                let reference = Reference::Baselines { before: first, after: self.baselines, variance };
+                (1.0 - self.cost(&waiting.measurement) / baseline_cost, reference)
             };
             // The experiment's duration includes its pauses, so its delay fraction is rescaled to the pace of a
             // baseline.
@@ -179,11 +191,14 @@ impl Pairing {
         1e9 * self.baseline_visits / self.baseline_real_ns.max(1.0)
     }
 
+    /// Returns the real time of the baselines divided by their virtual time, which leaves out the profiler's own cost.
+    pub fn real_per_virtual_time(&self) -> f64 {
+        (self.baseline_real_ns / self.baseline_virtual_ns.max(1.0)).max(1.0)
+    }
+
     /// Estimates the noise from the median step between consecutive baselines.
     pub fn noise(&self) -> Noise {
-        let deviation = crate::interval::MAD_TO_DEVIATION * median(self.steps.iter().copied().collect());
-        // A step has the variance of two measurements. A gain, which compares one measurement with the mean of two, has
-        // the variance of one and a half.
-        Noise { variance: 0.75 * deviation.powi(2), steps: self.steps.len() }
+        let deviation = MAD_TO_DEVIATION * median(self.steps.iter().copied().collect());
+        Noise { variance: GAIN_TO_STEP_VARIANCE * deviation.powi(2), steps: self.steps.len() }
     }
 }

@@ -1,35 +1,38 @@
 //! Chooses each experiment where it will improve the report the most, and tells when the ranking has settled.
 //!
 //! Candidates are first screened at one speedup, in the order of what they could gain at most. The leaders are then
-//! measured at the other speedups too, so that they get whole curves.
+//! measured at the other speedups too, so that they get whole curves. The trials that the ranking still
+//! [needs](crate::settling) come first.
 
 use std::collections::HashMap;
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
+use rprofd_proto::v1::point::Kind;
 
 use crate::{
-    Analysis, Estimate,
-    curve::{MIN_EXPERIMENTS, MIN_NOTABLE_GAIN, max_negligible_gain},
+    Analysis,
+    estimate::{MIN_EXPERIMENTS, MIN_NOTABLE_GAIN, max_negligible_gain},
+    interval::Fit,
+    settling::{MIN_EXPERIMENTS_TO_CONFIRM, Need},
 };
 
 /// Candidates are screened at the speedup nearest to this percentage, which is large enough to show and small enough to
 /// stay realistic.
-const SCREENING_SPEEDUP: u32 = 50;
+pub const SCREENING_SPEEDUP: u32 = 50;
 /// The most candidates that are screened. The candidates with the highest CPU load are taken.
 const MAX_CANDIDATES: usize = 48;
 /// A candidate is not tried if its CPU load is no more than this share of the busiest candidate's.
 const MIN_RELATIVE_LOAD: f64 = 0.005;
 /// The number of leading candidates that get whole curves.
 const LEADER_COUNT: usize = 4;
-/// A candidate is ruled out of the ranking when the high end of its interval is below this share of the low end of the
-/// best candidate's.
-const RULED_OUT_SHARE: f64 = 0.5;
-/// An estimate is precise enough if the half-width of its interval is at most this many percentage points.
-const TARGET_HALF_WIDTH: f64 = 1.5;
-/// An estimate is also precise enough if the half-width of its interval is at most this share of its gain.
-const TARGET_RELATIVE_HALF_WIDTH: f64 = 0.08;
-/// After this many experiments an estimate is accepted, however wide its interval is.
-const ENOUGH_EXPERIMENTS: usize = 40;
+/// The ranking does not wait for the curve of a leader whose sure gain is below this share of the best sure gain.
+const MIN_LEADER_SHARE: f64 = 0.25;
+/// The ranking waits for this many of the busiest candidates, even if they take too little time to be worth optimising.
+const BUSIEST_COUNT: usize = 8;
+/// The factor on the weight of a trial that the ranking has no need of, or no more.
+const UNNEEDED_WEIGHT: f64 = 0.1;
+/// The least weight of a trial that the ranking is waiting for.
+const MIN_NEEDED_WEIGHT: f64 = 0.6;
 
 /// What an experiment tests: a candidate, and how much it is virtually sped up.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -46,34 +49,39 @@ pub fn screening_preference(speedup: u32) -> (i64, u32) {
     (-i64::from(speedup.abs_diff(SCREENING_SPEEDUP)), speedup)
 }
 
-/// How much a trial matters to the report.
-#[derive(Clone, Copy, PartialEq)]
-enum Priority {
-    /// The user has selected the trial's candidate, or the ranking depends on the trial.
-    Ranking,
-    /// The trial fills in the curve of a leading candidate.
-    Curve,
-    /// The trial's candidate is known not to matter much.
-    RuledOut,
-    /// The trial would only fill in the curve of a candidate that does not lead.
-    Optional,
-}
-
 /// A trial that could be run next, with what is known about it.
 struct TrialStatus {
     trial: Trial,
-    priority: Priority,
+    need: Need,
+    /// How much it matters to the report that the trial's interval narrows, from 0 to 1.
+    weight: f64,
     /// The most that the trial could gain, in percent, given the CPU load of its candidate.
     max_gain: f64,
-    /// Of the trial's estimates at the progress points, the one with the widest interval.
-    estimate: Option<Estimate>,
+    /// Of the trial's fits at the progress points, the one with the widest interval.
+    fit: Option<Fit>,
 }
 
-/// The least and the most that a candidate gains at the screening speedup, in percent.
-struct GainBounds {
+impl TrialStatus {
+    fn new(analysis: &Analysis, trial: Trial, need: Need, weight: f64) -> Self {
+        let max_gain = analysis.cpu_load(trial.candidate).min(1.0) * f64::from(trial.speedup);
+        let fit = analysis.running_fits(trial).max_by(|a, b| a.estimate.half_width().total_cmp(&b.estimate.half_width()));
+        Self { trial, need: if max_gain < MIN_NOTABLE_GAIN { Need::Nothing } else { need }, weight, max_gain, fit }
+    }
+
+    fn is_done(&self) -> bool {
+        self.need.is_met(self.trial.speedup, self.fit)
+    }
+}
+
+/// What screening has shown of a candidate so far.
+struct Screened {
     candidate: u32,
+    /// The least and the most that the candidate gains at the screening speedup, in percent. Each is the highest at any
+    /// progress point.
     low: f64,
     high: f64,
+    /// Whether the candidate takes enough time for the ranking to wait for it.
+    is_awaited: bool,
 }
 
 /// Chooses the trial of each experiment from the results so far. Baselines are left to the caller.
@@ -96,86 +104,81 @@ impl Planner {
         Self { speedups, max_candidates, tries: HashMap::new(), random: StdRng::seed_from_u64(seed) }
     }
 
-    /// Returns every trial that could be run next. If the user has selected candidates, no others are considered.
-    fn statuses(&self, analysis: &Analysis) -> Vec<TrialStatus> {
-        let status = |trial: Trial, priority| TrialStatus {
-            trial,
-            priority,
-            max_gain: analysis.cpu_load(trial.candidate).min(1.0) * f64::from(trial.speedup),
-            estimate: analysis.running_estimates(trial).max_by(|a, b| a.half_width().total_cmp(&b.half_width())),
-        };
-        let trials = |candidate: u32| self.speedups.iter().map(move |&speedup| Trial { candidate, speedup });
-        let selected: Vec<u32> =
-            analysis.candidates().filter(|candidate| candidate.selected).map(|candidate| candidate.id).collect();
-        if !selected.is_empty() {
-            let priority = |trial: Trial| {
-                if analysis.cpu_load(trial.candidate) > 0.0 { Priority::Ranking } else { Priority::RuledOut }
-            };
-            return selected.into_iter().flat_map(trials).map(|trial| status(trial, priority(trial))).collect();
-        }
-
+    /// Returns the candidates that are screened at `speedup`, with the largest sure gain first.
+    fn screened(&self, analysis: &Analysis, speedup: u32) -> Vec<Screened> {
         let mut loads: Vec<(u32, f64)> =
             analysis.candidates().map(|candidate| (candidate.id, analysis.cpu_load(candidate.id))).collect();
         loads.sort_by(|a, b| b.1.total_cmp(&a.1));
         let min_load = loads.first().map_or(0.0, |busiest| MIN_RELATIVE_LOAD * busiest.1);
-        let Some(&screening) = self.speedups.iter().max_by_key(|&&speedup| screening_preference(speedup)) else {
-            return Vec::new();
-        };
-        // The interval of a candidate's gain when it is screened. Each end is the highest at any progress point.
-        let bounds = |(candidate, _): (u32, f64)| {
-            let (low, high) = analysis
-                .running_estimates(Trial { candidate, speedup: screening })
-                .filter(|estimate| estimate.experiments >= 2)
+        // Code with a small load can still be most of a latency.
+        let has_latency = analysis.points().any(|(point, _)| point.kind() == Kind::Latency);
+        let screen = |(position, (candidate, load)): (usize, (u32, f64))| {
+            let estimates = analysis.running_fits(Trial { candidate, speedup }).map(|fit| fit.estimate);
+            let (low, high) = estimates
+                .filter(|estimate| estimate.has_interval())
                 .map(|estimate| (estimate.low, estimate.high))
                 .reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
                 .unwrap_or((0.0, 100.0));
-            GainBounds { candidate, low, high }
+            // The load is understated, since it is taken over a time that includes the pauses.
+            let could_matter = load * f64::from(speedup) >= max_negligible_gain(speedup) / 2.0;
+            Screened { candidate, low, high, is_awaited: position < BUSIEST_COUNT || could_matter || has_latency }
         };
-        let mut screened: Vec<_> = loads
-            .into_iter()
-            .take(self.max_candidates)
-            .filter(|&(_, cpu_load)| cpu_load > min_load)
-            .map(bounds)
-            .collect();
+        let busiest = loads.into_iter().take(self.max_candidates).filter(|&(_, load)| load > min_load);
+        let mut screened: Vec<_> = busiest.enumerate().map(screen).collect();
         screened.sort_by(|a, b| b.low.total_cmp(&a.low));
-        let min_relevant_gain =
-            screened.first().map_or(0.0, |best| RULED_OUT_SHARE * best.low).max(2.0 * MIN_NOTABLE_GAIN);
+        screened
+    }
 
-        let ranked = screened.iter().enumerate().flat_map(|(rank, &GainBounds { candidate, low, high })| {
+    /// Returns every trial that could be run next. If the user has selected candidates, no others are considered.
+    fn statuses(&self, analysis: &Analysis) -> Vec<TrialStatus> {
+        let trials = |candidate: u32| self.speedups.iter().map(move |&speedup| Trial { candidate, speedup });
+        let selected: Vec<u32> =
+            analysis.candidates().filter(|candidate| candidate.selected).map(|candidate| candidate.id).collect();
+        if !selected.is_empty() {
+            let weight = |trial: Trial| if analysis.cpu_load(trial.candidate) > 0.0 { 1.0 } else { 0.2 };
+            let status = |trial| TrialStatus::new(analysis, trial, Need::Precision, weight(trial));
+            return selected.into_iter().flat_map(trials).map(status).collect();
+        }
+
+        let Some(&screening) = self.speedups.iter().max_by_key(|&&speedup| screening_preference(speedup)) else {
+            return Vec::new();
+        };
+        let screened = self.screened(analysis, screening);
+        let best_low = screened.first().map_or(0.0, |best| best.low);
+        let statuses = screened.iter().enumerate().flat_map(|(rank, &Screened { candidate, low, high, is_awaited })| {
             let leads = rank < LEADER_COUNT && low >= MIN_NOTABLE_GAIN;
-            trials(candidate).map(move |trial| match trial.speedup == screening {
-                true if leads || high >= min_relevant_gain => (trial, Priority::Ranking),
-                true => (trial, Priority::RuledOut),
-                false if leads => (trial, Priority::Curve),
-                false => (trial, Priority::Optional),
+            let could_be_first = high >= best_low && high > max_negligible_gain(screening);
+            trials(candidate).map(move |trial| {
+                let (need, weight) = match trial.speedup == screening {
+                    true if !is_awaited => (Need::Nothing, if leads { 1.0 } else { 0.4 }),
+                    true if could_be_first => (Need::Precision, 1.0),
+                    true => (Need::Verdict, if leads { 1.0 } else { 0.4 }),
+                    false if leads && low >= MIN_LEADER_SHARE * best_low => (Need::Interval, 0.4),
+                    false => (Need::Nothing, if leads { 0.4 } else { 0.02 }),
+                };
+                TrialStatus::new(analysis, trial, need, weight)
             })
         });
-        ranked.map(|(trial, priority)| status(trial, priority)).collect()
+        statuses.collect()
     }
 
     /// Returns the trial for the next experiment, or `None` while there is no candidate.
     pub fn next(&mut self, analysis: &Analysis) -> Option<Trial> {
         // Candidates that the user has selected take turns, whatever their intervals are.
         let has_selection = analysis.candidates().any(|candidate| candidate.selected);
-        let scored = self.statuses(analysis).into_iter().map(|TrialStatus { trial, priority, max_gain, estimate }| {
+        let scored = self.statuses(analysis).into_iter().map(|status| {
+            let TrialStatus { trial, weight, max_gain, fit, .. } = status;
             let tries = self.tries.get(&trial).copied().unwrap_or(0);
-            let half_width = estimate.filter(|_| tries >= MIN_EXPERIMENTS).map(|estimate| estimate.half_width());
-            let uncertainty = if has_selection { 1.0 } else { half_width.unwrap_or(max_gain).min(max_gain) };
-            let lacks_verdict = |estimate: Estimate| {
-                estimate.low < MIN_NOTABLE_GAIN && estimate.high > max_negligible_gain(trial.speedup.into())
-            };
-            let weight = match priority {
-                Priority::Ranking => 1.0,
-                Priority::Curve => 0.4,
-                Priority::RuledOut if half_width.is_none() => 0.4,
-                // Users also want to know which code is not worth optimising.
-                Priority::RuledOut if estimate.is_some_and(lacks_verdict) => 0.8,
-                Priority::RuledOut => 0.2,
-                Priority::Optional => 0.02,
+            let fit = fit.filter(|fit| fit.estimate.has_interval());
+            let uncertainty = fit.map_or(max_gain, |fit| fit.estimate.half_width().min(max_gain));
+            let urgency = match (has_selection, status.is_done()) {
+                (true, _) => weight,
+                (false, true) => UNNEEDED_WEIGHT * weight * uncertainty,
+                (false, false) => weight.max(MIN_NEEDED_WEIGHT) * uncertainty,
             };
             // One more experiment narrows an interval by about `uncertainty / (tries + 1)`. The random factor keeps the
             // order of experiments from following a rhythm of the program.
-            (trial, weight * uncertainty / (tries + 1) as f64 * self.random.random_range(1.0..1.02))
+            (trial, urgency / (tries + 1) as f64 * self.random.random_range(1.0..1.02))
         });
         let (trial, _) = scored.max_by(|a, b| a.1.total_cmp(&b.1))?;
         *self.tries.entry(trial).or_default() += 1;
@@ -184,20 +187,9 @@ impl Planner {
 
     /// Returns whether the ranking has settled: more experiments are unlikely to change what the report says.
     pub fn is_settled(&self, analysis: &Analysis) -> bool {
-        let is_precise = |estimate: &Estimate| {
-            estimate.half_width() <= TARGET_HALF_WIDTH.max(TARGET_RELATIVE_HALF_WIDTH * estimate.gain)
-                || estimate.experiments >= ENOUGH_EXPERIMENTS
-        };
-        let is_done = |status: &TrialStatus| match (status.priority, &status.estimate) {
-            (Priority::Optional, _) => true,
-            (_, Some(estimate)) if estimate.experiments >= MIN_EXPERIMENTS => {
-                status.priority == Priority::RuledOut || is_precise(estimate)
-            }
-            _ => status.max_gain < MIN_NOTABLE_GAIN,
-        };
         let statuses = self.statuses(analysis);
         let is_well_measured =
-            |status: &TrialStatus| status.estimate.is_some_and(|estimate| estimate.experiments >= 2 * MIN_EXPERIMENTS);
-        statuses.iter().any(is_well_measured) && statuses.iter().all(is_done)
+            |status: &TrialStatus| status.fit.is_some_and(|fit| fit.estimate.experiments >= MIN_EXPERIMENTS_TO_CONFIRM);
+        statuses.iter().any(is_well_measured) && statuses.iter().all(TrialStatus::is_done)
     }
 }

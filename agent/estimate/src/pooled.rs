@@ -3,9 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
-
-use crate::Estimate;
+use crate::{Estimate, statistics::t_half_width};
 
 /// The number of experiments that the scatter of all pools at a progress point counts for, as a prior for the variance
 /// of one pool.
@@ -73,17 +71,11 @@ impl Pools {
             let baseline = self.0.get(&(candidate, 0))?;
             let ratio = Some(pool.cost()? / baseline.cost()?).filter(|ratio| (0.0..=2.0).contains(ratio))?;
             let [(pool_variance, pool_freedom), (baseline_variance, baseline_freedom)] = [pool, baseline].map(variance);
-            let quantile = StudentsT::new(0.0, 1.0, pool_freedom.min(baseline_freedom) + prior_weight)
-                .map(|t| t.inverse_cdf(0.975));
+            let degrees_of_freedom = pool_freedom.min(baseline_freedom) + prior_weight;
+            let half_width = t_half_width(0.95, ratio.powi(2) * (pool_variance + baseline_variance), degrees_of_freedom);
             let gain = 1.0 - ratio;
-            let half_width = quantile
-                .map_or(f64::INFINITY, |quantile| quantile * ratio * (pool_variance + baseline_variance).sqrt());
-            let (low, high) = ((gain - half_width).max(gain.min(0.0) - 1.0), (gain + half_width).min(1.0));
-            Some((
-                candidate,
-                speedup,
-                Estimate { gain: 100.0 * gain, low: 100.0 * low, high: 100.0 * high, experiments: pool.0.len() },
-            ))
+            let estimate = Estimate::from_fractions(gain, [gain - half_width, gain + half_width], 1.0, pool.0.len());
+            Some((candidate, speedup, estimate))
         })
     }
 }
@@ -95,7 +87,7 @@ mod tests {
     #[test]
     fn times_and_progress_are_summed_before_they_are_divided() {
         let mut pools = Pools::default();
-        for (speedup, time, units) in [(0, 100.0, 1.0), (0, 300.0, 3.0), (50, 90.0, 1.0), (50, 210.0, 3.0)] {
+        for (speedup, time, units) in [(0, 100.0, 1.0), (0, 300.0, 3.0), (50, 90.0, 1.0), (50, 210.0, 3.0)].repeat(2) {
             pools.add(1, speedup, time, units);
         }
         pools.add(2, 50, 1.0, 1.0);

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 
 use rprofd_proto::v1::{Activity, Warning};
 
-/// Threshold of `oversubscribed`: the share of their runnable time that the targets' threads wait for each other's CPU.
+use crate::method_error::MethodError;
+
+/// The share of their runnable time that the targets' threads must wait for each other's CPU, for an impossible gain to
+/// be put down to that.
 const MAX_QUEUED_BEHIND_OWN: f64 = 0.25;
 /// Threshold of `busy_host`: the share of their runnable time that the targets' threads wait behind other processes.
 const MAX_QUEUED_BEHIND_OTHERS: f64 = 0.1;
@@ -19,9 +22,6 @@ const MAX_SKIPPED_PAUSES: f64 = 0.1;
 const MIN_BUSY_CPUS: f64 = 0.5;
 /// Threshold of `outside_wait`: the share of the recording that idle targets spend waiting for one outside process.
 const MIN_OUTSIDE_WAIT: f64 = 0.25;
-/// The error of a gain, as a share of the inserted delay fraction, if the credit of every sample was spread over
-/// several iterations.
-const SPREADING_ERROR: f64 = 0.05;
 
 /// The totals of all [`Activity`] records so far. The fields mean what they mean in that record.
 #[derive(Default)]
@@ -70,12 +70,6 @@ impl Conditions {
         let share = |part: f64, whole: f64| if self.cpu_ns > 0.0 { part / (part + whole).max(1.0) } else { 0.0 };
         let all = [
             (
-                "oversubscribed",
-                share(self.queued_behind_own_ns, self.cpu_ns),
-                MAX_QUEUED_BEHIND_OWN,
-                "of the time that its threads could run, they waited for each other's CPU; a paused thread frees a CPU, so gains may be overstated",
-            ),
-            (
                 "busy_host",
                 share(self.queued_behind_others_ns, self.cpu_ns),
                 MAX_QUEUED_BEHIND_OTHERS,
@@ -105,10 +99,31 @@ impl Conditions {
             .map(|(kind, share, _, text)| (kind, share, text))
     }
 
-    /// Returns the error that these conditions may have added to a gain, as a share of the inserted delay fraction.
-    pub fn relative_error(&self) -> f64 {
-        let spreading = SPREADING_ERROR * (self.spread_hits / self.hits.max(1.0)).min(1.0);
-        spreading + self.disturbances().map(|(_, share, _)| share / 2.0).sum::<f64>()
+    pub fn method_error(&self) -> MethodError {
+        MethodError {
+            spread_share: (self.spread_hits / self.hits.max(1.0)).min(1.0),
+            disturbed_share: self.disturbances().map(|(_, share, _)| share).sum(),
+        }
+    }
+
+    /// Returns the time for which the targets' threads could run, divided by the time for which they did.
+    pub fn runnable_per_cpu_time(&self) -> f64 {
+        1.0 + (self.queued_behind_own_ns + self.queued_behind_others_ns + self.stolen_ns) / self.cpu_ns.max(1.0)
+    }
+
+    /// Returns the warning that experiments on the code with this name have shown more gain than that code can give.
+    pub fn impossible_gain_warning(&self, name: &str) -> Warning {
+        let queued_share = self.queued_behind_own_ns / (self.queued_behind_own_ns + self.cpu_ns).max(1.0);
+        let (kind, cause) = if queued_share > MAX_QUEUED_BEHIND_OWN {
+            ("oversubscribed", "The threads wait for each other's CPUs, and a paused thread frees a CPU")
+        } else {
+            ("impossible_gain", "Pauses may have eased contention, or the progress point is not the unit of work")
+        };
+        let message = format!(
+            "the experiments on {name} showed more gain than the time of that code allows, so its gain is cut down to \
+             that time. {cause}; other gains may be overstated too"
+        );
+        Warning::new(kind, message)
     }
 
     /// Returns a warning for each disturbance, and one more if the targets mostly waited.

@@ -1,0 +1,31 @@
+//! The error of virtual speedups themselves, which no number of repeats removes. All its constants are in this file.
+
+/// The systematic error of a gain, as a share of the inserted delay fraction.
+const SYSTEMATIC_ERROR: f64 = 0.05;
+/// What is added to [`SYSTEMATIC_ERROR`] if the credit of every sample was spread over several iterations.
+const SPREADING_ERROR: f64 = 0.05;
+/// What a disturbance adds to [`SYSTEMATIC_ERROR`], as a share of the disturbance's own size.
+const DISTURBANCE_ERROR: f64 = 0.5;
+/// The most that a gain can be off because threads still have pending delay when a measurement ends.
+const MAX_PENDING_DELAY_ERROR: f64 = 0.01;
+/// The error from pending delay is also no more than this share of the inserted delay fraction.
+const MAX_PENDING_DELAY_SHARE: f64 = 0.25;
+
+/// The conditions of a recording on which the error of the method depends.
+#[derive(Clone, Copy, Default)]
+pub struct MethodError {
+    /// The share of the selected samples whose credit was spread over several iterations.
+    pub spread_share: f64,
+    /// The sizes of all disturbances together, each as a share.
+    pub disturbed_share: f64,
+}
+
+impl MethodError {
+    /// Returns half the width of the interval that the method alone leaves for a gain with this inserted delay
+    /// fraction.
+    pub fn half_width(&self, delay_fraction: f64) -> f64 {
+        let relative =
+            SYSTEMATIC_ERROR + SPREADING_ERROR * self.spread_share + DISTURBANCE_ERROR * self.disturbed_share;
+        (relative * delay_fraction).hypot(MAX_PENDING_DELAY_ERROR.min(MAX_PENDING_DELAY_SHARE * delay_fraction))
+    }
+}
