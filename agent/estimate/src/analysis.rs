@@ -1,6 +1,6 @@
 //! Collects the records of a causal recording, one at a time, and turns them into curves and warnings.
 
-use std::collections::BTreeMap;
+use std::{cell::LazyCell, collections::BTreeMap};
 
 use rprofd_proto::v1::{Activity, Candidate, Point, Warning, point, record::Kind};
 use rprofd_shared::clock::SAMPLE_PERIOD;
@@ -12,7 +12,7 @@ use crate::{
     more_data::Pace,
     pairing::{Noise, Observation, Pairing},
     pooled::Pools,
-    validity::Conditions,
+    validity::{Conditions, overhead_warning},
 };
 
 const COZ_WARNING: &str =
@@ -156,7 +156,7 @@ impl Analysis {
             delay_fraction: fraction_per_sample * samples,
             // The high end of a Poisson count's interval.
             max_delay_fraction: fraction_per_sample * (samples + 2.0 * samples.sqrt() + 3.0),
-            time_per_cpu_time: self.conditions.runnable_per_cpu_time() * at_point.pairing.real_per_virtual_time(),
+            time_per_cpu_time: self.conditions.runnable_per_cpu_time() * (1.0 + at_point.pairing.overhead() / 100.0),
         };
         let background = Background {
             speedup,
@@ -188,6 +188,12 @@ impl Analysis {
         self.points.get(&point).map_or(0.0, |at_point| {
             if at_point.pairing.baselines > 0 { at_point.pairing.rate() } else { at_point.unpaired.rate() }
         })
+    }
+
+    /// Returns an estimate of the percentage by which recording alone slowed the program, at the progress point where
+    /// that is largest. The daemon has measured this cost, and left it out of the gains.
+    pub fn overhead(&self) -> f64 {
+        self.points.values().map(|at_point| at_point.pairing.overhead()).fold(0.0, f64::max)
     }
 
     /// Returns each progress point, with its number of visits in the whole recording.
@@ -259,7 +265,9 @@ impl Analysis {
                 candidate: self.candidates.get(&candidate)?,
                 point: &self.points[&point].point,
                 cpu_share: 100.0 * self.samples(candidate) * SAMPLE_PERIOD as f64 / self.conditions.cpu_ns.max(1.0),
-                headline: *gains.iter().min_by_key(|(speedup, one)| (!one.has_interval(), speedup.abs_diff(headline_speedup)))?,
+                headline: *gains
+                    .iter()
+                    .min_by_key(|(speedup, one)| (!one.has_interval(), speedup.abs_diff(headline_speedup)))?,
                 gains,
             })
         };
@@ -299,12 +307,13 @@ impl Analysis {
             return vec![self.coz_warning()];
         }
         let mut warnings = self.conditions.warnings();
+        warnings.extend(overhead_warning(self.overhead()));
         let impossible = self.candidate_with_impossible_gain();
         warnings.extend(impossible.map(|candidate| self.conditions.impossible_gain_warning(&candidate.name)));
         if self.has_unpaired {
             warnings.push(self.coz_warning());
         }
-        let seconds = self.seconds();
+        let (seconds, curves) = (self.seconds(), LazyCell::new(|| self.curves()));
         for PointResults { point, visits, trials, .. } in
             self.points.values().filter(|at_point| at_point.unpaired.is_empty())
         {
@@ -317,7 +326,7 @@ impl Analysis {
                 let message = format!(
                     "too little data: the point {name} was reached {visits} times in {seconds:.1} s, which is too few experiments; \
                      {}, or use a point that is reached more often",
-                    self.more_data(point.id, &[])
+                    self.more_data(point.id, &curves)
                 );
                 warnings.push(Warning::new("too_little_data", message));
             }

@@ -126,7 +126,8 @@ fn shared_baseline_factor(observations: &[Observation]) -> f64 {
 /// Returns the half-width that chance gives to the mean of `gains`, of which `clipped` were outliers.
 fn chance_error(observations: &[Observation], gains: &[f64], clipped: usize, noise: Noise) -> f64 {
     let (count, mean) = (gains.len() as f64, gains.mean());
-    let squares = gains.iter().map(|gain| (gain - mean).powi(2)).sum::<f64>() * (count / (count - clipped as f64)).powi(2);
+    let squares =
+        gains.iter().map(|gain| (gain - mean).powi(2)).sum::<f64>() * (count / (count - clipped as f64)).powi(2);
     // Experiments beside one stalled baseline are all wrong alike, so their own scatter does not show their error. The
     // step between their two baselines does.
     let expected_variance = |observation: &Observation| match observation.reference {
@@ -201,7 +202,8 @@ mod tests {
 
     /// Returns the same background at a throughput point, where the whole recording has this inserted delay fraction.
     fn throughput(delay_fraction: f64) -> Background {
-        let overall = ThroughputBackground { delay_fraction, max_delay_fraction: delay_fraction, time_per_cpu_time: 1.0 };
+        let overall =
+            ThroughputBackground { delay_fraction, max_delay_fraction: delay_fraction, time_per_cpu_time: 1.0 };
         Background { min_delay_fraction: delay_fraction, throughput: Some(overall), ..LATENCY }
     }
 

@@ -16,9 +16,11 @@ use crate::{
 const PERIODS_PER_EXPERIMENT: f64 = 5.0;
 /// Before any experiment has been timed, an experiment is also taken to last for at least this many seconds.
 const MIN_SECONDS_PER_EXPERIMENT: f64 = 0.1;
-/// The factor on the experiments that would just reach a verdict. The estimates move as they narrow, and some
-/// experiments go to other code.
-const MARGIN: f64 = 2.0;
+/// The experiments that would just reach a verdict do so only half the time, since an estimate moves as it narrows. This
+/// multiple of them does so nine times in ten: the square of (1.96 + 1.28) / 1.96.
+const POWER_FACTOR: f64 = 2.7;
+/// The factor on the time of the experiments that are needed, since others go to the curves of the leaders.
+const MARGIN: f64 = 1.5;
 
 /// What a longer recording would do for the code that is in doubt. `Display` gives that as advice.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,7 +115,8 @@ impl Analysis {
     /// Returns how many experiments would show, at the noise of this point, that code which gains nothing is negligible.
     fn experiments_from_scratch(&self, point: u32, speedup: u32) -> f64 {
         let half_width_of_one = 2.0 * 100.0 * self.noise_variance(point).sqrt();
-        (half_width_of_one / max_negligible_gain(speedup)).powi(2).max(MIN_EXPERIMENTS_TO_CONFIRM as f64)
+        (POWER_FACTOR * (half_width_of_one / max_negligible_gain(speedup)).powi(2))
+            .max(MIN_EXPERIMENTS_TO_CONFIRM as f64)
     }
 
     /// Returns how many more experiments would give a curve a verdict if its gain stayed the same. Returns `None` if no
@@ -127,9 +130,12 @@ impl Analysis {
         let fit = self.running_fit(curve.point.id, Trial { candidate: curve.candidate.id, speedup });
         let (chance_error, method_error) =
             fit.map_or((estimate.half_width(), 0.0), |fit| (fit.chance_error, fit.method_error));
-        let to_verdict = (estimate.gain - MIN_NOTABLE_GAIN).max(max_negligible_gain(speedup) - estimate.gain);
+        let negligible_gain = max_negligible_gain(speedup);
+        let distance = (estimate.gain - MIN_NOTABLE_GAIN).max(negligible_gain - estimate.gain);
+        // An estimate that lies far from both verdicts' bounds owes some of that distance to chance.
+        let to_verdict = (distance - chance_error).max(negligible_gain).min(distance);
         let room_for_chance = Some(to_verdict.powi(2) - method_error.powi(2)).filter(|&room| room > 0.0)?;
-        Some((count * chance_error.powi(2) / room_for_chance - count).max(MIN_EXPERIMENTS as f64))
+        Some((POWER_FACTOR * count * chance_error.powi(2) / room_for_chance - count).max(MIN_EXPERIMENTS as f64))
     }
 
     fn seconds_per_experiment(&self, point: u32) -> f64 {

@@ -78,7 +78,7 @@ pub struct Pairing {
     baseline_visits: f64,
     /// The real time of all baselines together.
     baseline_real_ns: f64,
-    /// The virtual time of all baselines together.
+    /// The virtual time of all baselines together, which is their real time less the profiler's own cost.
     baseline_virtual_ns: f64,
     /// The latest steps between consecutive baselines, each as the absolute logarithm of the ratio of their costs.
     steps: VecDeque<f64>,
@@ -191,9 +191,13 @@ impl Pairing {
         1e9 * self.baseline_visits / self.baseline_real_ns.max(1.0)
     }
 
-    /// Returns the real time of the baselines divided by their virtual time, which leaves out the profiler's own cost.
-    pub fn real_per_virtual_time(&self) -> f64 {
-        (self.baseline_real_ns / self.baseline_virtual_ns.max(1.0)).max(1.0)
+    /// Returns the percentage by which the profiler's own cost has lengthened the baselines.
+    pub fn overhead(&self) -> f64 {
+        if self.baseline_virtual_ns > 0.0 {
+            (100.0 * self.baseline_real_ns / self.baseline_virtual_ns - 100.0).max(0.0)
+        } else {
+            0.0
+        }
     }
 
     /// Estimates the noise from the median step between consecutive baselines.

@@ -31,6 +31,9 @@ const MIN_LEADER_SHARE: f64 = 0.25;
 const BUSIEST_COUNT: usize = 8;
 /// The factor on the weight of a trial that the ranking has no need of, or no more.
 const UNNEEDED_WEIGHT: f64 = 0.1;
+/// The weight of a screening trial whose candidate has no verdict yet. Once the ranking has settled, such trials get most
+/// of the experiments.
+const IN_DOUBT_WEIGHT: f64 = 0.4;
 /// The least weight of a trial that the ranking is waiting for.
 const MIN_NEEDED_WEIGHT: f64 = 0.6;
 
@@ -64,8 +67,17 @@ struct TrialStatus {
 impl TrialStatus {
     fn new(analysis: &Analysis, trial: Trial, need: Need, weight: f64) -> Self {
         let max_gain = analysis.cpu_load(trial.candidate).min(1.0) * f64::from(trial.speedup);
-        let fit = analysis.running_fits(trial).max_by(|a, b| a.estimate.half_width().total_cmp(&b.estimate.half_width()));
+        let fit =
+            analysis.running_fits(trial).max_by(|a, b| a.estimate.half_width().total_cmp(&b.estimate.half_width()));
         Self { trial, need: if max_gain < MIN_NOTABLE_GAIN { Need::Nothing } else { need }, weight, max_gain, fit }
+    }
+
+    /// Whether the trial is one on which a verdict rests, and its interval allows none.
+    fn is_in_doubt(&self) -> bool {
+        let allows_none = |Fit { estimate, .. }| {
+            estimate.low < MIN_NOTABLE_GAIN && estimate.high > max_negligible_gain(self.trial.speedup)
+        };
+        matches!(self.need, Need::Precision | Need::Verdict) && self.fit.is_some_and(allows_none)
     }
 
     fn is_done(&self) -> bool {
@@ -145,20 +157,21 @@ impl Planner {
         };
         let screened = self.screened(analysis, screening);
         let best_low = screened.first().map_or(0.0, |best| best.low);
-        let statuses = screened.iter().enumerate().flat_map(|(rank, &Screened { candidate, low, high, is_awaited })| {
-            let leads = rank < LEADER_COUNT && low >= MIN_NOTABLE_GAIN;
-            let could_be_first = high >= best_low && high > max_negligible_gain(screening);
-            trials(candidate).map(move |trial| {
-                let (need, weight) = match trial.speedup == screening {
-                    true if !is_awaited => (Need::Nothing, if leads { 1.0 } else { 0.4 }),
-                    true if could_be_first => (Need::Precision, 1.0),
-                    true => (Need::Verdict, if leads { 1.0 } else { 0.4 }),
-                    false if leads && low >= MIN_LEADER_SHARE * best_low => (Need::Interval, 0.4),
-                    false => (Need::Nothing, if leads { 0.4 } else { 0.02 }),
-                };
-                TrialStatus::new(analysis, trial, need, weight)
-            })
-        });
+        let statuses =
+            screened.iter().enumerate().flat_map(|(rank, &Screened { candidate, low, high, is_awaited })| {
+                let leads = rank < LEADER_COUNT && low >= MIN_NOTABLE_GAIN;
+                let could_be_first = high >= best_low && high > max_negligible_gain(screening);
+                trials(candidate).map(move |trial| {
+                    let (need, weight) = match trial.speedup == screening {
+                        true if !is_awaited => (Need::Nothing, if leads { 1.0 } else { 0.4 }),
+                        true if could_be_first => (Need::Precision, 1.0),
+                        true => (Need::Verdict, if leads { 1.0 } else { 0.4 }),
+                        false if leads && low >= MIN_LEADER_SHARE * best_low => (Need::Interval, 0.4),
+                        false => (Need::Nothing, if leads { 0.4 } else { 0.02 }),
+                    };
+                    TrialStatus::new(analysis, trial, need, weight)
+                })
+            });
         statuses.collect()
     }
 
@@ -173,6 +186,7 @@ impl Planner {
             let uncertainty = fit.map_or(max_gain, |fit| fit.estimate.half_width().min(max_gain));
             let urgency = match (has_selection, status.is_done()) {
                 (true, _) => weight,
+                (false, true) if status.is_in_doubt() => IN_DOUBT_WEIGHT * uncertainty,
                 (false, true) => UNNEEDED_WEIGHT * weight * uncertainty,
                 (false, false) => weight.max(MIN_NEEDED_WEIGHT) * uncertainty,
             };

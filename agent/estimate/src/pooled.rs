@@ -72,7 +72,8 @@ impl Pools {
             let ratio = Some(pool.cost()? / baseline.cost()?).filter(|ratio| (0.0..=2.0).contains(ratio))?;
             let [(pool_variance, pool_freedom), (baseline_variance, baseline_freedom)] = [pool, baseline].map(variance);
             let degrees_of_freedom = pool_freedom.min(baseline_freedom) + prior_weight;
-            let half_width = t_half_width(0.95, ratio.powi(2) * (pool_variance + baseline_variance), degrees_of_freedom);
+            let half_width =
+                t_half_width(0.95, ratio.powi(2) * (pool_variance + baseline_variance), degrees_of_freedom);
             let gain = 1.0 - ratio;
             let estimate = Estimate::from_fractions(gain, [gain - half_width, gain + half_width], 1.0, pool.0.len());
             Some((candidate, speedup, estimate))

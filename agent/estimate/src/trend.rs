@@ -52,7 +52,8 @@ impl Trend {
         };
         let known: Vec<(u32, Estimate)> = gains.iter().filter_map(with_interval).collect();
         // These weights best tell a gain that grows with the speedup from no gain.
-        let weight = |(speedup, one): &(u32, Estimate)| f64::from(*speedup) / one.half_width().max(MIN_HALF_WIDTH).powi(2);
+        let weight =
+            |(speedup, one): &(u32, Estimate)| f64::from(*speedup) / one.half_width().max(MIN_HALF_WIDTH).powi(2);
         let total_weight = Some(known.iter().map(weight).sum::<f64>()).filter(|&total| total > 0.0)?;
         let terms = |value: fn(u32, &Estimate) -> f64| {
             known.iter().map(move |entry| weight(entry) / total_weight * value(entry.0, &entry.1))

@@ -22,6 +22,17 @@ const MAX_SKIPPED_PAUSES: f64 = 0.1;
 const MIN_BUSY_CPUS: f64 = 0.5;
 /// Threshold of `outside_wait`: the share of the recording that idle targets spend waiting for one outside process.
 const MIN_OUTSIDE_WAIT: f64 = 0.25;
+/// Threshold of `high_overhead`: the percentage by which recording alone slows the targets.
+const MAX_OVERHEAD_PERCENT: f64 = 3.0;
+
+/// Returns a warning if recording alone has slowed the targets by too large a `percent`.
+pub fn overhead_warning(percent: f64) -> Option<Warning> {
+    let message = format!(
+        "recording alone slowed the program by about {percent:.1}%. That cost was taken off the clock, but not \
+         exactly, so the gains may be off; a progress point that is reached less often may cost less"
+    );
+    (percent > MAX_OVERHEAD_PERCENT).then(|| Warning::new("high_overhead", message))
+}
 
 /// The totals of all [`Activity`] records so far. The fields mean what they mean in that record.
 #[derive(Default)]

@@ -86,7 +86,6 @@ fn expect_honest(functions: &[Function], recordings: impl Iterator<Item = Record
             }
         }
     }
-    println!("covered {:.1}% of {}, {false_gains:?}, {missed_gains:?}", covered.percent(), covered.all);
     assert!(covered.percent() >= 90.0, "{covered:?}");
     assert!(20 * false_gains.matching <= false_gains.all, "{false_gains:?}");
     assert!(20 * missed_gains.matching <= missed_gains.all, "{missed_gains:?}");
@@ -123,7 +122,6 @@ fn code_without_effect_seldom_looks_like_a_gain_at_any_moment() {
         }
         has_gained.into_iter().for_each(|gained| ever_gained.add(gained));
     }
-    println!("{ever_gained:?}");
     assert!(ever_gained.percent() <= 5.0, "{ever_gained:?}");
 }
 
@@ -136,10 +134,8 @@ fn rankings_settle_soon_and_on_the_right_function() {
             assert_eq!((best.candidate.id, best.verdict().0), (0, Verdict::Gain));
             assert!(best.gains.len() == 4 && best.gains.iter().all(|(_, estimate)| estimate.has_interval()));
             in_time.add(recording.seconds <= goal_seconds);
-            print!("{:.0} ", recording.seconds);
             errors += (best.headline.1.gain - functions[0].gain(best.headline.0)).abs();
         }
-        println!("{errors}");
         assert!(in_time.percent() >= 90.0 && errors / (SEEDS as f64) < 1.5, "{in_time:?}, {errors}");
     }
 }
@@ -152,11 +148,9 @@ fn recording_for_as_much_longer_as_advised_removes_most_doubt() {
         let curves = recording.analysis.curves();
         let MoreData::Seconds(seconds) = recording.analysis.more_data(0, &curves) else { panic!("{curves:?}") };
         before += doubts(&curves);
-        print!("{seconds} ");
-        assert!(seconds <= 300.0, "{seconds}");
+        assert!(seconds <= 600.0, "{seconds}");
         recording.run_until(recording.seconds + seconds);
         after += doubts(&recording.analysis.curves());
     }
-    println!("{after} of {before}");
     assert!(4 * after <= before, "{after} of {before} are still in doubt");
 }
