@@ -66,6 +66,8 @@ pub struct Point {
     pub visits: u64,
     pub per_second: f64,
     pub chosen: bool,
+    pub checked_against: Option<String>,
+    pub more_seconds: Option<f64>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -17,7 +17,9 @@ static void *cycle(void *unused) {
         serving_begins();
         for (int request = 0; request < 4; request++) {
             serve();
+#ifndef MARKS_NONE
             DTRACE_PROBE(stages, request__done);
+#endif
             REQUIRE(pwrite(sink, "", 1, 0) == 1);
         }
         serving_ends();

@@ -15,6 +15,7 @@ mod compare;
 mod coz;
 mod debug_info;
 mod differential;
+mod discovery;
 mod errors;
 mod faults;
 mod file_rights;

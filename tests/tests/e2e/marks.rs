@@ -76,16 +76,4 @@ mod timing {
             assert_eq!(report.point("request").kind, "latency");
         }
     }
-
-    #[test]
-    fn with_no_marks_a_point_is_chosen_and_announced() {
-        let target = Running::start(compile("code/stages.c", ""), "");
-        let session = Session::causal(target.pid(), "");
-        let report = session.until("a gain is sure", Report::is_sure);
-        let outcome = session.stop();
-        for words in ["serve was chosen", "a second", "prepare (about"] {
-            assert!(outcome.stderr.contains(words), "no `{words}` in: {}", outcome.stderr);
-        }
-        assert!(report.point("serve").chosen);
-    }
 }

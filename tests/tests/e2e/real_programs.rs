@@ -103,7 +103,7 @@ mod timing {
     }
 
     #[test]
-    fn postgresql_with_no_flag_and_at_its_own_probes() {
+    fn postgresql_with_no_flag_is_measured_at_its_own_probe() {
         let server = Server::postgres();
         let ask = |query: &str| {
             let output = server.postgres_client("psql -Atc").arg(query).output().unwrap();
@@ -119,9 +119,10 @@ mod timing {
 
         let _load = load("2");
         let point = "usdt:postgresql:transaction__commit";
-        record_until(&server.process, &format!("--children --progress {point}"), "commits are counted", |report| {
-            !report.causal.curves.is_empty() && report.point(point).visits > 100
+        let report = record_until(&server.process, "--children", "visits are counted", |report| {
+            !report.causal.curves.is_empty() && report.causal.progress[0].visits > 100
         });
+        assert!(report.point(point).chosen);
         assert_eq!(
             ask("select (select sum(abalance) from pgbench_accounts) - (select sum(delta) from pgbench_history)"),
             0.0

@@ -50,7 +50,7 @@ pub fn write_all(folder: &Path) -> io::Result<()> {
 fn causal() -> Vec<Kind> {
     let candidate =
         |id| Candidate { id, name: format!("a.c:{id}"), file: SOURCE_FILE.into(), line: id, ..Candidate::default() };
-    let choice = vec![point::Rate { name: "write".into(), per_second: 100.0 }; 2];
+    let choice = vec![point::Rate { name: "write".into(), per_second: 100.0, checks_choice: true }; 2];
     let mut records = vec![
         Kind::Candidate(candidate(1)),
         Kind::Candidate(candidate(2)),

@@ -6,7 +6,7 @@ use rprofd_proto::v1::{CausalOptions, record::Kind};
 use rprofd_shared::event::{BoundaryVisit, NewMarkName};
 
 use super::{
-    discovery::{Discovery, ProbedProgram},
+    discovery::{Discovery, ProbedProgram, SecondPoint},
     measurement::{MeasurementWindow, Outcome},
     pacing::{Experiments, MIN_RECORDING_NS, Pacer, Step},
     progress_points::ProgressPoints,
@@ -46,6 +46,8 @@ pub struct ByProgress {
     counters: ProgressCounters,
     /// The probes with which discovery counts calls.
     discovery_probes: Group,
+    /// Checks the point that discovery has picked.
+    second_point: Option<SecondPoint>,
     initial_wait_ns: u64,
     /// Whether the user has yet to be warned of names that match nothing in a launched program.
     must_check_names: bool,
@@ -60,6 +62,7 @@ impl ByProgress {
             phase: Phase::Idle,
             counters: setup.progress_counters(),
             discovery_probes: setup.probes.new_group(),
+            second_point: None,
             initial_wait_ns: options.wait_ns,
             must_check_names: setup.request.launching,
         })
@@ -80,6 +83,9 @@ impl ByProgress {
 
     fn rest(&mut self, context: &mut Context, length_ns: u64) {
         self.runner.set_sampling(context.sink, false);
+        if let Some(second) = &self.second_point {
+            second.set_counting(context.probes, false);
+        }
         self.points.set_counting(context, false, false);
         self.phase = Phase::Resting { until: now().saturating_add(length_ns) };
     }
@@ -91,6 +97,9 @@ impl ByProgress {
         }
         self.pacer.start(now());
         self.runner.set_sampling(context.sink, true);
+        if let Some(second) = &self.second_point {
+            second.set_counting(context.probes, true);
+        }
         self.points.set_counting(context, true, self.pacer.probes_hot_points());
         self.points.update(context, &mut self.runner);
         self.phase = Phase::Idle;
@@ -111,12 +120,22 @@ impl ByProgress {
         }
     }
 
+    /// Stops counting the second point, and warns if it has disagreed with the chosen one.
+    fn conclude_cross_check(&mut self, context: &mut Context) {
+        if let Some(second) = self.second_point.take() {
+            second.conclude(context, |candidate| self.runner.candidate_name(candidate));
+        }
+    }
+
     /// Starts the next experiment, or whatever the pacer says has to come first.
     fn take_next_step(&mut self, context: &mut Context) -> Next {
         let time = now();
         self.points.update(context, &mut self.runner);
         self.report(context, time);
         self.points.retire_if_abandoned(context.probes);
+        if !self.points.has_discovered() {
+            self.conclude_cross_check(context);
+        }
         match self.pacer.next_step(time, self.points.status(), &mut self.runner) {
             Step::Wait => Next::At(time + POLL_INTERVAL_NS),
             Step::DiscoverPoint => {
@@ -132,6 +151,7 @@ impl ByProgress {
                 if let Some(on) = switch_hot_points {
                     self.points.set_counting(context, true, on);
                 }
+                self.second_point.iter_mut().for_each(SecondPoint::start_experiment);
                 let points = self.points.active();
                 let trial = self.runner.start_experiment(points.iter().map(|point| point.period_ns).max().unwrap_or(0));
                 let window = MeasurementWindow::new(now(), self.runner.clock().experiment_id(), points, window_ns);
@@ -159,7 +179,8 @@ impl ByProgress {
             let time = now();
             budget.charge(time - discovery.began_at(), discovery.max_cost_ns(time) as f64);
         }
-        self.points.add_discovered(context, found);
+        let index = self.points.add_discovered(context, &found)?;
+        self.second_point = SecondPoint::new(context.probes, self.counters.clone(), &found, index);
         None
     }
 
@@ -180,6 +201,9 @@ impl ByProgress {
                 return Some(if visits.is_empty() { until } else { 0 });
             }
             Outcome::Measured { start, measurements } => {
+                if let Some(second) = &mut self.second_point {
+                    second.end_measurement(trial);
+                }
                 let record = self.runner.experiment_record(context.status.started_at, trial, &start, measurements);
                 self.runner.end_experiment();
                 if let Some(budget) = &mut self.pacer.budget {
@@ -212,6 +236,7 @@ impl Collector for ByProgress {
                 discovery.add_sample(now(), sample.frames, sample.in_syscall);
             }
             (Event::Kernel(raw), Phase::Measuring { window, .. }) if let Some(&visit) = raw.get::<BoundaryVisit>() => {
+                self.second_point.iter_mut().for_each(SecondPoint::add_boundary_visit);
                 window.add_boundary_visit(now(), visit, &mut self.runner);
             }
             (Event::Kernel(raw), _) if let Some(name) = raw.get::<NewMarkName>() => {
@@ -249,6 +274,7 @@ impl Collector for ByProgress {
         self.runner.end_experiment();
         self.points.update(context, &mut self.runner);
         self.runner.set_sampling(context.sink, false);
+        self.conclude_cross_check(context);
         self.points.warn_of_unbalanced_latency(context.sink);
         self.require_names_found(context)
     }

@@ -15,7 +15,7 @@
 //!    the other threads, the selected code has run faster.
 //! 4. **Progress is measured in virtual time,** which is the real time less the visiting thread's local delay. A
 //!    [`measurement`] counts the visits of each [progress point](progress_points) between two boundary visits. If the
-//!    program has no progress point, [`discovery`] picks a function to serve as one.
+//!    program has no progress point, [`discovery`] picks a USDT probe or a function to serve as one.
 //! 5. **The measurement becomes a point on a curve.** The runner publishes an `Experiment` record. The
 //!    [analysis](rprofd_estimate::Analysis) compares its virtual time per visit with that of the baselines on either
 //!    side. The mean gain of all experiments with one candidate and one speedup is one point on that candidate's curve.

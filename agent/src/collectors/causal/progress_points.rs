@@ -22,7 +22,7 @@ use crate::{
     kernel::ProgressCounters,
     output::Sink,
     parser::Module,
-    probes::{Group, Probes, Site},
+    probes::{Group, Probes},
     target::ModuleCache,
     time::{MILLISECOND, SECOND, now},
     virtual_clock::VirtualClock,
@@ -155,14 +155,20 @@ impl ProgressPoints {
         Ok(())
     }
 
-    pub fn add_discovered(&mut self, context: &mut Context, found: DiscoveredPoint) {
+    /// Adds the point that discovery has picked, and returns its index.
+    pub fn add_discovered(&mut self, context: &mut Context, found: &DiscoveredPoint) -> Option<u8> {
         let name = found.rates[0].name.clone();
-        if let Some((index, group)) = self.add(context.probes, context.sink, name, false, Origin::Discovered) {
-            context.probes.add(group, found.module, Site::plain(found.site, Action::new(Action::PROGRESS, index)));
-            self.all[usize::from(index)].discovery_rates = found.rates;
-            self.last_discovery_at = now();
-            self.last_discovery_period_ns = found.period_ns;
-        }
+        let (index, group) = self.add(context.probes, context.sink, name, false, Origin::Discovered)?;
+        found.sites.count_visits(context.probes, group, index);
+        self.all[usize::from(index)].discovery_rates = found.rates.clone();
+        self.last_discovery_at = now();
+        self.last_discovery_period_ns = found.period_ns;
+        Some(index)
+    }
+
+    /// Whether a point that discovery has picked is still in use.
+    pub fn has_discovered(&self) -> bool {
+        self.all.iter().any(|point| point.origin == Origin::Discovered)
     }
 
     fn retire_discovered(&mut self, probes: &mut Probes) {

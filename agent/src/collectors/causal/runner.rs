@@ -76,6 +76,11 @@ impl ExperimentRunner {
         &self.clock
     }
 
+    /// The name of a candidate that has been published.
+    pub fn candidate_name(&self, id: u32) -> String {
+        self.analysis.candidates().find(|candidate| candidate.id == id).map_or_else(String::new, |one| one.name.clone())
+    }
+
     /// Sends a record to the client, and adds it to the runner's own analysis.
     pub fn publish(&mut self, sink: &mut Sink, record: Kind) {
         self.analysis.add(&record);

@@ -6,6 +6,7 @@ use rprofd_code::{Frame, Symbol, names};
 use rprofd_estimate::point_choice::Contender;
 use rprofd_shared::address::ModuleAddress;
 
+use super::possible_point::{Kind, PointSites, PossiblePoint};
 use crate::{collectors::causal::scope::Scope, parser::Module, target::ModuleCache};
 
 /// The most functions whose calls are counted at once.
@@ -17,22 +18,6 @@ pub struct SampledStack {
     pub in_syscall: bool,
 }
 
-/// A function that could serve as the progress point.
-#[derive(Clone)]
-pub struct BusyFunction {
-    pub name: String,
-    pub module: u32,
-    /// The address in the module at which to probe the function.
-    pub site: u64,
-    /// Whether the function is in scope and has a cheap probe, on an instruction that the kernel emulates.
-    pub has_cheap_probe_in_scope: bool,
-    /// Whether the function is in scope. If it is not, it is called straight from code that is.
-    pub in_scope: bool,
-    /// Whether the function has proved to be called too often to count beside the others.
-    pub is_too_hot: bool,
-    pub contender: Contender,
-}
-
 /// A stack frame whose function is known.
 struct ResolvedFrame {
     address: ModuleAddress,
@@ -40,18 +25,22 @@ struct ResolvedFrame {
     entry: ModuleAddress,
 }
 
-impl BusyFunction {
-    /// `None` if the symbol is not the entry of a function, or has no place for a probe.
+/// Whether a readable name is that of a destructor of C++ or Rust. A destructor counts objects, and not work.
+fn is_destructor(name: &str) -> bool {
+    name.contains("::~") || name.starts_with("core::ptr::drop_in_place") || name.ends_with("::Drop>::drop")
+}
+
+impl PossiblePoint {
+    /// `None` if the symbol is not the entry of a function, is a destructor, or has no place for a probe.
     fn new(module_id: u32, module: &Module, symbol: &Symbol, scope: &Scope) -> Option<Self> {
         let frame = Frame { function: symbol.name.to_string(), arguments: None, file: None, line: 0 };
         let in_scope = scope.has_module(module) && scope.has_frame(module, &frame);
         let site = module.probe_site(symbol.addresses.start).filter(|_| names::is_entry(&symbol.name))?;
         Some(Self {
-            name: names::readable(&symbol.name),
-            module: module_id,
-            site,
-            has_cheap_probe_in_scope: in_scope && module.is_emulated_site(site),
-            in_scope,
+            name: Some(names::readable(&symbol.name)).filter(|name| !is_destructor(name))?,
+            kind: if in_scope { Kind::FunctionInScope } else { Kind::Callee },
+            sites: PointSites { module: module_id, addresses: vec![(site, None)] },
+            has_cheap_probe: module.is_emulated_site(site),
             is_too_hot: false,
             contender: Contender::default(),
         })
@@ -59,15 +48,15 @@ impl BusyFunction {
 }
 
 /// The functions that are most often on `stacks`, the busiest first.
-pub fn find(stacks: &[SampledStack], modules: &ModuleCache, scope: &Scope) -> Vec<BusyFunction> {
-    let mut by_entry: HashMap<ModuleAddress, Option<BusyFunction>> = HashMap::new();
+pub fn find(stacks: &[SampledStack], modules: &ModuleCache, scope: &Scope) -> Vec<PossiblePoint> {
+    let mut by_entry: HashMap<ModuleAddress, Option<PossiblePoint>> = HashMap::new();
     let mut resolved_stacks = Vec::new();
     for stack in stacks {
         let resolve = |&address: &ModuleAddress| {
             let module = modules.get(address.module())?;
             let symbol = module.function_at(address.address().into())?;
             let entry = ModuleAddress::new(address.module(), symbol.addresses.start as u32);
-            by_entry.entry(entry).or_insert_with(|| BusyFunction::new(address.module(), module, &symbol, scope));
+            by_entry.entry(entry).or_insert_with(|| PossiblePoint::new(address.module(), module, &symbol, scope));
             Some(ResolvedFrame { address, entry })
         };
         let frames: Vec<ResolvedFrame> = stack.frames.iter().filter_map(resolve).collect();
@@ -75,7 +64,7 @@ pub fn find(stacks: &[SampledStack], modules: &ModuleCache, scope: &Scope) -> Ve
         resolved_stacks.push(frames);
     }
 
-    let mut busiest: Vec<(ModuleAddress, BusyFunction)> =
+    let mut busiest: Vec<(ModuleAddress, PossiblePoint)> =
         by_entry.into_iter().filter_map(|(entry, function)| Some((entry, function?))).collect();
     busiest.retain(|(_, function)| function.contender.samples > 0);
     busiest.sort_by_key(|(entry, function)| (std::cmp::Reverse(function.contender.samples), *entry));
@@ -86,16 +75,18 @@ pub fn find(stacks: &[SampledStack], modules: &ModuleCache, scope: &Scope) -> Ve
 
 /// Counts a sample for each function in scope on its stack, and for the function that the innermost of those has called.
 fn count_sample(
-    by_entry: &mut HashMap<ModuleAddress, Option<BusyFunction>>,
+    by_entry: &mut HashMap<ModuleAddress, Option<PossiblePoint>>,
     frames: &[ResolvedFrame],
     in_syscall: bool,
 ) {
-    let in_scope = |frame: &&ResolvedFrame| by_entry[&frame.entry].as_ref().is_some_and(|function| function.in_scope);
+    let in_scope = |frame: &&ResolvedFrame| {
+        by_entry[&frame.entry].as_ref().is_some_and(|function| function.kind == Kind::FunctionInScope)
+    };
     let innermost_in_scope = frames.iter().position(|frame| in_scope(&frame));
     let callee = innermost_in_scope.and_then(|position| frames[..position].last());
     let entries: BTreeSet<_> = frames.iter().filter(in_scope).chain(callee).map(|frame| frame.entry).collect();
     for entry in entries {
-        if let Some(Some(BusyFunction { contender, .. })) = by_entry.get_mut(&entry) {
+        if let Some(Some(PossiblePoint { contender, .. })) = by_entry.get_mut(&entry) {
             contender.samples += 1;
             contender.in_syscall += u64::from(in_syscall);
         }
@@ -105,7 +96,7 @@ fn count_sample(
 /// Records how deep each function is on the stack, and which of the others it calls from inside a loop. Each function
 /// comes with its entry.
 fn record_nesting(
-    functions: &mut [(ModuleAddress, BusyFunction)],
+    functions: &mut [(ModuleAddress, PossiblePoint)],
     stacks: &[Vec<ResolvedFrame>],
     modules: &ModuleCache,
 ) {
@@ -131,5 +122,18 @@ fn record_nesting(
                 callees.push(position);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn destructors_are_told_from_other_functions() {
+        let is = |raw| is_destructor(&names::readable(raw));
+        assert!(is("_ZN5QueueIiED2Ev") && is("_ZN4core3ptr28drop_in_place$LT$app..Job$GT$17h0123456789abcdefE"));
+        assert!(is("_ZN50_$LT$app..Job$u20$as$u20$core..ops..drop..Drop$GT$4drop17h0123456789abcdefE"));
+        assert!(!is("_ZN5QueueIiE3popEv") && !is("_ZN4BitscoEv") && !is("drop_table"));
     }
 }

@@ -1,12 +1,15 @@
-//! The second step of discovery: counts the calls of many functions at once, until one can be picked.
+//! The second step of discovery: counts the visits of many possible points at once, until one can be picked.
 
 use rprofd_estimate::point_choice::{Contender, LEAST_VISITS, rank};
 use rprofd_proto::v1::point::Rate;
 
-use super::{DiscoveredPoint, Program, busy_functions::BusyFunction};
+use super::{
+    DiscoveredPoint, Program,
+    possible_point::{Kind, PossiblePoint},
+};
 use crate::time::{MILLISECOND, SECOND};
 
-/// No call rate is judged from a shorter count than this.
+/// No rate is judged from a shorter count than this.
 const MIN_COUNT_NS: u64 = 5 * MILLISECOND;
 /// The count may end after [`QUICK_COUNT_NS`] if the best function has had this many calls.
 const ENOUGH_CALLS: u64 = 300;
@@ -16,111 +19,148 @@ const SHORT_COUNT_NS: u64 = 300 * MILLISECOND;
 /// After this long with no function in scope to pick, a function out of scope or a too hot one will do.
 const FALLBACK_COUNT_NS: u64 = SECOND;
 const MAX_COUNT_NS: u64 = 3 * SECOND;
-/// A function that is called more often than once in this long costs too much to go on counting beside the others.
+/// A point with this many visits is being visited regularly.
+const REGULAR_VISITS: u64 = 2 * LEAST_VISITS;
+/// A point that is visited more often than once in this long costs too much to go on counting beside the others.
 const MIN_PERIOD_NS: u64 = 25_000;
-/// The limit in place of [`MIN_PERIOD_NS`] for a function that may be hot. It keeps the request handlers of a quick
-/// server in the count.
+/// The limit in place of [`MIN_PERIOD_NS`] for a point that may be hot. It keeps the request handlers of a quick server
+/// in the count.
 const MIN_PERIOD_IF_MAY_BE_HOT_NS: u64 = 10_000;
 /// The most that one hit of a probe costs the target.
 const MAX_HIT_COST_NS: u64 = 5_000;
-/// How many other functions are reported beside the one that is picked.
+/// How many other points are reported beside the one that is picked.
 const MAX_ALTERNATIVES: usize = 3;
+/// The probe of the second point, which checks the first, may cost the target this percentage of its time.
+const MAX_SECOND_POINT_PERCENT: u64 = 1;
 
 pub struct CallCount {
-    functions: Vec<BusyFunction>,
+    points: Vec<PossiblePoint>,
     allows_hot: bool,
     began_at: u64,
 }
 
-/// Whether a function may be picked even if it is too hot to count beside the others.
-fn may_be_hot(function: &BusyFunction, allows_hot: bool) -> bool {
-    allows_hot && function.has_cheap_probe_in_scope
+/// Whether a point may be picked even if it is too hot to count beside the others.
+fn may_be_hot(point: &PossiblePoint, allows_hot: bool) -> bool {
+    allows_hot && point.has_cheap_probe && point.kind != Kind::Callee
+}
+
+/// Whether a point has had visits, but too few to tell its rate.
+fn is_undecided(point: &PossiblePoint) -> bool {
+    (1..REGULAR_VISITS).contains(&point.contender.visits)
 }
 
 impl CallCount {
-    pub fn start(functions: Vec<BusyFunction>, allows_hot: bool, program: &mut impl Program) -> Self {
-        Self { began_at: program.start_counting(&functions), functions, allows_hot }
+    pub fn start(points: Vec<PossiblePoint>, allows_hot: bool, program: &mut impl Program) -> Self {
+        Self { began_at: program.start_counting(&points), points, allows_hot }
     }
 
     /// The names of the functions, the busiest first.
     pub fn function_names(&self) -> impl Iterator<Item = &str> {
-        self.functions.iter().map(|function| function.name.as_str())
+        self.points.iter().filter(|point| point.kind != Kind::Usdt).map(|point| point.name.as_str())
     }
 
-    /// The most that the calls which were counted can have cost the target.
+    /// The most that the visits which were counted can have cost the target.
     pub fn max_cost_ns(&self) -> u64 {
-        MAX_HIT_COST_NS * self.functions.iter().map(|function| function.contender.visits).sum::<u64>()
+        MAX_HIT_COST_NS * self.points.iter().map(|point| point.contender.visits).sum::<u64>()
     }
 
-    /// Reads the counters, and tells whether the count is over. If a function proves too hot, its probe has slowed the
-    /// program, so the count starts again without that function.
+    /// Reads the counters, and tells whether the count is over. If a point proves too hot, its probe has slowed the
+    /// program, so the count starts again without that point.
     pub fn update(&mut self, time: u64, program: &mut impl Program) -> bool {
         let elapsed_ns = time - self.began_at;
         if elapsed_ns < MIN_COUNT_NS {
             return false;
         }
         let mut must_restart = false;
-        for (position, function) in self.functions.iter_mut().enumerate().filter(|(_, function)| !function.is_too_hot) {
+        for (position, point) in self.points.iter_mut().enumerate().filter(|(_, point)| !point.is_too_hot) {
             let min_period_ns =
-                if may_be_hot(function, self.allows_hot) { MIN_PERIOD_IF_MAY_BE_HOT_NS } else { MIN_PERIOD_NS };
-            function.contender.visits = program.calls(position);
-            function.is_too_hot = function.contender.visits * min_period_ns > elapsed_ns;
-            must_restart |= function.is_too_hot;
+                if may_be_hot(point, self.allows_hot) { MIN_PERIOD_IF_MAY_BE_HOT_NS } else { MIN_PERIOD_NS };
+            point.contender.visits = program.calls(position);
+            point.is_too_hot = point.contender.visits * min_period_ns > elapsed_ns;
+            must_restart |= point.is_too_hot;
         }
         if must_restart {
-            self.began_at = program.start_counting(&self.functions);
+            self.began_at = program.start_counting(&self.points);
             return false;
         }
         elapsed_ns >= MAX_COUNT_NS || self.is_conclusive(elapsed_ns)
     }
 
+    /// The points of one kind that are not too hot.
+    fn countable(&self, kind: Kind) -> impl Iterator<Item = &PossiblePoint> {
+        self.points.iter().filter(move |point| point.kind == kind && !point.is_too_hot)
+    }
+
     fn is_conclusive(&self, elapsed_ns: u64) -> bool {
-        let contender = |&position: &usize| &self.functions[position].contender;
-        let Some(best) = self.rank_countable(true).first().map(contender) else {
+        // A USDT probe is preferred to every function, so it is given the time to show whether it is being visited.
+        let best_probe = self.countable(Kind::Usdt).enumerate().find(|(_, probe)| probe.contender.visits > 0);
+        match best_probe {
+            Some((_, probe)) if is_undecided(probe) => false,
+            Some((position, _)) => {
+                elapsed_ns >= SHORT_COUNT_NS || (position == 0 && self.are_functions_conclusive(elapsed_ns))
+            }
+            None if self.countable(Kind::Usdt).next().is_some() && elapsed_ns < SHORT_COUNT_NS => false,
+            None => self.are_functions_conclusive(elapsed_ns),
+        }
+    }
+
+    fn are_functions_conclusive(&self, elapsed_ns: u64) -> bool {
+        let Some(best) = self.rank_functions(Kind::FunctionInScope).first().map(|best| &best.contender) else {
             return elapsed_ns >= FALLBACK_COUNT_NS
-                && self.ranking().first().map(contender).is_some_and(|fallback| fallback.visits >= ENOUGH_CALLS);
+                && self.ranking().first().is_some_and(|fallback| fallback.contender.visits >= ENOUGH_CALLS);
         };
         let has_enough = (best.visits >= ENOUGH_CALLS && elapsed_ns >= QUICK_COUNT_NS) || elapsed_ns >= SHORT_COUNT_NS;
         // A function that is at least as busy, and has had too few calls to tell its rate, may yet prove better.
-        let has_undecided_rival = self.functions.iter().any(|BusyFunction { contender: rival, .. }| {
-            (1..2 * LEAST_VISITS).contains(&rival.visits) && rival.samples >= best.samples
-        });
-        has_enough && !has_undecided_rival
+        has_enough && !self.points.iter().any(|rival| is_undecided(rival) && rival.contender.samples >= best.samples)
     }
 
-    /// Ranks the functions that are not too hot, and are in scope or else out of it. Returns their positions.
-    fn rank_countable(&self, in_scope: bool) -> Vec<usize> {
-        let contender = |function: &BusyFunction| {
-            let is_eligible = !function.is_too_hot && function.in_scope == in_scope;
-            if is_eligible { function.contender.clone() } else { Contender::default() }
+    /// Ranks the functions of one kind that are not too hot.
+    fn rank_functions(&self, kind: Kind) -> Vec<&PossiblePoint> {
+        let contender = |point: &PossiblePoint| {
+            if !point.is_too_hot && point.kind == kind { point.contender.clone() } else { Contender::default() }
         };
-        rank(&self.functions.iter().map(contender).collect::<Vec<_>>())
+        let positions = rank(&self.points.iter().map(contender).collect::<Vec<_>>());
+        positions.into_iter().map(|position| &self.points[position]).collect()
     }
 
-    /// The positions of the functions that could serve, the best first: those in scope, then those that they call. If
-    /// there are none, the busiest of the too hot functions that may be hot will do.
-    fn ranking(&self) -> Vec<usize> {
-        let mut ranking = [self.rank_countable(true), self.rank_countable(false)].concat();
+    /// The points that could serve, the best first: USDT probes, functions in scope, and the functions that those call.
+    /// If there are none, the first of the too hot points that may be hot will do.
+    fn ranking(&self) -> Vec<&PossiblePoint> {
+        let probes = self.countable(Kind::Usdt).filter(|probe| probe.contender.visits >= REGULAR_VISITS).collect();
+        let mut ranking =
+            [probes, self.rank_functions(Kind::FunctionInScope), self.rank_functions(Kind::Callee)].concat();
         if ranking.is_empty() {
-            let will_do = |function: &BusyFunction| function.is_too_hot && may_be_hot(function, self.allows_hot);
-            ranking.extend(self.functions.iter().position(will_do));
+            ranking.extend(self.points.iter().find(|point| point.is_too_hot && may_be_hot(point, self.allows_hot)));
         }
         ranking
     }
 
-    /// The best function by the counts that were read at `time`, if any will do.
+    /// Whether a point can check the one that is picked, after a count of `elapsed_ns`.
+    fn can_check(&self, point: &PossiblePoint, elapsed_ns: u64) -> bool {
+        // The point will be visited more often once the other probes are gone.
+        let probes_ns = self.points.iter().filter(|point| !point.is_too_hot).map(PossiblePoint::cost_ns).sum();
+        let unprobed_ns = elapsed_ns.saturating_sub(probes_ns).max(elapsed_ns / 10);
+        // A function that is often in a syscall may handle a batch in each call, and pauses change the size of a batch.
+        let Contender { in_syscall, samples, .. } = point.contender;
+        4 * in_syscall <= samples && 100 * point.cost_ns() <= MAX_SECOND_POINT_PERCENT * unprobed_ns
+    }
+
+    /// The best point by the counts that were read at `time`, if any will do.
     pub fn best_point(&self, time: u64) -> Option<DiscoveredPoint> {
-        let ranking = self.ranking();
-        let best = &self.functions[*ranking.first()?];
-        let relative_rate = |&position: &usize| {
-            let BusyFunction { name, contender, .. } = &self.functions[position];
-            Rate { name: name.clone(), per_second: contender.visits as f64 / best.contender.visits as f64 }
+        let (ranking, elapsed_ns) = (self.ranking(), time - self.began_at);
+        let best = ranking.first()?;
+        let second = (1..ranking.len()).find(|&position| self.can_check(ranking[position], elapsed_ns));
+        let reported = (0..ranking.len()).filter(|&position| position <= MAX_ALTERNATIVES || Some(position) == second);
+        let relative_rate = |position: usize| Rate {
+            name: ranking[position].name.clone(),
+            per_second: ranking[position].contender.visits as f64 / best.contender.visits as f64,
+            checks_choice: Some(position) == second,
         };
         Some(DiscoveredPoint {
-            module: best.module,
-            site: best.site,
-            period_ns: (time - self.began_at) / best.contender.visits.max(1),
-            rates: ranking.iter().take(1 + MAX_ALTERNATIVES).map(relative_rate).collect(),
+            sites: best.sites.clone(),
+            period_ns: elapsed_ns / best.contender.visits.max(1),
+            rates: reported.map(relative_rate).collect(),
+            second: second.map(|position| ranking[position].clone()),
         })
     }
 }

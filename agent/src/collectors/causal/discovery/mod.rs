@@ -1,18 +1,23 @@
-//! Progress point discovery, for a program that has no marks: samples the program, counts the calls of its
-//! [busiest functions](busy_functions), and picks the function whose calls best stand for progress.
+//! Progress point discovery, for a program that has no marks: samples the program, counts the visits of its
+//! [own probes](work_probes) and its [busiest functions](busy_functions), and picks the one that best stands for
+//! progress. A [second point](second_point) then checks that choice during the experiments.
 
 mod busy_functions;
 mod call_count;
+mod possible_point;
 mod probed_program;
+mod second_point;
+mod work_probes;
 
 use rprofd_proto::v1::point::Rate;
 use rprofd_shared::address::ModuleAddress;
 
-pub use self::probed_program::ProbedProgram;
 use self::{
-    busy_functions::{BusyFunction, SampledStack},
+    busy_functions::SampledStack,
     call_count::CallCount,
+    possible_point::{PointSites, PossiblePoint},
 };
+pub use self::{probed_program::ProbedProgram, second_point::SecondPoint};
 use crate::time::MILLISECOND;
 
 /// Sampling ends as soon as there are this many stacks.
@@ -26,26 +31,27 @@ const MAX_NAMES_IN_WARNING: usize = 8;
 
 /// What discovery needs of the program and the kernel.
 pub trait Program {
-    /// The functions that are most often on these stacks, the busiest first.
-    fn busy_functions(&self, stacks: &[SampledStack]) -> Vec<BusyFunction>;
-    /// Counts, from zero, the calls of each of `functions` that is not too hot. Returns the time at which counting began.
-    fn start_counting(&mut self, functions: &[BusyFunction]) -> u64;
-    /// The calls so far of the function at this position among those that were given to [`Self::start_counting`].
+    /// The USDT probes that mark the end of a unit of work, the best first, and then the functions that are most often
+    /// on these stacks, the busiest first.
+    fn possible_points(&self, stacks: &[SampledStack]) -> Vec<PossiblePoint>;
+    /// Counts, from zero, the visits of each of `points` that is not too hot. Returns the time at which counting began.
+    fn start_counting(&mut self, points: &[PossiblePoint]) -> u64;
+    /// The visits so far of the point at this position among those that were given to [`Self::start_counting`].
     fn calls(&self, position: usize) -> u64;
     fn stop_counting(&mut self);
     /// Tells the user that none of the functions with these names can serve as a progress point.
     fn warn_none_found(&mut self, names: &[&str]);
 }
 
-/// The function that discovery has picked.
+/// The point that discovery has picked.
 pub struct DiscoveredPoint {
-    pub module: u32,
-    /// The address in the module at which to probe the function.
-    pub site: u64,
-    /// The time between two calls while they were counted.
+    pub sites: PointSites,
+    /// The time between two visits while they were counted.
     pub period_ns: u64,
-    /// The name and call rate of the function, then those of the alternatives, all relative to the function's rate.
+    /// The name and rate of the point, then those of the alternatives, all relative to the point's rate.
     pub rates: Vec<Rate>,
+    /// The alternative to check the point against, if one is fit for that.
+    pub second: Option<PossiblePoint>,
 }
 
 pub struct Discovery {
@@ -93,7 +99,7 @@ impl Discovery {
         let Some(count) = &mut self.count else {
             let has_timed_out = time - self.began_at >= SAMPLING_TIMEOUT_NS;
             if self.stacks.len() >= if has_timed_out { MIN_STACKS } else { ENOUGH_STACKS } {
-                self.count = Some(CallCount::start(program.busy_functions(&self.stacks), self.allows_hot, program));
+                self.count = Some(CallCount::start(program.possible_points(&self.stacks), self.allows_hot, program));
             }
             return None;
         };
@@ -115,7 +121,7 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
     use rprofd_estimate::point_choice::Contender;
 
-    use super::*;
+    use super::{possible_point::Kind, *};
     use crate::time::SECOND;
 
     const NEVER: u64 = u64::MAX;
@@ -123,7 +129,7 @@ mod tests {
     /// A program that calls each of its functions at a fixed period, on a simulated clock.
     #[derive(Default)]
     struct Simulation {
-        functions: Vec<BusyFunction>,
+        functions: Vec<PossiblePoint>,
         periods_ns: Vec<u64>,
         time: u64,
         /// For each count that was started: when, and the names of the functions that were probed.
@@ -133,11 +139,11 @@ mod tests {
     }
 
     impl Program for Simulation {
-        fn busy_functions(&self, _: &[SampledStack]) -> Vec<BusyFunction> {
+        fn possible_points(&self, _: &[SampledStack]) -> Vec<PossiblePoint> {
             self.functions.clone()
         }
 
-        fn start_counting(&mut self, functions: &[BusyFunction]) -> u64 {
+        fn start_counting(&mut self, functions: &[PossiblePoint]) -> u64 {
             let probed = functions.iter().filter(|function| !function.is_too_hot);
             self.counts.push((self.time, probed.map(|function| function.name.clone()).collect()));
             self.is_counting = true;
@@ -161,14 +167,17 @@ mod tests {
 
     impl Simulation {
         /// Each function is given by its name, its samples and its period. One whose name begins with `lib` is out of
-        /// scope, and one whose name begins with `cheap` has a cheap probe.
+        /// scope, one whose name begins with `cheap` has a cheap probe, and one whose name begins with `usdt` is a probe.
         fn new(functions: &[(&str, u64, u64)]) -> Self {
-            let function = |(site, &(name, samples, _)): (u64, &(&str, u64, u64))| BusyFunction {
+            let function = |(site, &(name, samples, _)): (u64, &(&str, u64, u64))| PossiblePoint {
                 name: name.to_owned(),
-                module: 1,
-                site,
-                has_cheap_probe_in_scope: name.starts_with("cheap"),
-                in_scope: !name.starts_with("lib"),
+                kind: match &name[..3] {
+                    "usd" => Kind::Usdt,
+                    "lib" => Kind::Callee,
+                    _ => Kind::FunctionInScope,
+                },
+                sites: PointSites { module: 1, addresses: vec![(site, None)] },
+                has_cheap_probe: name.starts_with("cheap") || name.starts_with("usdt"),
                 is_too_hot: false,
                 contender: Contender { samples, ..Contender::default() },
             };
@@ -219,7 +228,7 @@ mod tests {
             prop_assert_eq!(second, &["main", "handle", "parse", "log"]);
 
             prop_assert_eq!(found.rates.iter().map(|rate| rate.name.as_str()).collect::<Vec<_>>(), ["handle", "log"]);
-            prop_assert_eq!((found.site, found.rates[0].per_second), (2, 1.0));
+            prop_assert_eq!((found.sites.addresses[0].0, found.rates[0].per_second), (2, 1.0));
             prop_assert!((found.rates[1].per_second - 3.0).abs() < 0.25 && found.period_ns.abs_diff(period) <= period / 10);
             let needed_ns = (300 * period).clamp(40 * MILLISECOND, 300 * MILLISECOND);
             prop_assert_eq!(program.counted_ns(), needed_ns.next_multiple_of(10 * MILLISECOND));
@@ -250,6 +259,38 @@ mod tests {
         let mut program = Simulation::new(&[("main", 150, NEVER), library]);
         assert_eq!(program.pick(true).unwrap(), "lib_write");
         assert_eq!(program.counted_ns(), SECOND);
+    }
+
+    #[test]
+    fn a_probe_of_the_program_is_preferred_if_it_is_visited_regularly() {
+        let handler = ("handle", 100, 100_000);
+        let pick = |commit_ns, query_ns| {
+            Simulation::new(&[("usdt:commit", 0, commit_ns), ("usdt:query", 0, query_ns), handler]).pick(true).unwrap()
+        };
+        assert_eq!(pick(MILLISECOND, 100_000), "usdt:commit");
+        assert_eq!(pick(200 * MILLISECOND, 100_000), "usdt:commit");
+        assert_eq!(pick(NEVER, MILLISECOND), "usdt:query");
+        assert_eq!(pick(NEVER, SECOND), "handle");
+    }
+
+    #[test]
+    fn the_second_point_is_the_best_alternative_that_costs_little_and_handles_no_batches() {
+        let second = |functions: &[(&str, u64, u64)]| {
+            let mut program = Simulation::new(functions);
+            program.functions[1].contender.in_syscall = 50;
+            let found = program.run(&mut Discovery::new(0, true), 1, SECOND).unwrap();
+            let flagged = found.rates.iter().find(|rate| rate.checks_choice).map(|rate| rate.name.clone());
+            assert_eq!(found.second.map(|second| second.name), flagged);
+            flagged
+        };
+        let functions = [
+            ("handle", 150, MILLISECOND),
+            ("poll", 100, 9 * MILLISECOND),
+            ("stepped", 90, 400_000),
+            ("cheap_but_busy", 80, 50_000),
+            ("cheap", 20, 250_000),
+        ];
+        assert_eq!((second(&functions).as_deref(), second(&functions[..4])), (Some("cheap"), None));
     }
 
     #[test]

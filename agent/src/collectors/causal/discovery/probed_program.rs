@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use rprofd_shared::{control::MAX_POINTS, probe::Action};
+use rprofd_shared::control::MAX_POINTS;
 
 use super::{
     Program,
-    busy_functions::{self, BusyFunction, SampledStack},
+    busy_functions::{self, SampledStack},
+    possible_point::PossiblePoint,
+    work_probes,
 };
 use crate::{
     collector::Context,
     collectors::causal::{progress_points::MAX_PROGRESS_POINTS, scope::Scope},
     kernel::ProgressCounters,
-    probes::{Group, Site},
+    probes::Group,
     time::now,
 };
 
@@ -27,21 +29,21 @@ pub struct ProbedProgram<'a, 'context> {
     pub group: Group,
 }
 
-/// The index of the kernel's counter for the function at this position.
+/// The index of the kernel's counter for the possible point at this position.
 fn counter_index(position: usize) -> u8 {
     (MAX_PROGRESS_POINTS + position) as u8
 }
 
 impl Program for ProbedProgram<'_, '_> {
-    fn busy_functions(&self, stacks: &[SampledStack]) -> Vec<BusyFunction> {
-        busy_functions::find(stacks, &self.context.targets.modules, self.scope)
+    fn possible_points(&self, stacks: &[SampledStack]) -> Vec<PossiblePoint> {
+        let modules = &self.context.targets.modules;
+        [work_probes::find(modules), busy_functions::find(stacks, modules, self.scope)].concat()
     }
 
-    fn start_counting(&mut self, functions: &[BusyFunction]) -> u64 {
+    fn start_counting(&mut self, points: &[PossiblePoint]) -> u64 {
         self.stop_counting();
-        for (position, function) in functions.iter().enumerate().filter(|(_, function)| !function.is_too_hot) {
-            let site = Site::plain(function.site, Action::new(Action::PROGRESS, counter_index(position)));
-            self.context.probes.add(self.group, function.module, site);
+        for (position, point) in points.iter().enumerate().filter(|(_, point)| !point.is_too_hot) {
+            point.sites.count_visits(self.context.probes, self.group, counter_index(position));
         }
         self.context.attach_probes();
         std::thread::sleep(PROBE_REMOVAL_TIME);
@@ -62,8 +64,8 @@ impl Program for ProbedProgram<'_, '_> {
 
     fn warn_none_found(&mut self, names: &[&str]) {
         let message = format!(
-            "the program has no marks, and none of its busy functions ({}) is called at a rate that can be counted; name a line in its main loop \
-             with --progress FILE:LINE, or use `run --end-to-end`",
+            "the code that is running has no progress point: it has no marks, and none of its busy functions ({}) is called at a rate \
+             that can be counted; name a line in its main loop with --progress FILE:LINE, or use `run --end-to-end`",
             names.join(", ")
         );
         self.context.sink.warn("no_progress_point", message);
