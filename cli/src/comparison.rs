@@ -184,14 +184,15 @@ fn changes(before: Times, after: &Times) -> Vec<Change> {
     before.into_iter().filter_map(change).collect()
 }
 
-/// Reads the gain at `speedup` off a curve, interpolating linearly between the speedups that were tried. Returns `None`
-/// for a speedup well beyond the largest that was tried.
+/// Reads the gain at `speedup` off a curve, interpolating linearly between the speedups that have an interval.
+/// Returns `None` for a speedup well beyond the largest of those.
 fn predict(curve: &Curve, speedup: f64) -> Option<Estimate> {
     let origin = (0, Estimate { gain: 0.0, low: 0.0, high: 0.0, experiments: 0 });
-    let last = f64::from(curve.gains.last()?.0);
+    let gains: Vec<_> = curve.gains.iter().copied().filter(|(_, estimate)| estimate.has_interval()).collect();
+    let last = f64::from(gains.last()?.0);
     let speedup = (speedup <= last + MIN_SPEEDUP_PERCENT / 2.0).then_some(speedup.min(last))?;
-    let next = curve.gains.iter().position(|&(tried, _)| f64::from(tried) >= speedup)?;
-    let ((from, low), (to, high)) = (curve.gains[..next].last().copied().unwrap_or(origin), curve.gains[next]);
+    let next = gains.iter().position(|&(tried, _)| f64::from(tried) >= speedup)?;
+    let ((from, low), (to, high)) = (gains[..next].last().copied().unwrap_or(origin), gains[next]);
     let fraction = (speedup - f64::from(from)) / f64::from(to - from).max(1.0);
     let interpolate = |field: fn(&Estimate) -> f64| field(&low) + fraction * (field(&high) - field(&low));
     Some(Estimate {

@@ -9,6 +9,7 @@ mod daemon;
 mod formats;
 mod kokkos_tool;
 mod launcher;
+mod live_ranking;
 mod multi_host;
 mod output_file;
 mod profile;

@@ -6,23 +6,26 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use rprofd_proto::v1::record::Kind;
 
-use crate::{
-    formats::text::describe_choice,
-    profile::Profile,
-    terminal::{escape_controls, print_diagnostic},
-};
+use crate::{formats::chosen_point, live_ranking::LiveRanking, profile::Profile, terminal::print_diagnostic};
+
+const TEMPLATE: &str = "{spinner} {elapsed:>3} {wide_msg}";
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the template is valid")
+}
 
 pub struct StatusLine {
     spinner: ProgressBar,
+    /// Whether a launched command writes to the terminal too. Redrawing several lines would erase its output.
+    shares_terminal: bool,
     next_update: Instant,
 }
 
 impl StatusLine {
-    pub fn new() -> Self {
-        let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").expect("the template is valid");
-        let spinner = ProgressBar::new_spinner().with_style(style).with_message("attaching");
+    pub fn new(shares_terminal: bool) -> Self {
+        let spinner = ProgressBar::new_spinner().with_style(style(TEMPLATE)).with_message("attaching");
         spinner.enable_steady_tick(Duration::from_millis(250));
-        Self { spinner, next_update: Instant::now() }
+        Self { spinner, shares_terminal, next_update: Instant::now() }
     }
 
     /// Hides the status line while `print` runs, so that its output is not overwritten.
@@ -35,7 +38,7 @@ impl StatusLine {
         match record {
             Kind::Warning(warning) => self.suspend(|| print_diagnostic(format_args!("warning: {}", warning.message))),
             Kind::Point(point) => {
-                if let Some(choice) = describe_choice(point) {
+                if let Some(choice) = chosen_point::announce(point) {
                     self.suspend(|| print_diagnostic(choice));
                 }
             }
@@ -43,7 +46,7 @@ impl StatusLine {
         }
     }
 
-    /// Shows the best candidate so far, or else a count of what has been recorded. Does nothing if the last update was
+    /// Shows the ranking so far, or else a count of what has been recorded. Does nothing if the last update was
     /// recent.
     pub fn update(&mut self, profile: &Profile) {
         let began = Instant::now();
@@ -51,15 +54,12 @@ impl StatusLine {
             return;
         }
         let analysis = &profile.analysis;
-        let state = match analysis.curves().first() {
-            Some(best) => {
-                let (speedup, estimate) = best.headline;
-                let (count, name) = (analysis.experiments(), escape_controls(&best.candidate.name));
-                format!(
-                    "{count} experiments; best so far {:+.1}% \u{b1}{:.1} at {speedup}%: {name}",
-                    estimate.gain,
-                    estimate.half_width()
-                )
+        let state = match LiveRanking::new(analysis) {
+            Some(ranking) if self.shares_terminal => ranking.line(),
+            Some(ranking) => {
+                self.spinner.set_style(style(&format!("{TEMPLATE}\n{{prefix}}")));
+                self.spinner.set_prefix(ranking.rows());
+                ranking.heading()
             }
             None if profile.has_collector("bench") => format!("{} runs", profile.runs.durations.len()),
             None if !profile.has_collector("causal") && profile.has_collector("opencl") => {

@@ -117,7 +117,7 @@ async fn receive(
     mut launcher: Option<&mut Launcher>,
 ) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let (mut status_line, mut stopping) = (StatusLine::new(), false);
+    let (mut status_line, mut stopping) = (StatusLine::new(launcher.is_some()), false);
     let mut stream = tokio::select! {
         stream = MultiHostStream::open(daemons, &request) => stream?,
         _ = interrupt.recv() => bail!("interrupted before the recording began"),

@@ -1,6 +1,8 @@
 //! The output formats. A format is a module that defines a [`Format`], and an entry in [`FORMATS`].
 
+pub mod chosen_point;
 mod coz;
+mod doubt;
 mod folded;
 mod html;
 pub mod humanise;

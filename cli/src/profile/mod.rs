@@ -150,7 +150,9 @@ impl Profile {
             Kind::Process(process) => self.processes.push(process),
             Kind::Lost(lost) => self.lost_in_recording = lost.events,
             Kind::Experiment(experiment) => self.experiments.push(experiment),
-            Kind::Candidate(_) | Kind::Point(_) | Kind::Activity(_) => {}
+            // The search for a progress point goes on after a warning that it has failed.
+            Kind::Point(_) => self.warnings.retain(|warning| warning.kind != "no_progress_point"),
+            Kind::Candidate(_) | Kind::Activity(_) => {}
         }
     }
 

@@ -116,7 +116,9 @@ mod timing {
             "{}",
             outcome.stdout
         );
-        assert!(outcome.report().warning("too_little_data").contains("iteration"));
+        let report = outcome.report();
+        let (warning, seconds) = (report.warning("too_little_data"), report.point("iteration").more_seconds.unwrap());
+        assert!(warning.contains("iteration") && warning.contains("record for about") && seconds > 1.0, "{warning}");
     }
 
     #[test]

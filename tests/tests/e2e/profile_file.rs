@@ -118,7 +118,8 @@ mod timing {
         let on_terminal = Session::with(Command::new("script").args(["-qec", &line, "/dev/null"]).env("TERM", "xterm"))
             .finish()
             .succeeded();
-        assert!(on_terminal.stdout.contains("best so far"), "{}", on_terminal.stdout);
+        let (live, _) = on_terminal.stdout.split_once("Causal profile").unwrap();
+        assert!(["best so far at round", "  1. ", "  2. "].iter().all(|words| live.contains(words)), "{live}");
         assert_eq!(record(&target, "-d 1s").succeeded().stderr, "");
     }
 }

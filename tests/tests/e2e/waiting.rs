@@ -53,11 +53,12 @@ mod timing {
     }
 
     #[test]
-    fn more_busy_threads_than_cpus_are_flagged() {
+    fn more_busy_threads_than_cpus_are_no_disturbance() {
         let mut pinned = std::process::Command::new("taskset");
         let target =
             Running::ready(pinned.args(["-c", "0"]).arg(compile("shapes/shapes.c", "-fopenmp")).arg("four-threads"));
-        assert!(record_causal(&target, "-d 1s").warns("oversubscribed"));
+        let report = record_causal(&target, "-d 1s");
+        assert!(report.causal.experiments > 0 && !report.warns("oversubscribed"), "{report:#?}");
     }
 
     #[test]

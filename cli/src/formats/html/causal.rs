@@ -6,8 +6,9 @@ use rprofd_proto::v1::point::Kind;
 
 use super::{MAX_NAME_BYTES, MAX_ROWS, bar, charts, name, omitted_note, signed_percent};
 use crate::formats::{
+    chosen_point, doubt,
     humanise::shortened,
-    text::{describe_choice, describe_extent, rate},
+    text::{describe_extent, describe_overhead, rate},
 };
 
 /// Returns the CSS class and the caption for a curve's verdict.
@@ -23,11 +24,20 @@ fn verdict(curve: &Curve) -> (&'static str, &'static str) {
 
 /// Renders the conclusion at the top of the page: what to optimise, and which hot code is not worth it.
 pub fn answer(analysis: &Analysis, curves: &[Curve]) -> Markup {
+    let overhead = html! { @if let Some(sentence) = describe_overhead(analysis) { p.note { (sentence) } } };
+    let doubt_at =
+        |point| doubt::describe(analysis, point, curves).map(|sentence| shortened(&sentence, 4 * MAX_NAME_BYTES));
     let Some(best) = curves.iter().find(|curve| curve.verdict().0 == Verdict::Gain) else {
-        let is_sure = !curves.is_empty() && curves.iter().all(|curve| curve.verdict().0 != Verdict::Unsure);
-        return html! { h1 { @if is_sure { "None of the code that was tried holds the program back" } @else { "There is too little data to say what to optimise" } } };
+        let mut measured = analysis.points().filter(|(point, _)| curves.iter().any(|curve| curve.point.id == point.id));
+        let doubt = measured.find_map(|(point, _)| doubt_at(point));
+        let is_sure = !curves.is_empty() && doubt.is_none();
+        return html! {
+            h1 { @if is_sure { "None of the code that was tried holds the program back" } @else { "There is too little data to say what to optimise" } }
+            @if let Some(doubt) = doubt { p { (doubt) } }
+            (overhead)
+        };
     };
-    let (speedup, Estimate { gain, low, high, experiments }) = best.verdict().1;
+    let (speedup, estimate @ Estimate { gain, low, high, experiments }) = best.verdict().1;
     let hot_but_irrelevant = curves.iter().filter(|curve| curve.point.id == best.point.id && verdict(curve).0 == "hot");
     html! {
         h1 { "Optimise " (name(&best.candidate.name)) }
@@ -37,17 +47,22 @@ pub fn answer(analysis: &Analysis, curves: &[Curve]) -> Markup {
                 @if best.point.kind() == Kind::Latency { "less latency of " } @else { "less time for each " }
                 (name(&best.point.name)) " (" (rate(analysis.rate(best.point.id))) "), if that code were " b { (speedup) "% faster" } "."
                 br;
-                span.note { (format!("An estimate from {experiments} experiments. Its 95% interval is {low:.1}% to {high:.1}%.")) }
+                span.note {
+                    @if estimate.has_interval() { (format!("An estimate from {experiments} experiments. Its 95% interval is {low:.1}% to {high:.1}%.")) }
+                    @else { "A rough figure: this speedup has too few experiments for an interval." }
+                }
             }
         }
-        @if let Some(choice) = describe_choice(best.point) { p.note { "Check that this is your unit of work: " (choice) "." } }
+        @if let Some(choice) = chosen_point::describe(analysis, best.point) { p.note { "Check that this is your unit of work: " (choice) "." } }
         @if let Some(curve) = hot_but_irrelevant.max_by(|a, b| a.cpu_share.total_cmp(&b.cpu_share)) {
             p { "Do not bother with " (name(&curve.candidate.name)) (format!(". It has {:.0}% of the CPU time, and there is little or nothing to gain.", curve.cpu_share)) }
         }
+        @if let Some(doubt) = doubt_at(best.point) { p.note { (doubt) } }
+        (overhead)
     }
 }
 
-/// Renders the cards of the curves, which arrive ranked by gain. Returns `None` if there is no curve.
+/// Renders the cards of the curves, which arrive ranked by their sure gain. Returns `None` if there is no curve.
 pub fn curves(curves: &[Curve]) -> Option<Markup> {
     // Curves with a gain come first. The rest are ordered by CPU time, so that hot code which does not matter is next.
     let mut shown: Vec<(usize, &Curve)> = curves.iter().enumerate().collect();
@@ -64,7 +79,7 @@ pub fn curves(curves: &[Curve]) -> Option<Markup> {
     let meter_scale =
         shown.iter().map(|(_, curve)| curve.cpu_share.max(curve.verdict().1.1.gain)).fold(10.0, f64::max) / 100.0;
     Some(html! {
-        p.note { "Across: how much faster the code is made. Up: how much of the program's time that saves. The band is the 95% interval." }
+        p.note { "Across: how much faster the code is made. Up: how much of the program's time that saves. The band is the 95% interval, where there are three experiments or more." }
         div.controls {
             input #search type="search" placeholder="Search" aria-label="Search the curves";
             select #order aria-label="Order of the curves" {

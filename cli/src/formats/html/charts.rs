@@ -51,25 +51,25 @@ fn chart(
 /// Draws a causal curve: the gain at each speedup, inside the band of its confidence interval.
 pub fn curve(gains: &[(u32, Estimate)], scale: Range<f64>) -> Markup {
     let (percent, range) = (|value: &f64| format!("{value:.0}%"), scale.clone());
-    let points_of = |field: fn(&Estimate) -> f64| {
-        let points = gains
-            .iter()
-            .map(|(speedup, estimate)| (f64::from(*speedup), field(estimate).clamp(scale.start, scale.end)));
+    let points_of = |field: fn(&Estimate) -> Option<f64>| {
+        let points = gains.iter().filter_map(|(speedup, estimate)| {
+            Some((f64::from(*speedup), field(estimate)?.clamp(scale.start, scale.end)))
+        });
         [(0.0, 0.0)].into_iter().chain(points).collect::<Vec<_>>()
     };
     let axes = (Axis { range: 0.0..100.0, labels: 6, format: &percent }, Axis { range, labels: 5, format: &percent });
     chart((340, 170), axes, 40, |plot| {
-        let band: Vec<_> = points_of(|estimate| estimate.high)
+        let band: Vec<_> = points_of(|estimate| estimate.has_interval().then_some(estimate.high))
             .into_iter()
-            .chain(points_of(|estimate| estimate.low).into_iter().rev())
+            .chain(points_of(|estimate| estimate.has_interval().then_some(estimate.low)).into_iter().rev())
             .collect();
         plot.draw_series([Polygon::new(band, SERIES[0].mix(0.2))])?;
         plot.draw_series([
             PathElement::new([(0.0, 0.0), (100.0, 0.0)], TEXT),
-            PathElement::new(points_of(|estimate| estimate.gain), SERIES[0].stroke_width(2)),
+            PathElement::new(points_of(|estimate| Some(estimate.gain)), SERIES[0].stroke_width(2)),
         ])?;
         plot.draw_series(
-            points_of(|estimate| estimate.gain)
+            points_of(|estimate| Some(estimate.gain))
                 .into_iter()
                 .skip(1)
                 .map(|point| Circle::new(point, 3, SERIES[0].filled())),

@@ -1,11 +1,11 @@
 //! The `causal` object of the JSON report.
 
-use rprofd_estimate::{Curve, Estimate, Verdict};
+use rprofd_estimate::{Curve, Estimate, MoreData, Verdict};
 use rprofd_proto::v1::{Point, point::Kind};
 use serde_json::{Value, json};
 
 use super::rounded;
-use crate::profile::Profile;
+use crate::{formats::chosen_point, profile::Profile};
 
 fn kind(point: &Point) -> &'static str {
     match point.kind() {
@@ -15,7 +15,16 @@ fn kind(point: &Point) -> &'static str {
 }
 
 fn curve(curve: &Curve) -> Value {
-    let gain = |&(speedup, Estimate { gain, low, high, experiments }): &(u32, Estimate)| json!({"speedup": speedup, "gain": rounded(gain), "low": rounded(low), "high": rounded(high), "experiments": experiments});
+    let gain = |&(speedup, estimate): &(u32, Estimate)| {
+        json!({
+            "speedup": speedup,
+            "gain": rounded(estimate.gain),
+            "low": rounded(estimate.low),
+            "high": rounded(estimate.high),
+            "experiments": estimate.experiments,
+            "has_interval": estimate.has_interval(),
+        })
+    };
     let verdict = match curve.verdict().0 {
         Verdict::Gain => "gain",
         Verdict::Loss => "loss",
@@ -30,15 +39,22 @@ fn curve(curve: &Curve) -> Value {
         "point": curve.point.name,
         "kind": kind(curve.point),
         "verdict": verdict,
+        "ranked": curve.is_ranked(),
         "points": curve.gains.iter().map(gain).collect::<Value>(),
     })
 }
 
 pub fn render(profile: &Profile) -> Value {
     let analysis = &profile.analysis;
+    let curves = analysis.curves();
     let point = |(point, visits): (&Point, u64)| {
+        let rates = chosen_point::rates(analysis, point);
         let alternatives =
-            point.choice.iter().skip(1).map(|rate| json!({"name": rate.name, "per_second": rounded(rate.per_second)}));
+            rates.iter().skip(1).map(|rate| json!({"name": rate.name, "per_second": rounded(rate.per_second)}));
+        let more_seconds = match analysis.more_data(point.id, &curves) {
+            MoreData::Seconds(seconds) => Some(seconds),
+            _ => None,
+        };
         json!({
             "name": point.name,
             "kind": kind(point),
@@ -46,6 +62,8 @@ pub fn render(profile: &Profile) -> Value {
             "per_second": rounded(analysis.rate(point.id)),
             "chosen": !point.choice.is_empty(),
             "alternatives": alternatives.collect::<Value>(),
+            "checked_against": rates.iter().find(|rate| rate.checks_choice).map(|rate| &rate.name),
+            "more_seconds": more_seconds,
         })
     };
     let first_experiment = profile.experiments.iter().find(|experiment| experiment.speedup > 0);
@@ -54,7 +72,8 @@ pub fn render(profile: &Profile) -> Value {
         "pauses": profile.experiments.iter().fold(0u64, |sum, experiment| sum.saturating_add(experiment.pauses)),
         "first_experiment_seconds": first_experiment.map(|first| rounded(first.start_ns as f64 / 1e9)),
         "sampled_seconds": rounded(analysis.seconds()),
+        "overhead": rounded(analysis.overhead()),
         "progress": analysis.points().map(point).collect::<Value>(),
-        "curves": analysis.curves().iter().map(curve).collect::<Value>(),
+        "curves": curves.iter().map(curve).collect::<Value>(),
     })
 }
