@@ -27,6 +27,7 @@ mod time;
 mod tracer;
 mod trust;
 mod virtual_clock;
+mod waits;
 
 use std::{
     error::Error,

@@ -24,6 +24,8 @@ const RUN: Category = Category { key: "run", heading: "Median of the runs" };
 const RECORDING: Category = Category { key: "recording", heading: "The whole recording" };
 const TOTAL_CPU: Category = Category { key: "cpu", heading: "Own CPU time" };
 const CPU_PER_SECOND: Category = Category { key: "cpu", heading: "Own CPU time in each second" };
+const TOTAL_WAIT: Category = Category { key: "wait", heading: "Time held up" };
+const WAIT_PER_SECOND: Category = Category { key: "wait", heading: "Time held up in each second" };
 
 /// A measured time.
 #[derive(Clone, Copy)]
@@ -32,6 +34,8 @@ struct Time {
     /// Half of the 95% confidence interval, as a fraction of `ns`, if the interval is known.
     relative_margin: Option<f64>,
 }
+
+const NO_TIME: Time = Time { ns: 0.0, relative_margin: None };
 
 /// Returns half of the 95% confidence interval of the mean of `values`, as a fraction of the mean.
 fn relative_margin(values: &[f64]) -> Option<f64> {
@@ -171,6 +175,34 @@ fn part_times(profile: &Profile, are_whole_runs: bool) -> Times {
     times
 }
 
+/// Returns the time for which threads were held up, by function and cause: in total if `are_whole_runs`, and otherwise
+/// for each second of the recording.
+fn wait_times(profile: &Profile, are_whole_runs: bool) -> Times {
+    let (category, seconds) =
+        if are_whole_runs { (TOTAL_WAIT, 1.0) } else { (WAIT_PER_SECOND, profile.elapsed_ns as f64 / 1e9) };
+    let mut times = Times::new();
+    for row in profile.off_cpu.summaries().into_iter().filter(|row| !row.wait.idle) {
+        let name = format!("{} ({})", row.function, row.wait.cause().name());
+        times.entry((category, name)).or_insert(NO_TIME).ns += row.sum.total_ns as f64 / seconds;
+    }
+    times
+}
+
+/// Returns the changes in the first profile's waits that have at least 1% of the time in either profile. A wait that
+/// the second profile lacks has fallen to zero.
+fn wait_changes(before: &Profile, after: &Profile, are_whole_runs: bool) -> Vec<Change> {
+    if !after.has_collector("off_cpu") {
+        return Vec::new();
+    }
+    let [before, mut after] = [before, after].map(|profile| wait_times(profile, are_whole_runs));
+    let [min_before, min_after] =
+        [&before, &after].map(|times| times.values().map(|time| time.ns).sum::<f64>() / 100.0);
+    before.keys().for_each(|key| _ = after.entry(key.clone()).or_insert(NO_TIME));
+    let mut changes = changes(before, &after);
+    changes.retain(|change| change.before_ns >= min_before || change.after_ns > min_after);
+    changes
+}
+
 /// Pairs up the times that both profiles have.
 fn changes(before: Times, after: &Times) -> Vec<Change> {
     let change = |(key, before): ((Category, String), Time)| {
@@ -210,6 +242,7 @@ impl Comparison {
 
         let are_whole_runs = before.is_whole_run() && after.is_whole_run();
         let mut parts = changes(part_times(before, are_whole_runs), &part_times(after, are_whole_runs));
+        parts.extend(wait_changes(before, after, are_whole_runs));
         parts.sort_by(|a, b| a.category.cmp(&b.category).then(b.percent().abs().total_cmp(&a.percent().abs())));
 
         let check_prediction = |curve: &Curve| {

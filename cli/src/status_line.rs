@@ -68,6 +68,9 @@ impl StatusLine {
             None if !profile.has_collector("causal") && profile.has_spans() => {
                 format!("{} spans", profile.trace.count())
             }
+            None if !profile.has_collector("causal") && profile.has_collector("off_cpu") => {
+                format!("{} waits", profile.off_cpu.sum(|_| true).count)
+            }
             None if !profile.has_collector("causal") => {
                 format!("{} samples", profile.samples.total().max(profile.memory.total()))
             }

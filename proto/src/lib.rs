@@ -13,15 +13,15 @@ pub mod v1 {
     }
 
     impl record::Kind {
-        /// Returns the part of a record of samples, spans, OpenCL commands or memory samples that later records refer
-        /// to by id, such as functions, stacks and names. A writer that has to drop such a record must still deliver
+        /// Returns the part of a record of samples, spans, OpenCL commands, memory samples or waits that later records
+        /// refer to by id, such as functions, stacks and names. A writer that has to drop such a record must still deliver
         /// this part, or the later records could not be read.
         ///
         /// Returns `None` if the record defines nothing, and for every other kind of record. That includes `Candidate`
         /// and `Point`, which later records need whole.
         pub fn definitions(self) -> Option<Self> {
-            /// The encoded length of a record with no content: a tag for its kind, and a length of zero.
-            const EMPTY_LEN: usize = 2;
+            /// The most that a record with no content takes: one or two bytes for its kind, and a length of zero.
+            const EMPTY_LEN: usize = 3;
 
             let definitions = match self {
                 Self::Samples(Samples { functions, stacks, .. }) => {
@@ -33,6 +33,9 @@ pub mod v1 {
                 }
                 Self::Memory(Memory { source, objects, codes, .. }) if objects.len() + codes.len() > 0 => {
                     Self::Memory(Memory { source, objects, codes, ..Memory::default() })
+                }
+                Self::OffCpu(OffCpu { functions, stacks, waits, .. }) => {
+                    Self::OffCpu(OffCpu { functions, stacks, waits, ..OffCpu::default() })
                 }
                 _ => return None,
             };
@@ -50,6 +53,7 @@ pub mod v1 {
                 ("kokkos", self.kokkos.is_some()),
                 ("opencl", self.opencl.is_some()),
                 ("memory", self.memory.is_some()),
+                ("off_cpu", self.off_cpu.is_some()),
                 ("bench", self.bench.is_some()),
             ];
             all.into_iter().filter(|(_, wanted)| *wanted).map(|(name, _)| name.to_owned()).collect()
@@ -60,6 +64,13 @@ pub mod v1 {
         /// Returns the name of the source as the command line spells it, such as `pebs`.
         pub fn name(self) -> String {
             self.as_str_name().trim_start_matches("MEMORY_SOURCE_").to_lowercase()
+        }
+    }
+
+    impl off_cpu::Cause {
+        /// Returns the name of the cause as reports spell it, such as `page_fault`.
+        pub fn name(self) -> String {
+            self.as_str_name().trim_start_matches("CAUSE_").to_lowercase()
         }
     }
 
@@ -116,6 +127,7 @@ mod tests {
             Kind::Trace(Trace { tallies: vec![Default::default()], ..Trace::default() }),
             Kind::Opencl(OpenCl { failed: 1, ..OpenCl::default() }),
             Kind::Memory(Memory { source: MemorySource::Timer.into(), ..Memory::default() }),
+            Kind::OffCpu(OffCpu { totals: vec![Default::default()], ..OffCpu::default() }),
             Kind::Experiment(Experiment { speedup: 50, ..Experiment::default() }),
         ];
         for record in records {

@@ -49,5 +49,7 @@ pub struct AddressSpace {
     pub len: u64,
     /// Non-zero if the program copes with short reads and writes at any time, as Go's runtime does.
     pub tolerates_short_io: u64,
+    /// A hash of the mappings, which is the same for processes that have the same code in the same places.
+    pub digest: u64,
     pub mappings: [Mapping; MAX_MAPPINGS],
 }

@@ -1,7 +1,7 @@
 //! The shared memory through which the daemon steers a recording's eBPF programs and reads their counters.
 //! All times are in nanoseconds.
 
-use crate::{Word, memory::MemoryControl, trace::TraceControl};
+use crate::{Word, memory::MemoryControl, trace::TraceControl, wait::WaitControl};
 
 /// The progress points of one recording, with the functions that progress point discovery is counting.
 pub const MAX_POINTS: usize = 256;
@@ -32,6 +32,7 @@ pub struct Control {
     pub tracked_regions: Word,
     pub trace: TraceControl,
     pub memory: MemoryControl,
+    pub waits: WaitControl,
     pub points: [ProgressPoint; MAX_POINTS],
     /// By syscall number, up to four [`crate::probe::Action`]s of 16 bits each, done when the syscall returns.
     pub syscall_actions: [Word; MAX_SYSCALLS],
@@ -86,6 +87,13 @@ impl Between {
     #[inline(always)]
     pub fn is_outside(&self) -> bool {
         self.left_at.get() != 0
+    }
+
+    /// The reading at the real time `now` of a clock that stands still outside the interval.
+    #[inline(always)]
+    pub fn time_inside(&self, now: u64) -> u64 {
+        let left_at = self.left_at.get();
+        if left_at == 0 { now } else { left_at }.wrapping_sub(self.time_outside.get())
     }
 }
 

@@ -9,6 +9,7 @@ use crate::{
     memory::MAX_RANK,
     opencl::{DEVICE_LEN, NAME_LEN},
     probe::Key,
+    wait::WaitKey,
 };
 
 pub trait KernelEvent: FromBytes + Immutable + KnownLayout {
@@ -45,6 +46,9 @@ event_kinds! {
     ProcessForked = 14,
     ProcessExeced = 15,
     ProcessExited = 16,
+    WaitStack = 32,
+    WaitObject = 33,
+    WaitEnded = 34,
 }
 
 #[repr(C)]
@@ -269,4 +273,53 @@ pub struct ArrayDeclaration {
     pub rank: u64,
     pub dimensions: [u64; MAX_RANK],
     pub name: [u8; 256],
+}
+
+/// A stack at which a thread has left its CPU or woken another, seen for the first time.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct WaitStack {
+    pub header: Header,
+    pub id: u64,
+    /// How many of the frames belong to the stack.
+    pub depth: u64,
+    pub frames: StackFrames,
+}
+
+/// A file or a socket address that a thread waits for, seen for the first time.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct WaitObject {
+    pub header: Header,
+    pub id: u64,
+    /// One of the constants below, which also say which fields are filled in.
+    pub kind: u32,
+    pub detail: u32,
+    pub address: [u32; 4],
+    pub names: [[u8; Self::NAME_LEN]; 16],
+}
+
+impl WaitObject {
+    /// The first `detail` of `names` are the parts of a path, from the file to the root. Some are empty.
+    pub const PATH: u32 = 0;
+    /// Like [`Self::PATH`], but the root was not reached.
+    pub const PATH_TAIL: u32 = 1;
+    /// `address` is an IPv6 address, and `detail` a port.
+    pub const INTERNET_ADDRESS: u32 = 2;
+    /// The first of `names` begins with a `sockaddr_un` of `detail` bytes.
+    pub const UNIX_ADDRESS: u32 = 3;
+    pub const NAME_LEN: usize = 112;
+}
+
+/// A thread has got a CPU, after it was blocked and then in the run queue.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct WaitEnded {
+    pub header: Header,
+    pub key: WaitKey,
+    pub tid: u32,
+    pub waker_tid: u32,
+    pub time: u64,
+    pub blocked_ns: u64,
+    pub queued_ns: u64,
 }

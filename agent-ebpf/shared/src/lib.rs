@@ -21,5 +21,6 @@ mod sys;
 pub mod task;
 pub mod trace;
 pub mod unwind;
+pub mod wait;
 
 pub use sys::Word;

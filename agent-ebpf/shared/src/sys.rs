@@ -65,11 +65,13 @@ impl Word {
     }
 }
 
-// The two types below are `repr(C)` integers with no padding, which their zerocopy derives check.
+// The types below are `repr(C)` integers with no padding, which their zerocopy derives check.
 #[cfg(feature = "aya")]
 const _: () = {
     // SAFETY: any bit pattern is a valid value, and no byte is padding.
     unsafe impl aya::Pod for crate::task::Thread {}
     // SAFETY: any bit pattern is a valid value, and no byte is padding.
     unsafe impl aya::Pod for crate::address::AddressSpace {}
+    // SAFETY: any bit pattern is a valid value, and no byte is padding.
+    unsafe impl aya::Pod for crate::wait::ThreadWait {}
 };

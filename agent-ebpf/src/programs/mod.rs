@@ -10,6 +10,7 @@ mod collectors;
 mod events;
 mod interrupts;
 mod lifecycle;
+mod location_cache;
 mod maps;
 mod open_calls;
 mod probe;
@@ -23,6 +24,7 @@ mod syscalls;
 mod task;
 mod traps;
 mod virtual_clock;
+mod waits;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

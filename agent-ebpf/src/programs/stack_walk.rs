@@ -14,7 +14,7 @@ use rprofd_shared::{
 
 use super::{
     arch::UserRegisters,
-    events,
+    events, location_cache,
     maps::{self, TABLES},
     open_calls,
     task::{current_pid, read_user},
@@ -55,13 +55,25 @@ impl Walk {
         WALK.get_ptr_mut(0).map(|walk| unsafe { &mut *walk })
     }
 
-    /// Walks the stack from `user`, and sends the sample with its frames.
+    /// Walks the stack from `user`.
     #[inline(always)]
-    pub fn run_and_send(&mut self, control: &Control, user: UserRegisters) {
+    pub fn run(&mut self, user: UserRegisters) {
         self.registers = Registers { ip: user.ip(), sp: user.sp(), bp: user.bp() };
         self.depth.set(0);
         self.class.set(FrameClass::OutOfScope as u64);
         repeat(MAX_FRAMES as u32, frame_step);
+    }
+
+    /// After a walk: the frames, and how many of them were found.
+    #[inline(always)]
+    pub fn frames(&self) -> (&StackFrames, usize) {
+        (&self.frames, self.depth.get() as usize)
+    }
+
+    /// Walks the stack from `user`, and sends the sample with its frames.
+    #[inline(always)]
+    pub fn run_and_send(&mut self, control: &Control, user: UserRegisters) {
+        self.run(user);
         events::send_prefix(control, self, offset_of!(Self, frames) + 8 * self.depth.get() as usize, false);
     }
 
@@ -156,7 +168,7 @@ fn mapping(index: u64) -> Option<&'static Mapping> {
 #[inline(always)]
 fn next_frame() -> Option<()> {
     let (control, walk) = (maps::control()?, Walk::on_this_cpu()?);
-    let found = walk.locate(walk.registers.ip);
+    let found = location_cache::get_or_insert(walk.registers.ip, || walk.locate(walk.registers.ip));
     // An unknown address may be the trampoline of a return probe, in which case the real return address is tried next.
     if found.is_none()
         && let Some(ip) = open_calls::return_address(walk.registers.sp).map(|ip| ip.wrapping_sub(1))

@@ -18,6 +18,7 @@ use crate::{
     probes::{Probes, spec::Scheme},
     target::Targets,
     tracer::Held,
+    waits::WaitBatch,
 };
 
 /// The most entries in any one list of a request.
@@ -73,6 +74,8 @@ pub enum Event<'a> {
     Sample(&'a Sample<'a>),
     /// A sample was dropped because its stack ran through a module that had no unwind rows yet.
     SampleDropped,
+    /// The waits that have ended since the last such event, if any collector needs waits.
+    Waits(&'a WaitBatch),
     /// Any other event of the eBPF programs. A collector decodes the types that it knows.
     Kernel(RawEvent<'a>),
     /// A module, with its id, that no target had mapped before.

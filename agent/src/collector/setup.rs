@@ -36,6 +36,10 @@ pub struct Needs {
     pub hold_for_new_code: bool,
     /// Each thread has a sampling timer.
     pub timers: bool,
+    /// The time that threads spend off the CPU is summed, and arrives as [`super::Event::Waits`].
+    pub waits: bool,
+    /// Some of those waits also arrive one by one.
+    pub wait_timeline: bool,
     /// Threads are paused, which takes a persistent tracer.
     pub pauses: bool,
     /// The longest that one pause or hold may keep a target waiting, or zero if the user has not said.
@@ -55,6 +59,8 @@ impl Default for Needs {
             sample_jitter_percent: 1,
             hold_for_new_code: false,
             timers: false,
+            waits: false,
+            wait_timeline: false,
             pauses: false,
             max_pause_ns: 0,
             start_delay_ns: 0,

@@ -3,6 +3,16 @@
 use rprofd_shared::task::Offsets;
 
 const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+
+#[derive(Clone, Copy)]
+struct Type<'a> {
+    kind: u32,
+    name_at: u32,
+    size: u32,
+    /// For a structure or a union: three words for each member.
+    members: &'a [u32],
+}
 
 struct Types<'a> {
     words: Vec<u32>,
@@ -27,10 +37,10 @@ impl<'a> Types<'a> {
             .is_some_and(|rest| rest.starts_with(&[0]))
     }
 
-    /// The size of a structure, and three words for each member.
-    fn structure(&self, name: &str) -> Option<(u32, &[u32])> {
+    /// Every type, in the order of their ids, which count from one.
+    fn all(&self) -> impl Iterator<Item = Type<'_>> {
         let mut rest = self.words.as_slice();
-        loop {
+        std::iter::from_fn(move || {
             let (&[name_at, info, size], after) = rest.split_first_chunk()?;
             let (kind, count) = (info >> 24 & 0x1f, info as usize & 0xffff);
             // The words that follow each kind of type, by the kernel's BTF documentation.
@@ -42,17 +52,39 @@ impl<'a> Types<'a> {
                 _ => 0,
             };
             let (members, next) = after.split_at_checked(len)?;
-            if kind == STRUCT && self.is_named(name_at, name) {
-                return Some((size, members));
-            }
             rest = next;
-        }
+            Some(Type { kind, name_at, size, members })
+        })
+    }
+
+    fn structure(&self, name: &str) -> Option<Type<'_>> {
+        self.all().find(|found| found.kind == STRUCT && self.is_named(found.name_at, name))
     }
 
     fn offset(&self, structure: &str, member: &str) -> Option<u32> {
-        let members = self.structure(structure)?.1.as_chunks::<3>().0;
-        members.iter().find(|[name_at, ..]| self.is_named(*name_at, member)).map(|[.., bits]| (bits & 0xff_ffff) / 8)
+        self.offset_in(self.structure(structure)?, member)
     }
+
+    /// The offset of a member, which may lie in an unnamed structure or union.
+    fn offset_in(&self, outer: Type, member: &str) -> Option<u32> {
+        let members = outer.members.as_chunks::<3>().0;
+        let bytes = |bits: u32| (bits & 0xff_ffff) / 8;
+        let named = members.iter().find(|[name_at, ..]| self.is_named(*name_at, member));
+        named.map(|&[.., bits]| bytes(bits)).or_else(|| {
+            members.iter().filter(|[name_at, ..]| *name_at == 0).find_map(|&[_, id, bits]| {
+                let inner = self.all().nth((id as usize).checked_sub(1)?)?;
+                Some(bytes(bits) + self.offset_in(inner, member).filter(|_| [STRUCT, UNION].contains(&inner.kind))?)
+            })
+        })
+    }
+}
+
+/// The offset of each (structure, member), or `None` for one that the kernel lacks.
+pub fn member_offsets(btf: &[u8], members: &[(&str, &str)]) -> Vec<Option<u32>> {
+    let Some(types) = Types::parse(btf) else { return vec![None; members.len()] };
+    let structures: Vec<Type> = types.all().filter(|found| found.kind == STRUCT).collect();
+    let find = |name: &str| structures.iter().find(|found| types.is_named(found.name_at, name));
+    members.iter().map(|(structure, member)| types.offset_in(*find(structure)?, member)).collect()
 }
 
 pub fn offsets(btf: &[u8]) -> Option<Offsets> {
@@ -69,7 +101,7 @@ pub fn offsets(btf: &[u8]) -> Option<Offsets> {
         exit_code: task("exit_code")?,
         live_threads: types.offset("signal_struct", "live")?,
         actions: types.offset("sighand_struct", "action")?,
-        action_size: types.structure("k_sigaction")?.0,
+        action_size: types.structure("k_sigaction")?.size,
         handler: types.offset("k_sigaction", "sa")? + types.offset("sigaction", "sa_handler")?,
     })
 }

@@ -22,7 +22,7 @@ use crate::{
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/rprofd-ebpf"));
-const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
+pub(super) const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 /// The kernel gives its first PID namespace this fixed inode.
 const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
@@ -95,7 +95,7 @@ impl Kernel {
     }
 }
 
-fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
+pub(super) fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
     use Map::{Array, HashMap, LruHashMap, PerCpuArray, PerfEventArray, RingBuf};
     let (Array(data) | HashMap(data) | LruHashMap(data) | PerCpuArray(data) | PerfEventArray(data) | RingBuf(data)) =
         map

@@ -8,6 +8,7 @@ mod events;
 mod load;
 mod progress;
 mod unwind_tables;
+mod wait_tables;
 
 use std::{
     marker::PhantomData,
@@ -34,6 +35,7 @@ pub use self::{
     load::require_host_pid_namespace,
     progress::ProgressCounters,
     unwind_tables::UnwindTables,
+    wait_tables::WaitTables,
 };
 use crate::{
     error::{Attempt, Result},

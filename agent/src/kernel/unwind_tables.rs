@@ -1,9 +1,14 @@
 //! What the stack walk in the kernel needs: each module's unwind rows, and each process's executable mappings.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+};
 
 use aya::maps::MapData;
 use rprofd_shared::{address::AddressSpace, unwind::MAX_UNWIND_ROWS};
+use zerocopy::IntoBytes;
 
 use super::{Kernel, Tables};
 use crate::error::{Attempt, Result};
@@ -41,7 +46,10 @@ impl UnwindTables {
     }
 
     pub fn store_address_space(&mut self, pid: u32, space: &AddressSpace) -> Result<()> {
-        self.address_spaces.insert(pid, space, 0).to("tell the sampler where a process's code is")
+        let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(space.mappings.as_bytes());
+        self.address_spaces
+            .insert(pid, AddressSpace { digest, ..*space }, 0)
+            .to("tell the sampler where a process's code is")
     }
 
     pub fn remove_address_space(&mut self, pid: u32) {

@@ -46,6 +46,8 @@ impl Recording {
             let pid = event.pid();
             if let Some(fork) = event.get::<ProcessForked>() {
                 self.handle_fork(fork)?;
+            } else if self.take_wait_event(event, &just_loaded) {
+                // The waits keep track of their processes themselves, since they are read after a process has left.
             } else if self.targets.members.get(pid).is_none() {
                 // The process has left the recording, perhaps for having left the caller's reach.
             } else if event.get::<ProcessExeced>().is_some() {

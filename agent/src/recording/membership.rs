@@ -96,6 +96,9 @@ impl Recording {
             self.sink.send(Kind::Process(v1::Process { pid, command, rank, owner, ..v1::Process::default() }));
         }
         self.targets.members.insert(process, is_launcher, shares_parent_memory);
+        if let Some(waits) = &mut self.waits {
+            waits.add_process(pid, is_launcher);
+        }
         self.rescan(pid)
     }
 
@@ -156,6 +159,9 @@ impl Recording {
         self.leave(pid)?;
         let joined = self.open_authorised(pid).and_then(|process| self.join(process, origin));
         if !self.warn_if_left_out(joined) {
+            if let Some(waits) = &mut self.waits {
+                waits.exclude_process(pid);
+            }
             self.leave(pid)?;
             self.tracer.detach(pid);
         }
@@ -164,6 +170,9 @@ impl Recording {
 
     pub(super) fn handle_exit(&mut self, pid: u32, time: u64, has_failed: bool) -> Result<()> {
         self.leave(pid)?;
+        if let Some(waits) = &mut self.waits {
+            waits.note_exit(pid);
+        }
         self.dispatch(&Event::Exited { pid, time, has_failed })
     }
 

@@ -8,6 +8,7 @@ mod holds;
 mod membership;
 mod selector;
 mod unwind_rows;
+mod waits;
 
 use std::{
     os::fd::AsFd,
@@ -31,6 +32,7 @@ use crate::{
     time::{MILLISECOND, SECOND, now},
     tracer::{self, ThreadOptions, Tracer, TracerHandle},
     trust::Caller,
+    waits::Waits,
 };
 
 /// Samples do not wake the recording, so it looks for them this often.
@@ -57,6 +59,8 @@ struct Recording {
     sink: Sink,
     status: Status,
     between: Between,
+    /// `None` if no collector needs waits.
+    waits: Option<Waits>,
     unwind_queue: UnwindQueue,
     /// The time up to which holds have been added to [`Status::held_ns`].
     held_time_counted_until: u64,
@@ -107,6 +111,7 @@ pub fn record(
     kernel.control().wants_stacks.set(needs.stacks.into());
     kernel.control().hold_for_new_code.set(needs.hold_for_new_code.into());
     kernel.attach_tracepoints(options.is_persistent)?;
+    let waits = needs.waits.then(|| Waits::new(&mut kernel, needs.wait_timeline)).transpose()?;
     let mut recording = Recording {
         collectors,
         probes,
@@ -126,6 +131,7 @@ pub fn record(
             has_lost_events: false,
         },
         between,
+        waits,
         unwind_queue: UnwindQueue::default(),
         loads_unwind_rows_early: needs.unwind_rows_early,
     };
@@ -174,6 +180,9 @@ impl Recording {
         self.probes.attach(&self.targets, &mut self.sink);
         self.probes.check()?;
         self.status.started_at = now();
+        if let Some(waits) = &mut self.waits {
+            waits.start(&mut self.kernel, &self.targets, self.status.is_launching)?;
+        }
         self.each_collector(|collector, context| collector.start(context))?;
         self.sink.open_with(Kind::Started(Started {
             recording,
@@ -211,7 +220,7 @@ impl Recording {
                 self.flush();
             }
 
-            let mut wake_at = deadline.min(time + POLL_INTERVAL_NS);
+            let mut wake_at = deadline.min(time + POLL_INTERVAL_NS).min(self.read_waits_if_due()?);
             let (collectors, mut context) = self.collectors();
             for collector in collectors {
                 match collector.advance(&mut context)? {
@@ -252,6 +261,7 @@ impl Recording {
         let elapsed_ns = now() - self.status.started_at;
         let (collectors, mut context) = self.collectors();
         collectors.iter_mut().for_each(|collector| collector.stop(&mut context));
+        self.read_last_waits()?;
         self.handle_all_events()?;
         let finished = self.each_collector(|collector, context| collector.finish(context));
         self.between.warn_if_never_entered(&mut self.sink);

@@ -4,6 +4,7 @@
 
 pub mod alarm;
 pub mod bpf;
+pub mod bpf_map;
 pub mod perf;
 pub mod ptrace;
 pub mod shared_memory;

@@ -5,6 +5,7 @@ mod bench;
 mod causal;
 mod connection;
 mod memory;
+mod off_cpu;
 mod opencl;
 mod tracing;
 mod values;
@@ -18,6 +19,7 @@ pub use self::{bench::Bench, connection::ConnectionOptions};
 use self::{
     causal::Causal,
     memory::Memory,
+    off_cpu::OffCpu,
     opencl::OpenCl,
     tracing::{Kokkos, Sample, Trace},
     values::{folder, pair, positive_time, tolerance, variable},
@@ -29,6 +31,7 @@ const POINTS: &str = "A POINT is a function, the name of a mark, FILE:LINE, usdt
 const ATTACH_EXAMPLES: &str = "Examples:
   rprofctl attach 1234 --causal                         what is worth making faster
   rprofctl attach 1234 -d 10s                           where the CPU time goes
+  rprofctl attach 1234 --off-cpu -d 10s                 where threads wait, and for whom
   rprofctl attach 1234 --opencl --memory --trace 'f*'   collectors can be combined
   rprofctl attach --command hydro --kokkos --detach     every rank, left to the daemon";
 const RUN_EXAMPLES: &str = "Examples:
@@ -273,6 +276,8 @@ pub struct Recording {
     #[command(flatten)]
     sample: Sample,
     #[command(flatten)]
+    off_cpu: OffCpu,
+    #[command(flatten)]
     memory: Memory,
 }
 
@@ -282,6 +287,7 @@ impl Recording {
         let mut request = RecordRequest {
             between: self.between.clone(),
             causal: self.causal.causal.then(|| self.causal.options(self.common.max_pause.unwrap_or(0))),
+            off_cpu: self.off_cpu.options(),
             memory: self.memory.options(self.common.trace.overhead_budget),
             ..self.common.request()
         };

@@ -1,5 +1,6 @@
 //! Folded stacks, for flame graphs. A stack's value is its number of samples or, in a profile without sampling, the
-//! self time of the call tree node in nanoseconds.
+//! self time of the call tree node in nanoseconds. In a profile with waits, the value is the wall-clock time in
+//! nanoseconds.
 
 use std::collections::BTreeMap;
 
@@ -13,9 +14,7 @@ pub const FORMAT: Format = Format {
     name: "folded",
     help: "Folded stacks, for flame graphs",
     retention: Retention::TOTALS,
-    check: |profile| {
-        require_data(profile.has_spans() || profile.has_collector("sample"), "--sample, --trace or --kokkos")
-    },
+    check: |profile| require_data(profile.has_stacks(), "--off-cpu, --sample, --trace or --kokkos"),
     renderer: Renderer::Text(render),
 };
 
@@ -29,7 +28,11 @@ fn render(profile: &Profile) -> String {
         let sum = lines.entry(frames.join(";")).or_default();
         *sum = sum.saturating_add(amount);
     };
-    if profile.has_collector("sample") {
+    if profile.has_collector("off_cpu") {
+        for stack in profile.wall_clock_stacks() {
+            add(stack.pid, stack.frames.iter().map(|frame| frame.name).collect(), stack.ns);
+        }
+    } else if profile.has_collector("sample") {
         for (&(pid, stack), weight) in &samples.weights {
             add(
                 pid,

@@ -9,6 +9,7 @@ pub mod files;
 mod interner;
 mod interval_union;
 pub mod memory;
+pub mod off_cpu;
 pub mod opencl;
 pub mod opencl_status;
 pub mod ranks;
@@ -17,6 +18,7 @@ pub mod samples;
 pub mod sharing;
 pub mod trace;
 pub mod tree;
+pub mod wall_clock;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -31,6 +33,7 @@ use self::{
     collector_data::{CollectorData, Timing},
     interner::IdInterner,
     memory::Memory,
+    off_cpu::OffCpu,
     opencl::OpenCl,
     relocation::Relocation,
     samples::Samples,
@@ -44,11 +47,13 @@ pub struct Retention {
     /// Each command that ran on a device, and each call to the device's API.
     pub device_timeline: bool,
     pub memory_samples: bool,
+    /// The waits that were recorded one by one.
+    pub wait_timeline: bool,
 }
 
 impl Retention {
-    pub const TOTALS: Self = Self { device_timeline: false, memory_samples: false };
-    pub const ALL: Self = Self { device_timeline: true, memory_samples: true };
+    pub const TOTALS: Self = Self { device_timeline: false, memory_samples: false, wait_timeline: false };
+    pub const ALL: Self = Self { device_timeline: true, memory_samples: true, wait_timeline: true };
 }
 
 #[derive(Default)]
@@ -60,6 +65,7 @@ pub struct Profile {
     pub opencl: OpenCl,
     pub runs: Runs,
     pub memory: Memory,
+    pub off_cpu: OffCpu,
     /// Source files by path. The empty path holds the host's topology.
     pub attachments: BTreeMap<String, Vec<u8>>,
     /// The causal estimates.
@@ -90,12 +96,13 @@ impl Profile {
         let mut profile = Self::default();
         profile.opencl.keeps_timeline = retention.device_timeline;
         profile.memory.keeps_samples = retention.memory_samples;
+        profile.off_cpu.keeps_timeline = retention.wait_timeline;
         profile
     }
 
     /// Returns the data of each collector, in the order in which reports give their warnings and rows.
     fn collector_data(&self) -> impl Iterator<Item = &dyn CollectorData> {
-        [&self.samples as &dyn CollectorData, &self.trace, &self.opencl, &self.memory].into_iter()
+        [&self.samples as &dyn CollectorData, &self.trace, &self.opencl, &self.memory, &self.off_cpu].into_iter()
     }
 
     /// Adds the next record of the recording that is being read.
@@ -138,6 +145,7 @@ impl Profile {
             Kind::Trace(trace) => self.trace.add(trace, self.offset_ns, &mut self.runs),
             Kind::Opencl(opencl) => self.opencl.add(opencl, self.offset_ns, &mut self.runs),
             Kind::Memory(memory) => self.memory.add(memory, self.offset_ns),
+            Kind::OffCpu(off_cpu) => self.off_cpu.add(off_cpu, self.offset_ns),
             Kind::Attachment(file) => {
                 self.attachments.insert(file.path, file.content);
             }
@@ -165,6 +173,11 @@ impl Profile {
 
     pub fn has_spans(&self) -> bool {
         self.has_collector("trace") || self.has_collector("kokkos")
+    }
+
+    /// Whether a collector that has stacks was recording.
+    pub fn has_stacks(&self) -> bool {
+        self.has_spans() || self.has_collector("sample") || self.has_collector("off_cpu")
     }
 
     pub fn has_measurements(&self) -> bool {
@@ -229,6 +242,7 @@ pub fn relocate(record: &mut Kind, relocation: &Relocation) {
         Kind::Trace(record) => trace::relocate(record, relocation),
         Kind::Opencl(record) => opencl::relocate(record, relocation),
         Kind::Memory(record) => memory::relocate(record, relocation),
+        Kind::OffCpu(record) => off_cpu::relocate(record, relocation),
         _ => {}
     }
 }

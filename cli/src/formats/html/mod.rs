@@ -7,6 +7,7 @@ mod causal;
 mod charts;
 mod flame;
 mod memory;
+mod off_cpu;
 mod opencl;
 mod source;
 mod trace;
@@ -22,7 +23,7 @@ use crate::profile::{Profile, Retention};
 pub const FORMAT: Format = Format {
     name: "html",
     help: "One page for a browser",
-    retention: Retention::ALL,
+    retention: Retention { wait_timeline: false, ..Retention::ALL },
     check: |_| Ok(()),
     renderer: Renderer::File(|profile| Ok(render(profile).into_bytes())),
 };
@@ -80,6 +81,7 @@ fn findings(profile: &Profile) -> Vec<Markup> {
     let all = [
         profile.runs.duration().map(|ns| html! { "The median run takes " b { (time(ns.median as u64)) } "." }),
         flame::finding(&profile.samples),
+        off_cpu::finding(&profile.off_cpu),
         trace::finding(&profile.trace),
         opencl::finding(&profile.opencl),
         memory::finding(&profile.memory),
@@ -100,7 +102,8 @@ fn render(profile: &Profile) -> String {
         ("causal", "Causal curves", causal::curves(&curves)),
         ("source", "Source", source::render(profile, &curves)),
         ("bench", "Benchmark", bench(profile)),
-        ("flame", "Flame graph", flame::render(&profile.samples)),
+        ("waits", "Waits", off_cpu::render(&profile.off_cpu)),
+        ("flame", "Flame graph", flame::render(profile)),
         ("calls", "Call tree", trace::call_tree(profile)),
         ("ranks", "Ranks", trace::ranks(profile)),
         ("opencl", "OpenCL", opencl::render(&profile.opencl)),

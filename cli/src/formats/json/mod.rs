@@ -4,6 +4,7 @@ mod bench;
 mod causal;
 pub mod comparison;
 mod memory;
+mod off_cpu;
 mod opencl;
 mod samples;
 mod trace;
@@ -56,6 +57,7 @@ fn render(profile: &Profile) -> String {
     let parts = [
         ("causal", profile.has_collector("causal"), causal::render as fn(&Profile) -> Value),
         ("samples", profile.has_collector("sample"), samples::render),
+        ("off_cpu", profile.has_collector("off_cpu"), off_cpu::render),
         ("trace", profile.has_spans(), trace::render),
         ("kokkos", profile.has_collector("kokkos"), trace::render_memory),
         ("opencl", profile.has_collector("opencl"), opencl::render),

@@ -1,6 +1,7 @@
 //! A Perfetto trace. Each thread has a track, with spans as slices and samples as instant events. Each process has
 //! counter tracks for its memory use.
 
+mod off_cpu;
 mod opencl;
 mod schema;
 
@@ -13,7 +14,7 @@ use crate::profile::{Profile, Retention, trace::Slice};
 pub const FORMAT: Format = Format {
     name: "perfetto",
     help: "A timeline for the viewer of Perfetto",
-    retention: Retention { device_timeline: true, ..Retention::TOTALS },
+    retention: Retention { device_timeline: true, wait_timeline: true, ..Retention::TOTALS },
     check,
     renderer: Renderer::File(|profile| Ok(render(profile))),
 };
@@ -21,13 +22,14 @@ pub const FORMAT: Format = Format {
 /// The most tracks for one thread's slices. Slices that overlap without nesting need separate tracks.
 const MAX_LAYERS: usize = 8;
 /// The event categories. A category's id is its index plus one, and the first three follow the order of `span::Kind`.
-const CATEGORIES: [&str; 5] = ["function", "loop", "kokkos", "sample", "opencl"];
+const CATEGORIES: [&str; 6] = ["function", "loop", "kokkos", "sample", "opencl", "wait"];
 const SAMPLE_CATEGORY: u64 = 4;
 const OPENCL_CATEGORY: u64 = 5;
+const WAIT_CATEGORY: u64 = 6;
 
 fn check(profile: &Profile) -> anyhow::Result<()> {
-    let has_events = profile.has_spans() || profile.has_collector("sample") || profile.has_collector("opencl");
-    require_data(has_events, "--sample, --trace, --kokkos or --opencl")
+    let has_events = profile.has_stacks() || profile.has_collector("opencl");
+    require_data(has_events, "--off-cpu, --sample, --trace, --kokkos or --opencl")
 }
 
 /// Encodes the packets of a trace, and hands out track ids.
@@ -120,11 +122,13 @@ fn render(profile: &Profile) -> Vec<u8> {
     let names = profile.processes.iter().map(name).collect();
     let mut writer = Writer { bytes: Vec::new(), track_count: 0, names, track_ids: HashMap::new() };
 
-    // Event names are numbered from one: first the spans, then the sampled functions, then the OpenCL names.
+    // Event names are numbered from one: first the spans, then the sampled functions, the OpenCL names and the waits.
     let numbered = |(id, text): (u64, &str)| Name { id, text: text.to_owned() };
     let names =
         trace.spans.iter().map(|span| &*span.label).chain(samples.functions.iter().map(|function| &*function.name));
     let names = names.chain(profile.opencl.names.iter().map(|name| &*name.name));
+    let (first_wait_name, wait_names) = (names.clone().count() as u64 + 1, off_cpu::names(&profile.off_cpu));
+    let names = names.chain(wait_names.iter().map(String::as_str));
     let interned = Interned {
         categories: (1..).zip(CATEGORIES).map(numbered).collect(),
         names: (1..).zip(names).map(numbered).collect(),
@@ -162,6 +166,7 @@ fn render(profile: &Profile) -> Vec<u8> {
         }
     }
     opencl::write(&mut writer, &profile.opencl, (trace.spans.len() + samples.functions.len()) as u64 + 1);
+    off_cpu::write(&mut writer, &profile.off_cpu, first_wait_name);
     writer.bytes
 }
 

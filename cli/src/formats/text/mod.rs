@@ -4,6 +4,7 @@ mod bench;
 mod causal;
 pub mod comparison;
 pub mod memory;
+mod off_cpu;
 mod opencl;
 mod samples;
 mod trace;
@@ -68,6 +69,7 @@ fn render(profile: &Profile) -> String {
         profile.opencl.options.trace_queue.then(|| opencl::render_queues(&profile.opencl)),
         is_bench.then(|| bench::render(profile)),
         profile.has_collector("sample").then(|| samples::render(profile)),
+        profile.has_collector("off_cpu").then(|| off_cpu::render(profile)),
         (profile.has_spans() && !is_bench).then(|| trace::render(profile)),
         (profile.has_collector("opencl") && !is_bench).then(|| opencl::render(profile)),
         profile.has_collector("memory").then(|| memory::render(profile)),

@@ -1,0 +1,202 @@
+//! Where the recorded threads wait, why, and for whom.
+//!
+//! The eBPF programs sum the waits. If any collector needs them, the recording reads the sums four times a second, and
+//! hands each [`WaitBatch`] to all its collectors.
+
+pub mod idle;
+mod initial_stacks;
+mod objects;
+mod resolver;
+mod symbols;
+mod wait;
+
+use std::{collections::HashMap, rc::Rc};
+
+use rprofd_shared::{
+    event::{WaitEnded, WaitObject, WaitStack},
+    wait::{WaitKey, WaitSum, bucket_of, cause, middle_of},
+};
+
+use self::resolver::{Membership, Resolver};
+pub use self::{
+    symbols::{Function, Symbols},
+    wait::{Peer, Stack, Wait, WaitBatch, WaitInterval, WaitTotal, Waker},
+};
+use crate::{
+    error::Result,
+    kernel::{Kernel, RawEvent, WaitTables},
+    output::Sink,
+    target::Targets,
+    time::{MILLISECOND, now},
+};
+
+const READ_INTERVAL_NS: u64 = 250 * MILLISECOND;
+/// The most waits that join the timeline between two reads. Long waits get as many again.
+const TIMELINE_WAITS_IN_READ: u64 = 1000;
+/// The timeline ends once it has this many waits.
+const MAX_TIMELINE_WAITS: u64 = 500_000;
+
+pub struct Waits {
+    tables: WaitTables,
+    resolver: Resolver,
+    /// The events of the timeline that have come since the last read.
+    ended: Vec<WaitEnded>,
+    /// How many more waits the timeline takes.
+    timeline_room: u64,
+    /// The waits that were open when the recording stopped, until the next read.
+    unfinished: Vec<(WaitKey, WaitSum)>,
+    /// The kernel's counts of losses at the last read.
+    losses: [u64; 3],
+    next_read_at: u64,
+}
+
+impl Waits {
+    /// Attaches the eBPF programs. See [`WaitTables::new`] for when.
+    pub fn new(kernel: &mut Kernel, with_timeline: bool) -> Result<Self> {
+        Ok(Self {
+            tables: WaitTables::new(kernel)?,
+            resolver: Resolver::default(),
+            ended: Vec::new(),
+            timeline_room: if with_timeline { MAX_TIMELINE_WAITS } else { 0 },
+            unfinished: Vec::new(),
+            losses: [0; 3],
+            next_read_at: 0,
+        })
+    }
+
+    /// Follows waits from now on. The waits of threads that are blocked already count from now, unless `is_launching`.
+    pub fn start(&mut self, kernel: &mut Kernel, targets: &Targets, is_launching: bool) -> Result<()> {
+        self.schedule_next_read();
+        self.tables.start();
+        if !is_launching {
+            WaitTables::open_initial_waits(kernel)?;
+            for (id, frames) in initial_stacks::walk_all(&self.tables, targets) {
+                self.resolver.define_stack(id, &frames);
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that a process has joined the recording, or has begun another program.
+    pub fn add_process(&mut self, pid: u32, is_launcher: bool) {
+        self.resolver.processes.insert(pid, if is_launcher { Membership::Launcher } else { Membership::Recorded });
+    }
+
+    pub fn note_exit(&mut self, pid: u32) {
+        if let Some(membership @ Membership::Recorded) = self.resolver.processes.get_mut(&pid) {
+            *membership = Membership::ExitedAt(now());
+        }
+    }
+
+    /// Drops the unread waits of a process that the caller may no longer profile.
+    pub fn exclude_process(&mut self, pid: u32) {
+        self.resolver.processes.remove(&pid);
+    }
+
+    /// Takes an event if it is one of the waits, and tells whether it was. `lacks_rows` says whether a stack was walked
+    /// without a module's unwind rows, which makes the frames outside that module guesswork.
+    pub fn take_event(&mut self, event: RawEvent, sink: &mut Sink, mut lacks_rows: impl FnMut(u32) -> bool) -> bool {
+        if let Some(ended) = event.get::<WaitEnded>() {
+            self.ended.push(*ended);
+        } else if let Some(object) = event.get::<WaitObject>() {
+            self.resolver.objects.insert(object.id, objects::name_of(object).into());
+        } else if let Some(stack) = event.get::<WaitStack>() {
+            let mut frames = stack.frames.get(..stack.depth as usize).unwrap_or(&stack.frames);
+            if let Some(last_sure) = frames.iter().position(|frame| lacks_rows(frame.module())) {
+                frames = &frames[..=last_sure];
+                self.tables.forget_stack(stack.id);
+                sink.count_loss("wait_stack_in_new_code");
+            }
+            self.resolver.define_stack(stack.id, frames);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    pub fn next_read_at(&self) -> u64 {
+        self.next_read_at
+    }
+
+    fn schedule_next_read(&mut self) {
+        self.next_read_at = now() + READ_INTERVAL_NS;
+        let room = TIMELINE_WAITS_IN_READ.min(self.timeline_room / 2);
+        self.tables.control.timeline_room.set(room);
+        self.tables.control.timeline_reserve.set(room);
+    }
+
+    /// Stops following waits, and cuts off those that are open, for the last read. `time_inside` is the present time
+    /// on the clock that stands still outside the `--between` interval.
+    pub fn stop(&mut self, time_inside: u64) {
+        self.tables.control.is_enabled.set(0);
+        let time = now();
+        for (tid, mut wait) in self.tables.open_waits() {
+            // An earlier wake-up found the thread still running, and has nothing to do with this wait.
+            if wait.wake_up.at < wait.since {
+                wait.wake_up.at = 0;
+            }
+            let (blocked_ns, queued_ns) = wait.durations(time_inside);
+            let key = wait.key_with_waker(blocked_ns);
+            for (key, ns) in [(key, blocked_ns), (key.for_run_queue(), queued_ns)].into_iter().filter(|&(_, ns)| ns > 0)
+            {
+                self.unfinished.push((WaitKey { bucket: bucket_of(ns), ..key }, WaitSum { count: 1, total_ns: ns }));
+            }
+            if self.timeline_room > 0 && blocked_ns > 0 && key.cause != cause::RUN_QUEUE {
+                let (header, waker_tid) = (Default::default(), wait.wake_up.tid);
+                self.ended.push(WaitEnded { header, key, tid, waker_tid, time, blocked_ns, queued_ns });
+            }
+        }
+    }
+
+    /// The first half of a read. Handle all events before [`Self::finish_read`], since they define what the sums refer to.
+    pub fn begin_read(&self) {
+        self.tables.swap_sums();
+    }
+
+    pub fn finish_read(&mut self, targets: &Targets, sink: &mut Sink) -> Result<WaitBatch> {
+        let finished = self.tables.take_sums()?.into_iter().map(|(key, sum)| (key, sum, false));
+        let unfinished = self.unfinished.drain(..).map(|(key, sum)| (key, sum, true));
+        let mut by_key: HashMap<(WaitKey, bool), Vec<(u16, WaitSum)>> = HashMap::new();
+        for (key, sum, is_unfinished) in finished.chain(unfinished) {
+            by_key.entry((WaitKey { bucket: 0, ..key }, is_unfinished)).or_default().push((key.bucket, sum));
+        }
+        let mut totals = Vec::new();
+        for ((key, is_unfinished), buckets) in by_key {
+            let count = buckets.iter().map(|(_, sum)| sum.count).sum();
+            if let Some(wait) = self.resolver.resolve(&targets.modules, &key, is_unfinished) {
+                let total_ns = buckets.iter().map(|(_, sum)| sum.total_ns).sum();
+                let histogram = buckets.into_iter().map(|(bucket, sum)| (middle_of(bucket), sum.count)).collect();
+                totals.push(WaitTotal { wait, count, total_ns, histogram });
+            } else if !self.resolver.processes.contains_key(&key.pid) {
+                sink.count_losses("waits_of_process_left_out", count);
+            }
+        }
+
+        self.timeline_room = self.timeline_room.saturating_sub(self.ended.len() as u64);
+        let interval = |WaitEnded { header, key, tid, waker_tid, time, blocked_ns, queued_ns }| {
+            // Only the waits that `stop` has cut off come with no header.
+            let wait = self.resolver.resolve(&targets.modules, &key, header.kind == 0)?;
+            Some(WaitInterval { wait, tid, waker_tid, ended_at: time, blocked_ns, queued_ns })
+        };
+        let timeline = self.ended.drain(..).filter_map(interval).collect();
+        self.resolver.end_read();
+        self.report_losses(sink);
+        self.schedule_next_read();
+        Ok(WaitBatch { totals, timeline, symbols: Rc::clone(&self.resolver.symbols) })
+    }
+
+    fn report_losses(&mut self, sink: &mut Sink) {
+        let control = &self.tables.control;
+        let counters = [
+            ("wait_table_full", &control.lost_waits),
+            ("wait_stack_table_full", &control.lost_stacks),
+            ("wait_object_table_full", &control.lost_objects),
+        ];
+        for ((cause, counter), reported) in counters.into_iter().zip(&mut self.losses) {
+            let count = counter.get();
+            if count > *reported {
+                sink.count_losses(cause, count - std::mem::replace(reported, count));
+            }
+        }
+    }
+}
