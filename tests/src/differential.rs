@@ -17,16 +17,17 @@ const EXIT_STATUS: i32 = 3;
 const REDIRECT: [&str; 4] = ["sh", "-c", "exec \"$@\" >program.out 2>program.err", "sh"];
 
 /// Every collector, in as few recordings as tell apart sampling and probing, injecting, and pausing.
-pub const GROUPED_COLLECTORS: &[&str] = &["--sample --trace --memory", "--kokkos --opencl", "--causal"];
+pub const GROUPED_COLLECTORS: &[&str] = &["--sample --off-cpu --trace --memory", "--kokkos --opencl", "--causal"];
 /// Every collector alone, and then all at once. The programs use neither Kokkos nor OpenCL.
 pub const EACH_COLLECTOR: &[&str] = &[
     "--sample",
     "--trace",
     "--memory",
+    "--off-cpu",
     "--kokkos",
     "--opencl",
     "--causal",
-    "--sample --trace --memory --kokkos --opencl --causal",
+    "--sample --off-cpu --trace --memory --kokkos --opencl --causal",
 ];
 
 /// All that is compared between two runs of a program.

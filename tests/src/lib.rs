@@ -11,6 +11,7 @@ pub mod faults;
 pub mod grpc;
 pub mod knobs;
 pub mod memory;
+pub mod off_cpu;
 mod opencl;
 pub mod perfetto;
 mod report;

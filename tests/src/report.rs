@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use crate::{
     memory::Memory,
+    off_cpu::OffCpu,
     opencl::{Bench, OpenCl},
     spans::{Kokkos, Samples, Trace},
 };
@@ -33,6 +34,8 @@ pub struct Report {
     pub bench: Bench,
     #[serde(default)]
     pub memory: Memory,
+    #[serde(default)]
+    pub off_cpu: OffCpu,
 }
 
 #[derive(Debug, Deserialize)]

@@ -17,7 +17,7 @@ const MS: u64 = 1_000_000;
 fn definitions(text: &str) -> Vec<Kind> {
     let name = |id: u32| format!("{text}{id}");
     let ids = || 1..=NAMES;
-    let collectors = ["causal", "sample", "trace", "opencl", "memory"].map(String::from).into();
+    let collectors = ["causal", "sample", "trace", "opencl", "memory", "off_cpu"].map(String::from).into();
     let mut records = vec![
         Kind::Started(Started { collectors, ..Default::default() }),
         Kind::Warning(Warning::new("no_debug_info", text)),
@@ -92,7 +92,42 @@ fn definitions(text: &str) -> Vec<Kind> {
             .collect(),
         ..Default::default()
     }));
+    records.push(waits(text));
     records
+}
+
+/// One kind of wait in each function, with every kind of waker.
+fn waits(text: &str) -> Kind {
+    let function = |id| off_cpu::Function {
+        id,
+        name: format!("{text}{id}"),
+        module: text.into(),
+        file: text.into(),
+        in_scope: true,
+    };
+    let wait = |id: u32| off_cpu::Wait {
+        id,
+        stack: id,
+        cause: id as i32 % 10,
+        syscall: text.into(),
+        object: text.into(),
+        waker: id as i32 % 5,
+        waker_stack: id / 2,
+        waker_process: text.into(),
+        idle: id.is_multiple_of(7),
+        ..Default::default()
+    };
+    let total = |wait: u32| {
+        let total_ns = u64::from(wait) * MS;
+        off_cpu::Total { pid: 1, wait, count: 1, total_ns, durations_ns: vec![total_ns], duration_counts: vec![1] }
+    };
+    Kind::OffCpu(OffCpu {
+        functions: (1..=NAMES).map(function).collect(),
+        stacks: (1..=NAMES).map(|id| off_cpu::Stack { id, caller: id / 3, function: id, line: 1 }).collect(),
+        waits: (1..=NAMES).map(wait).collect(),
+        totals: (1..=NAMES).map(total).collect(),
+        timelines: Vec::new(),
+    })
 }
 
 /// Experiments in which the candidates with higher ids gain less, and use more CPU time.

@@ -11,7 +11,7 @@ const CONTENTION_WORDS: [&str; 6] = ["barrier", "lock", "mutex", "rdlock", "rwlo
 /// What the names on a stack say about a wait.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CallSite {
-    /// The frames up to the innermost one in scope take a lock or pass a barrier.
+    /// The frames up to the innermost one in scope work on a lock or a barrier.
     pub is_contention: bool,
     /// No frame is in scope, so the thread is a runtime's own or has no task of the program to run.
     pub is_runtime_only: bool,
@@ -21,7 +21,7 @@ impl CallSite {
     /// `functions` are those of a stack, innermost first.
     pub fn of<'a>(functions: impl IntoIterator<Item = &'a Function>) -> Self {
         let mut site = Self::default();
-        for function in functions {
+        for function in functions.into_iter().filter(|function| !function.module.is_empty()) {
             // The arguments of a generic function name types, and not what the function does.
             let name = function.name.split('<').find(|part| !part.is_empty()).unwrap_or_default();
             site.is_contention |= words(name).iter().any(|word| CONTENTION_WORDS.contains(&word.as_str()));
@@ -47,7 +47,8 @@ fn words(name: &str) -> Vec<String> {
 }
 
 /// Whether a thread in this wait has nothing to do, like a pool's thread or a server that waits for its clients.
-pub fn is_idle(wait: &Wait, site: CallSite) -> bool {
+/// `waker_site` is that of the recorded thread which has ended the wait, if any.
+pub fn is_idle(wait: &Wait, site: CallSite, waker_site: CallSite) -> bool {
     let is_main_loop = !wait.is_nested || site.is_runtime_only;
     let is_never_woken = wait.is_unfinished && !wait.is_nested;
     match wait.cause {
@@ -55,6 +56,7 @@ pub fn is_idle(wait: &Wait, site: CallSite) -> bool {
         _ if wait.peer == Peer::Server => false,
         Cause::Lock => wait.object.is_none() && !site.is_contention && is_main_loop,
         Cause::Poll if wait.peer == Peer::Client => true,
+        Cause::Poll if waker_site.is_contention => false,
         Cause::Poll => is_main_loop && !matches!(wait.waker, Waker::Outside { .. }),
         Cause::Socket if wait.peer == Peer::Client => wait.reads,
         Cause::Sleep => wait.awaits_signal || site.is_runtime_only,
@@ -71,10 +73,22 @@ mod tests {
     fn site(names: &str) -> CallSite {
         let function = |name: &str| Function {
             name: name.trim_start_matches('*').to_owned(),
+            module: "program".to_owned(),
             is_in_scope: name.starts_with('*'),
             ..Function::default()
         };
         CallSite::of(&names.split(' ').map(function).collect::<Vec<_>>())
+    }
+
+    fn is_idle(wait: &Wait, site: CallSite) -> bool {
+        super::is_idle(wait, site, CallSite::default())
+    }
+
+    #[test]
+    fn a_poll_is_not_idle_if_the_release_of_a_lock_ends_it() {
+        let wait = Wait { cause: Cause::Poll, ..Wait::default() };
+        let woken_from = |names| super::is_idle(&wait, site("epoll_wait *await_event"), site(names));
+        assert!(woken_from("write *post_task *with_lock") && !woken_from("kill *wake_lock_waiters"));
     }
 
     #[test]

@@ -129,7 +129,13 @@ impl Resolver {
             is_idle: false,
         };
         // Most distinct stacks are those of preempted threads, which need no names here.
-        wait.is_idle = wait.cause != Cause::RunQueue && is_idle(&wait, self.call_site(modules, &wait.stack));
+        if wait.cause != Cause::RunQueue {
+            let waker_site = match &wait.waker {
+                Waker::Recorded { stack, .. } => self.call_site(modules, stack),
+                _ => CallSite::default(),
+            };
+            wait.is_idle = is_idle(&wait, self.call_site(modules, &wait.stack), waker_site);
+        }
         Some(wait)
     }
 }

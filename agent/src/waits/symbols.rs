@@ -29,10 +29,11 @@ impl Symbols {
     }
 }
 
-/// Code without a symbol is named after its module. Code in no module was generated at run time, and is the program's own.
+/// Code without a symbol is named after its module. An address in no module is out of scope, since a walk
+/// that has lost its way ends in one.
 fn symbolise(modules: &ModuleCache, location: ModuleAddress) -> NamedFrames {
     let Some(module) = modules.get(location.module()) else {
-        return [(Function { name: "[unknown]".to_owned(), is_in_scope: true, ..Function::default() }, 0)].into();
+        return [(Function { name: "[unknown]".to_owned(), ..Function::default() }, 0)].into();
     };
     let (address, is_own_module) = (location.address().into(), !is_system_library(module.name()));
     let in_module = |name, file, is_in_scope| Function { name, module: module.name().to_owned(), file, is_in_scope };

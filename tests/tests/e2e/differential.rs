@@ -9,7 +9,7 @@ fn interrupted_calls_keep_their_results_and_deadlines_in_a_causal_recording() {
 
 #[test]
 fn observing_interrupts_no_call() {
-    Program::blocking_calls(1).expect_same_behaviour(&["--sample --trace --memory --kokkos --opencl"]);
+    Program::blocking_calls(1).expect_same_behaviour(&["--sample --off-cpu --trace --memory --kokkos --opencl"]);
 }
 
 #[test]

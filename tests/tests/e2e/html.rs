@@ -32,7 +32,7 @@ mod slow {
             json!(markup)
         );
         let scripts = ["document.querySelectorAll('img, blink').length", &shown, SECTIONS, FITS];
-        let sections = "answer causal source flame calls ranks opencl memory";
+        let sections = "answer causal source waits flame calls ranks opencl memory";
         assert_eq!(
             browser::open(&page, (380, "light"), &scripts).values,
             [json!(0), json!(true), json!(sections), json!(true)]

@@ -31,6 +31,7 @@ mod manual;
 mod marks;
 mod memory;
 mod mpi;
+mod off_cpu;
 mod opencl;
 mod points;
 mod probe_safety;

@@ -122,13 +122,18 @@ fn the_capabilities_of_the_unit_are_enough() {
     assert_eq!(keeps_admin, without.status != Some(0), "{without:?}");
     let mut target =
         Running::ready(&mut as_user(ALICE, &service.public_copy(&compile_with_kokkos("kokkos/kernels.cpp", ""))));
-    let session =
-        service.client(ALICE, &format!("attach {} --kokkos --sample --memory --memory-source faults", target.pid()));
+    let session = service
+        .client(ALICE, &format!("attach {} --kokkos --sample --off-cpu --memory --memory-source faults", target.pid()));
     eventually("the recording begins", || session.profile().exists());
     target.ask("3");
     let report = session.stop().report();
     assert!(
         report.trace.span("sum").count >= 2 && report.warnings.iter().all(|warning| warning.kind == "no_samples"),
+        "{report:#?}"
+    );
+    // The wait for the question began before the recording, so the daemon has read its stack from the target.
+    assert!(
+        report.off_cpu.waits.iter().any(|wait| wait.cause == "pipe" && wait.function != "[unknown]"),
         "{report:#?}"
     );
 }

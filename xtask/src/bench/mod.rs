@@ -6,6 +6,7 @@ mod coz;
 mod faults;
 mod memory;
 mod needle;
+mod off_cpu;
 mod opencl;
 mod overhead;
 mod report;
@@ -30,6 +31,8 @@ enum Benchmark {
     Overhead,
     /// What tracing costs, beside bpftrace
     Tracing,
+    /// What recording waits costs and how exact their times are, beside bpftrace
+    OffCpu,
     /// What timing OpenCL costs, and how its times agree with the programs' own
     Opencl,
     /// What memory sampling resolves and costs, beside perf
@@ -65,6 +68,7 @@ pub fn run(options: &Options) {
             Benchmark::Needle => needle::run(options),
             Benchmark::Overhead => overhead::run(),
             Benchmark::Tracing => tracing::run(),
+            Benchmark::OffCpu => off_cpu::run(),
             Benchmark::Opencl => opencl::run(),
             Benchmark::Memory => memory::run(),
             Benchmark::Report => report::run(),

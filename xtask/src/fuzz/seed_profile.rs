@@ -18,10 +18,11 @@ pub fn write_all(folder: &Path) -> io::Result<()> {
         ("trace,kokkos", vec![trace()]),
         ("opencl", vec![opencl()]),
         ("memory", vec![memory()]),
+        ("off_cpu", vec![waits()]),
     ];
     let runs = (0..4).map(|number| Run { number, dry: number == 0, start_ns: u64::from(number) * MS, duration_ns: MS });
     let everything = profiles.iter().flat_map(|(_, records)| records.clone()).chain(runs.map(Kind::Run)).collect();
-    profiles.push(("causal,sample,trace,kokkos,opencl,memory,bench", everything));
+    profiles.push(("causal,sample,trace,kokkos,opencl,memory,off_cpu,bench", everything));
 
     for (name, records) in profiles {
         let collectors = name.split(',').map(String::from).collect();
@@ -237,5 +238,58 @@ fn memory() -> Kind {
         objects: [1, 2].map(object).into(),
         codes: [(1, ""), (2, "no operand")].map(code).into(),
         samples: (0..24).map(sample).collect(),
+    })
+}
+
+fn waits() -> Kind {
+    let function = |id| off_cpu::Function {
+        id,
+        name: format!("f{id}"),
+        module: "a".into(),
+        file: SOURCE_FILE.into(),
+        in_scope: id == 1,
+    };
+    let wait = |(id, cause, waker): (u32, off_cpu::Cause, off_cpu::WakerKind)| off_cpu::Wait {
+        id,
+        stack: id,
+        cause: cause.into(),
+        syscall: "read".into(),
+        object: "127.0.0.1:80".into(),
+        peer_is_client: id == 2,
+        waker: waker.into(),
+        waker_stack: 1,
+        waker_process: "client".into(),
+        has_deadline: true,
+        unfinished: id == 3,
+        idle: id == 2,
+    };
+    let kinds = [
+        (1, off_cpu::Cause::Lock, off_cpu::WakerKind::Thread),
+        (2, off_cpu::Cause::Socket, off_cpu::WakerKind::Process),
+        (3, off_cpu::Cause::RunQueue, off_cpu::WakerKind::None),
+    ];
+    let total = |wait| off_cpu::Total {
+        pid: 1,
+        wait,
+        count: 2,
+        total_ns: 3 * MS,
+        durations_ns: vec![MS, 2 * MS],
+        duration_counts: vec![1, 1],
+    };
+    Kind::OffCpu(OffCpu {
+        functions: [1, 2].map(function).into(),
+        stacks: [1, 2, 3].map(|id| off_cpu::Stack { id, caller: id - 1, function: 1 + id % 2, line: id }).into(),
+        waits: kinds.map(wait).into(),
+        totals: [1, 2, 3].map(total).into(),
+        timelines: vec![off_cpu::Timeline {
+            pid: 1,
+            tid: 1,
+            waits: vec![1, 3],
+            starts_ns: vec![MS, 4 * MS],
+            blocked_ns: vec![MS, 0],
+            queued_ns: vec![MS, MS],
+            waker_pids: vec![2, 0],
+            waker_tids: vec![2, 0],
+        }],
     })
 }

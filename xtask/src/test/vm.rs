@@ -11,10 +11,11 @@ use crate::Result;
 
 /// The end-to-end tests to run: each module, with words of which a test's name must contain one. An emulator is slow,
 /// and interrupts only at branches, so tests that depend on speed or on the memory source `timer` are left out.
-const SUBSET: [(&str, &[&str]); 8] = [
+const SUBSET: [(&str, &[&str]); 9] = [
     ("errors", &["diagnosed"]),
     ("tracing", &["counts"]),
     ("sampling", &[""]),
+    ("off_cpu", &["outlast"]),
     ("kokkos", &["no_tool"]),
     ("memory", &["faults"]),
     ("opencl", &["those_that"]),

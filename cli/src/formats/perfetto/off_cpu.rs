@@ -31,9 +31,9 @@ pub fn write(writer: &mut Writer, off_cpu: &OffCpu, first_name_id: u64) {
             writer.new_track(Track { name: Some(name.into()), parent, ..Track::default() })
         })
     };
-    let mut flow = FIRST_FLOW;
+    let (mut flow, title) = (FIRST_FLOW, if off_cpu.off_timeline() == 0 { "waits" } else { "waits (not all)" });
     for (&thread, intervals) in &off_cpu.timelines {
-        let (track, mut previous_end) = (track_of(writer, "waits", thread), 0);
+        let (track, mut previous_end) = (track_of(writer, title, thread), 0);
         let mut slice = |writer: &mut Writer, start: u64, end: u64, begin: Event| {
             // With `--between`, a wait is drawn without its time outside the interval, and may seem to overlap the last.
             let start = start.max(previous_end);

@@ -1,4 +1,4 @@
-//! The off-CPU part of the text report: the waits that hold threads up, then the idle ones.
+//! The off-CPU part of the text report: the waits that block threads, those for a CPU, and the idle ones.
 
 use rprofd_proto::v1::off_cpu::Cause;
 
@@ -9,8 +9,9 @@ use crate::profile::{
 };
 
 const MAX_WAITS: usize = 12;
+const MAX_RUN_QUEUE_WAITS: usize = 3;
 const MAX_IDLE_WAITS: usize = 5;
-/// A wait with less than this percentage of its table's time is left out.
+/// A wait with less than this percentage of the time held up, or of the idle time, is left out.
 const MIN_PERCENT: f64 = 0.5;
 /// Callers that have at least this percentage of a row's time are shown without their share.
 const ALL_CALLERS_PERCENT: f64 = 95.0;
@@ -45,11 +46,11 @@ fn row(wait: &Summary, table_ns: u64) -> String {
         + &details.collect::<String>()
 }
 
-fn table(title: &str, waits: &[Summary], table_ns: u64, max_rows: usize) -> String {
+fn table(title: &str, waits: &[&Summary], table_ns: u64, max_rows: usize) -> String {
     if waits.is_empty() {
         return String::new();
     }
-    let is_notable = |wait: &&Summary| percent(wait.sum.total_ns, table_ns) >= MIN_PERCENT;
+    let is_notable = |wait: &&&Summary| percent(wait.sum.total_ns, table_ns) >= MIN_PERCENT;
     let shown = waits.iter().take(max_rows).take_while(is_notable).count().max(1);
     let mut out = format!("\n{title}\n share      time    count    median       p99  cause\n");
     out.extend(waits[..shown].iter().map(|wait| row(wait, table_ns)));
@@ -82,9 +83,11 @@ pub fn render(profile: &Profile) -> String {
         out += &paragraph(&format!("Held up by: {}", causes.join(", ")), "  ");
     }
     let waits = off_cpu.summaries();
-    let (held_up, idle) = waits.split_at(waits.partition_point(|row| !row.wait.idle));
-    out += &table("Held up", held_up, held_up_ns, MAX_WAITS);
-    out += &table("Idle, which seems to be waiting for work", idle, idle_ns, MAX_IDLE_WAITS);
+    let (idle, held_up): (Vec<_>, Vec<_>) = waits.iter().partition(|row| row.wait.idle);
+    let (queued, blocked): (Vec<_>, Vec<_>) = held_up.into_iter().partition(|row| row.wait.cause() == Cause::RunQueue);
+    out += &table("Held up, blocked", &blocked, held_up_ns, MAX_WAITS);
+    out += &table("Held up, waiting for a CPU", &queued, held_up_ns, MAX_RUN_QUEUE_WAITS);
+    out += &table("Idle, which seems to be waiting for work", &idle, idle_ns, MAX_IDLE_WAITS);
     if waits.iter().any(|row| row.wait.cause() == Cause::Poll) {
         out += "\n";
         out += &paragraph(

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use rprofd_proto::v1::off_cpu::{Cause, Wait, WakerKind};
 
-use super::{Histogram, OffCpu, Sum};
+use super::{Histogram, OffCpu, Sum, UNKNOWN_FUNCTION};
 
 /// The most callers by which the stacks of a row are told apart.
 const MAX_CALLERS: usize = 8;
@@ -59,6 +59,9 @@ impl Summary<'_> {
         Some(match self.wait.waker() {
             WakerKind::None if self.unfinished_ns == self.sum.total_ns => "still waiting at the end".to_owned(),
             WakerKind::None => return None,
+            WakerKind::Thread if name == UNKNOWN_FUNCTION => {
+                "woken by a recorded thread with no known stack, as at its exit".to_owned()
+            }
             WakerKind::Thread => format!("woken by {name}"),
             WakerKind::Process => format!("woken by the process {name}, which was not recorded"),
             WakerKind::Timer => "ended by its own deadline".to_owned(),
