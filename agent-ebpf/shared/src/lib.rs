@@ -22,5 +22,6 @@ mod sys;
 pub mod task;
 pub mod trace;
 pub mod unwind;
+pub mod wait;
 
 pub use sys::Word;

@@ -10,6 +10,7 @@ mod collectors;
 mod events;
 mod interrupts;
 mod lifecycle;
+mod location_cache;
 mod mappings;
 mod maps;
 mod open_calls;
@@ -24,6 +25,7 @@ mod stop;
 mod syscalls;
 mod task;
 mod virtual_clock;
+mod waits;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

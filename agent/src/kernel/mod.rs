@@ -9,6 +9,7 @@ mod load;
 mod progress;
 mod syscall_hook;
 mod unwind_tables;
+mod wait_tables;
 
 use std::{
     marker::PhantomData,
@@ -36,6 +37,7 @@ pub use self::{
     progress::ProgressCounters,
     syscall_hook::SyscallHook,
     unwind_tables::UnwindTables,
+    wait_tables::WaitTables,
 };
 use crate::{
     error::{Attempt, Result},
