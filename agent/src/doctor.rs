@@ -40,7 +40,7 @@ fn require(holds: bool, otherwise: &str) -> Result<(), String> {
 /// Reads the daemon's own code as it would a target's.
 fn read_code(caller: Arc<Caller>) -> Result<(), String> {
     let mut modules = ModuleCache::new(caller, &[]).map_err(cause)?;
-    let found = modules.scan(&Process::open(std::process::id()).map_err(cause)?).len() > 1;
+    let found = modules.scan(&Process::open(std::process::id()).map_err(cause)?).mappings.len() > 1;
     let problem =
         modules.take_warnings().pop().map_or("mapped files cannot be opened".to_owned(), |warning| warning.message);
     require(found, &format!("{problem}; rprofd needs CAP_CHECKPOINT_RESTORE, CAP_SETUID and CAP_SETGID"))

@@ -3,18 +3,25 @@
 
 use std::{
     collections::HashMap,
+    ffi::CStr,
     fs,
     io::Read,
+    ops::Range,
     os::{
         fd::{AsFd, OwnedFd},
-        unix::fs::MetadataExt,
+        unix::fs::{FileExt, MetadataExt},
     },
+    path::PathBuf,
+    time::{Duration, SystemTime},
 };
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::{
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    time::{ClockId, clock_gettime},
+};
 use procfs::{
     FromBufRead, ProcResult,
-    process::{MemoryMaps, StatFlags, Status},
+    process::{MemoryMaps, StatFlags, Status, Task},
 };
 use rustix::{
     fs::OFlags,
@@ -74,10 +81,64 @@ impl Process {
         Status::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
     }
 
+    /// Whether the main thread has exited. The other threads may go on.
+    pub fn has_lost_main_thread(&self) -> bool {
+        self.proc.stat().is_ok_and(|stat| stat.state == 'Z')
+    }
+
+    /// Calls `read` with the folder in `/proc` that shows the process as it runs. Once the main thread has exited, the
+    /// process's own folder has no memory, root or namespaces, so that of another thread stands in.
+    pub fn with_live_folder<T>(&self, read: impl FnOnce(&procfs::process::Process) -> T) -> T {
+        let of_thread = |task: Task| {
+            let folder = procfs::process::Process::new(task.tid).ok()?;
+            // The folder was found by id, so it is the right one only if the thread is still one of the process's.
+            task.stat().is_ok_and(|stat| stat.vsize > 0).then_some(folder)
+        };
+        let stand_in = self.has_lost_main_thread().then(|| self.proc.tasks().ok()?.flatten().find_map(of_thread));
+        read(stand_in.flatten().as_ref().unwrap_or(&self.proc))
+    }
+
+    /// Opens one of the process's files in `/proc`.
+    pub fn open_file(&self, file: &str) -> ProcResult<fs::File> {
+        self.with_live_folder(|folder| folder.open_relative(file))
+    }
+
+    /// An `O_PATH` descriptor of the file that is mapped at exactly these addresses.
+    pub fn mapped_file(&self, addresses: &Range<u64>) -> Option<OwnedFd> {
+        self.open_link(&format!("map_files/{:x}-{:x}", addresses.start, addresses.end))
+    }
+
+    /// An `O_PATH` descriptor of the file that one of the process's links in `/proc` leads to.
+    pub fn open_link(&self, link: &str) -> Option<OwnedFd> {
+        self.with_live_folder(|folder| folder.open_relative_flags(link, OFlags::PATH | OFlags::CLOEXEC))
+            .ok()
+            .map(Into::into)
+    }
+
+    /// The id by which the process knows itself, in its own PID namespace.
+    pub fn own_pid(&self) -> Option<i32> {
+        let status = self.read("status").ok()?;
+        status.lines().find_map(|line| line.strip_prefix("NStgid:"))?.split_whitespace().last()?.parse().ok()
+    }
+
+    pub fn started_at(&self) -> Option<SystemTime> {
+        let after_boot = Duration::from_millis(1000 * self.proc.stat().ok()?.starttime / procfs::ticks_per_second());
+        let since_boot = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
+        SystemTime::now().checked_sub(since_boot.saturating_sub(after_boot))
+    }
+
+    /// The path that the process passed to `execve`. It outlasts a change of the process's title.
+    pub fn started_as(&self) -> Option<PathBuf> {
+        let (auxiliary, memory) = self.with_live_folder(|folder| (folder.auxv(), folder.mem()));
+        let mut bytes = vec![0; libc::PATH_MAX as usize];
+        memory.ok()?.read_at(&mut bytes, *auxiliary.ok()?.get(&libc::AT_EXECFN)?).ok()?;
+        Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_str().ok()?.into())
+    }
+
     /// Reads one of the process's files in `/proc`. Names in those files come from the target, and need not be UTF-8.
     pub fn read(&self, file: &str) -> ProcResult<String> {
         let mut bytes = Vec::new();
-        self.proc.open_relative(file)?.read_to_end(&mut bytes)?;
+        self.open_file(file)?.read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
@@ -87,7 +148,7 @@ impl Process {
 
     /// The identity of one of the process's namespaces, such as `net`.
     pub fn namespace(&self, kind: &str) -> Option<u64> {
-        Some(self.proc.open_relative(format!("ns/{kind}")).ok()?.metadata().ok()?.ino())
+        Some(self.open_file(&format!("ns/{kind}")).ok()?.metadata().ok()?.ino())
     }
 
     pub fn maps(&self) -> Option<MemoryMaps> {
@@ -95,7 +156,7 @@ impl Process {
     }
 
     pub fn memory(&self) -> ProcResult<fs::File> {
-        self.proc.open_relative_flags("mem", OFlags::RDWR | OFlags::CLOEXEC)
+        self.with_live_folder(|folder| folder.open_relative_flags("mem", OFlags::RDWR | OFlags::CLOEXEC))
     }
 
     pub fn command(&self) -> String {
@@ -112,7 +173,7 @@ impl Process {
 
     pub fn cpu_ns(&self) -> Option<u64> {
         let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.pid as i32)).ok()?;
-        Some(std::time::Duration::from(clock.now().ok()?).as_nanos() as u64)
+        Some(Duration::from(clock.now().ok()?).as_nanos() as u64)
     }
 
     /// The id of the process, then that of its parent, and so on.
@@ -126,7 +187,7 @@ impl Process {
         let reason = match () {
             () if stat.flags & StatFlags::PF_KTHREAD.bits() != 0 => "it is a kernel thread",
             () if self.pid == std::process::id() => "it is rprofd itself",
-            () if stat.state == 'Z' => "its main thread has exited",
+            () if stat.state == 'Z' && stat.num_threads <= 1 => "it has exited",
             () => return Ok(()),
         };
         Err(Error::Unsuitable { pid: self.pid, reason: reason.to_owned() })

@@ -6,7 +6,9 @@ mod attachments;
 mod commands;
 mod comparison;
 mod daemon;
+mod debug_files;
 mod formats;
+mod jvm;
 mod kokkos_tool;
 mod launcher;
 mod multi_host;
@@ -17,6 +19,7 @@ mod record_sink;
 mod source_files;
 mod status_line;
 mod sys;
+mod target_files;
 mod terminal;
 
 use std::process::ExitCode;

@@ -6,7 +6,7 @@ use std::{fs::File, io};
 use anyhow::{Context, Result};
 use rprofd_proto::{file::Writer, v1::record::Kind};
 
-use crate::{arguments::Output, attachments, output_file, profile::Profile};
+use crate::{arguments::Output, attachments, debug_files::LateNames, output_file, profile::Profile};
 
 /// The profile file and the in-memory profile of one recording. If a write to the file fails, the summary still covers
 /// the whole recording.
@@ -53,6 +53,15 @@ impl<'a> RecordSink<'a> {
             return outcome;
         };
         profile.close(path);
+        // Only now is it known which debug files are worth fetching from debuginfod.
+        if let Some(mut names) = LateNames::new(&[])
+            && file.is_ok()
+            && path.is_file()
+            && profile.has_functions_without_symbols()
+        {
+            profile = format.empty_profile();
+            profile.read_rewriting(std::slice::from_ref(path), |record| names.apply(record))?;
+        }
         // After a failure, whatever was measured is still worth printing. A command that never ran has no summary.
         if (outcome.is_ok() && !profile.processes.is_empty()) || profile.has_measurements() {
             format.print(&profile)?;

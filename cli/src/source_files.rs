@@ -22,7 +22,7 @@ use rustix::{
 const MAX_FILE_BYTES: u64 = 4 << 20;
 /// Only files with these extensions are read, so that debug info cannot get an arbitrary file into a profile.
 const SOURCE_EXTENSIONS: &str =
-    "c cc cpp cxx c++ h hh hpp hxx inc inl ipp tcc cu cuh cl rs go f for f77 f90 f95 f03 f08 s d zig";
+    "c cc cpp cxx c++ h hh hpp hxx inc inl ipp tcc cu cuh cl rs go f for f77 f90 f95 f03 f08 s d zig py js mjs cjs";
 
 /// Runs `work` with no more rights to files than `owner` has. Returns `None` if the rights cannot be taken on.
 fn with_rights_of<T: Send>(owner: &Owner, work: impl FnOnce() -> Option<T> + Send) -> Option<T> {

@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn definitions_keep_what_has_an_id_and_drop_the_measurements() {
         let samples =
-            Samples { functions: vec![Default::default()], stacks: vec![Default::default()], threads: vec![] };
+            Samples { functions: vec![Default::default()], stacks: vec![Default::default()], ..Samples::default() };
         let measured = Samples { threads: vec![Default::default()], ..samples.clone() };
         assert_eq!(Kind::Samples(measured).definitions(), Some(Kind::Samples(samples)));
 

@@ -78,6 +78,10 @@ impl Session {
 
     /// Starts any client `command`.
     pub fn with(command: &mut Command) -> Self {
+        // The user's own debuginfod servers must not add names, or be sent requests.
+        if command.get_envs().all(|(name, _)| name != "DEBUGINFOD_URLS") {
+            command.env_remove("DEBUGINFOD_URLS");
+        }
         let folder = world_writable_folder();
         let errors = File::create(folder.path().join("stderr")).unwrap();
         Self { client: Running::spawn(command.current_dir(&folder).env_remove("RPROFD_SOCKET").stderr(errors)), folder }

@@ -72,6 +72,7 @@ pub struct Point {
 pub struct Curve {
     pub code: String,
     pub module: String,
+    pub named_caller: Option<String>,
     pub inclusive: bool,
     pub cpu_share: f64,
     pub point: String,

@@ -5,12 +5,15 @@ use serde::Deserialize;
 #[derive(Debug, Default, Deserialize)]
 pub struct Samples {
     pub total: u64,
+    pub whole_stacks: Option<f64>,
     pub functions: Vec<Function>,
 }
 
 #[derive(Debug, Deserialize)]
 pub struct Function {
     pub name: String,
+    pub module: String,
+    pub named_caller: Option<String>,
     #[serde(rename = "self")]
     pub self_samples: u64,
     pub total: u64,

@@ -60,7 +60,7 @@ fn last_change(folder: &Path) -> SystemTime {
     fs::read_dir(folder).unwrap().map(|entry| changed_at(entry.unwrap().path())).max().unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
-/// Builds a C, C++ or Go workload, at -O2 with debug info unless `flags` say otherwise, and returns its path.
+/// Builds a C, C++, Go or Java workload, at -O2 with debug info unless `flags` say otherwise, and returns its path.
 ///
 /// Each pair of `name` and `flags` is built once and kept in `target/workloads`, until a file in `workloads/` changes.
 /// Tests that run at the same time share the result, so a test must not change it.
@@ -83,6 +83,9 @@ pub fn compile(name: &str, flags: &str) -> PathBuf {
         let command = match path.extension().and_then(|extension| extension.to_str()) {
             Some("go") => {
                 format!(r#"GOCACHE="$PWD/../go-cache" go build {flags} -o {program}.new "$WORKLOADS/{name}""#)
+            }
+            Some("java") => {
+                format!(r#"javac -d classes "$WORKLOADS/{name}"; jar cfe {program}.new {program} -C classes ."#)
             }
             Some("cpp") => format!("g++ {gcc_arguments}"),
             _ => format!("gcc {gcc_arguments}"),

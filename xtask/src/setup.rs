@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rprofd_tests::{perfetto, tools};
+use rprofd_tests::{perfetto, runtimes, tools};
 use xshell::{Shell, cmd};
 
 use crate::{Result, cross};
@@ -25,11 +25,11 @@ const PACKAGES: [(Needs, &str); 6] = [
     (Needs::Lint, "python3-pip"),
     (
         Needs::Test,
-        "binutils bsdutils chromium clpeak coz-profiler dwz gdb golang-go hwloc-nox iproute2 libjemalloc2 libmemcached-tools \
-         libopenmpi-dev libtrilinos-kokkos-dev memcached nodejs ocl-icd-opencl-dev openmpi-bin openssl pigz \
-         pocl-opencl-icd postgresql redis-server redis-tools strace stress-ng systemd util-linux",
+        "binutils bsdutils chromium clpeak coz-profiler debuginfod default-jdk-headless dwz gdb golang-go hwloc-nox iproute2 libjemalloc2 libmemcached-tools \
+         libopenmpi-dev libtrilinos-kokkos-dev memcached musl-tools nodejs ocl-icd-opencl-dev openmpi-bin openssl pigz \
+         pocl-opencl-icd postgresql redis-server redis-tools strace stress-ng systemd util-linux xz-utils",
     ),
-    (Needs::Bench, "bpftrace default-jdk-headless linux-perf"),
+    (Needs::Bench, "bpftrace linux-perf"),
     (Needs::Vm, "busybox-static kmod qemu-system-x86"),
 ];
 
@@ -52,6 +52,12 @@ pub fn install(shell: &Shell, needs: Needs) -> Result {
     }
     if needs >= Needs::Test {
         python_packages(shell, &perfetto::folder(), &format!("--no-deps {}", perfetto::PACKAGE))?;
+        for release in runtimes::CONDA_PYTHONS {
+            let folder = runtimes::conda_python_folder(release);
+            if !folder.join("bin/python3").exists() {
+                conda_package(shell, &folder, &format!("python={release}"))?;
+            }
+        }
     }
     Ok(())
 }

@@ -2,6 +2,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::{arch::USER_ADDRESS_BITS, python::PythonLayout};
+
 /// The most executable mappings that are known for one process.
 pub const MAX_MAPPINGS: usize = 512;
 
@@ -11,8 +13,34 @@ pub const MAX_MAPPINGS: usize = 512;
 pub struct ModuleAddress(pub u64);
 
 impl ModuleAddress {
-    /// Code in no known file: generated at run time, or mapped a moment ago. Module ids count from one.
+    /// Code of which nothing is known. Module ids count from one.
     pub const UNKNOWN: Self = Self(0);
+    /// Stands for the frames that were left out of the middle of a deep stack.
+    pub const OMITTED: Self = Self(1);
+    /// The outermost frame of a stack whose walk did not reach the root.
+    pub const CUT: Self = Self(2);
+    /// Set in the address of code that lies in no module. The bits below hold the process's slot, and then the address
+    /// in the process. Module ids never reach this bit.
+    const GENERATED: u64 = 1 << 60;
+    /// The number of slots, which tell apart the generated code of a recording's processes.
+    pub const SLOTS: u32 = 1 << (60 - USER_ADDRESS_BITS);
+
+    /// The code at `address` in the process that has `slot`, if that code is in no module.
+    #[inline(always)]
+    pub fn generated(slot: u64, address: u64) -> Self {
+        let is_user_address = address >> USER_ADDRESS_BITS == 0;
+        if is_user_address { Self(Self::GENERATED | slot << USER_ADDRESS_BITS | address) } else { Self::UNKNOWN }
+    }
+
+    /// The address in its process of [generated](Self::generated) code. `None` for any other code.
+    pub fn generated_address(self) -> Option<u64> {
+        (self.0 & Self::GENERATED != 0).then_some(self.0 & ((1 << USER_ADDRESS_BITS) - 1))
+    }
+
+    /// Whether the address is that of a module's code.
+    pub fn is_in_module(self) -> bool {
+        self.module() != 0 && self.generated_address().is_none()
+    }
 
     #[inline(always)]
     pub fn new(module: u32, address: u32) -> Self {
@@ -49,5 +77,8 @@ pub struct AddressSpace {
     pub len: u64,
     /// Non-zero if the program copes with short reads and writes at any time, as Go's runtime does.
     pub tolerates_short_io: u64,
+    /// The process's slot among the [generated](ModuleAddress::generated) addresses.
+    pub slot: u64,
+    pub python: PythonLayout,
     pub mappings: [Mapping; MAX_MAPPINGS],
 }

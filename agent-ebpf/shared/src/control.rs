@@ -1,7 +1,7 @@
 //! The shared memory through which the daemon steers a recording's eBPF programs and reads their counters.
 //! All times are in nanoseconds.
 
-use crate::{Word, memory::MemoryControl, trace::TraceControl};
+use crate::{Word, memory::MemoryControl, sample::SampleControl, trace::TraceControl};
 
 /// The progress points of one recording, with the functions that progress point discovery is counting.
 pub const MAX_POINTS: usize = 256;
@@ -31,6 +31,7 @@ pub struct Control {
     /// The bits of [`crate::region::OpenRegions`] that stand for a region.
     pub tracked_regions: Word,
     pub trace: TraceControl,
+    pub sample: SampleControl,
     pub memory: MemoryControl,
     pub points: [ProgressPoint; MAX_POINTS],
     /// By syscall number, up to four [`crate::probe::Action`]s of 16 bits each, done when the syscall returns.

@@ -34,6 +34,7 @@ event_kinds! {
     CodeMapped = 3,
     NewMarkName = 4,
     MemorySample = 5,
+    KernelStack = 24,
     TraceHit = FREQUENT | 6,
     KokkosEvent = FREQUENT | 7,
     OpenClCall = FREQUENT | 8,
@@ -54,8 +55,8 @@ pub struct Header {
     pub pid: u32,
 }
 
-/// The most frames that are kept of one stack, counted from the innermost.
-pub const MAX_FRAMES: usize = 128;
+/// The most frames that are kept of one stack. A deeper stack has [`ModuleAddress::OMITTED`] in its middle.
+pub const MAX_FRAMES: usize = 256;
 
 /// A timer sample. In the ring buffer the [`StackFrames`] follow it, up to the outermost one that was found.
 #[repr(C)]
@@ -71,8 +72,20 @@ pub struct StackSample {
     pub cpu_ns: u64,
 }
 
-/// The sampled instruction, then the last byte of each call instruction that led to it.
+/// The sampled instruction, then the last byte of each call instruction that led to it, and last
+/// [`ModuleAddress::CUT`] if the walk did not reach the root.
 pub type StackFrames = [ModuleAddress; MAX_FRAMES];
+
+/// The kernel's frames of the [`StackSample`] that follows with the same thread and time.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct KernelStack {
+    pub header: Header,
+    pub tid: u64,
+    pub time: u64,
+    /// The sampled instruction, then each return address, then zeros.
+    pub frames: [u64; 48],
+}
 
 /// The visit of a progress point at which a measurement starts or ends.
 #[repr(C)]

@@ -86,6 +86,8 @@ pub struct Offsets {
     pub signal: u32,
     pub mm: u32,
     pub exit_code: u32,
+    /// The thread pointer in user space.
+    pub thread_pointer: u32,
     /// The count of live threads in `signal_struct`.
     pub live_threads: u32,
     /// The array of signal actions in `sighand_struct`.

@@ -14,6 +14,7 @@ mod maps;
 mod open_calls;
 mod probe;
 mod progress;
+mod python_stack;
 mod regions;
 mod sampler;
 mod scheduler;

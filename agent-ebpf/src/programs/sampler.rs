@@ -6,7 +6,7 @@ use rprofd_shared::{control::Control, event::StackSample, task::Thread};
 
 use super::{
     arch,
-    collectors::memory,
+    collectors::{memory, sample::report_kernel_stack},
     events, maps, regions,
     stack_walk::Walk,
     task::{Task, current_tid, now},
@@ -48,6 +48,9 @@ fn take_sample(data: *const bpf_perf_event_data) -> Option<()> {
             open_regions: regions::open_mask(control),
             cpu_ns: period,
         };
+        if !in_user_mode {
+            report_kernel_stack(data.cast_mut().cast(), control, walk.sample.time);
+        }
         walk.run_and_send(control, user);
         control.statistics.sampled_time.add(period);
         credit_sample(control, thread, walk, period);

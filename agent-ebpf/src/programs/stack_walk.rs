@@ -6,6 +6,7 @@ use aya_ebpf::{btf_maps::PerCpuArray, helpers::generated::bpf_loop, macros::btf_
 use rprofd_shared::{
     Word,
     address::{MAX_MAPPINGS, Mapping, ModuleAddress},
+    arch::GeneralRegisters,
     control::Control,
     event::{MAX_FRAMES, StackFrames, StackSample},
     selection::{FrameClass, spin_loop_key},
@@ -17,8 +18,32 @@ use super::{
     events,
     maps::{self, TABLES},
     open_calls,
+    python_stack::PythonStack,
     task::{current_pid, read_user},
 };
+
+/// The most frames that a walk steps through.
+const MAX_STEPS: u32 = 2048;
+/// A stack that is too deep keeps this many of its innermost frames.
+const INNER_FRAMES: usize = 192;
+/// Whenever the frames are full, this many of the outermost move up to just after the mark of the omitted ones.
+const OUTER_FRAMES: usize = 32;
+/// A rule may use any register in this many of the innermost frames. Hand-written code keeps its CFA in a scratch
+/// register while it calls subroutines of its own.
+const FRAMES_WITH_ALL_REGISTERS: u64 = 2;
+const CACHE_SIZE: usize = 64;
+
+/// What has been found for an instruction earlier in a walk, so that recursion needs no search.
+#[repr(C)]
+struct CacheEntry {
+    /// The number of the walk for which the entry holds.
+    walk: Word,
+    ip: Word,
+    frame: Word,
+    rule: Word,
+    /// Non-zero once the frame has had its say on the class of the sample.
+    is_classified: Word,
+}
 
 /// The state of a walk. It lies in a map because the verifier forgets values there, and so checks a loop's body only once.
 #[repr(C)]
@@ -27,7 +52,15 @@ pub struct Walk {
     pub sample: StackSample,
     frames: StackFrames,
     registers: Registers,
+    /// The registers of the innermost frame.
+    sampled_registers: GeneralRegisters,
+    /// The number of entries in `frames`.
     depth: Word,
+    /// Non-zero once the walk has reached the root of the stack.
+    is_whole: Word,
+    /// Grows by one with each walk.
+    number: Word,
+    cache: [CacheEntry; CACHE_SIZE],
     /// The [`FrameClass`] of the whole sample, which is out of scope until a frame decides it.
     class: Word,
     /// The bounds of a binary search, and the key that it looks for.
@@ -43,7 +76,7 @@ type LoopBody = extern "C" fn(u64, *mut c_void) -> i64;
 
 /// Calls `body` up to `times` times, until it returns non-zero.
 #[inline(always)]
-fn repeat(times: u32, body: LoopBody) {
+pub fn repeat(times: u32, body: LoopBody) {
     // SAFETY: `body` has the signature that the helper expects, and ignores the context.
     unsafe { bpf_loop(times, body as *mut c_void, core::ptr::null_mut(), 0) };
 }
@@ -58,10 +91,19 @@ impl Walk {
     /// Walks the stack from `user`, and sends the sample with its frames.
     #[inline(always)]
     pub fn run_and_send(&mut self, control: &Control, user: UserRegisters) {
-        self.registers = Registers { ip: user.ip(), sp: user.sp(), bp: user.bp() };
+        self.registers = Registers { ip: user.ip(), sp: user.sp(), bp: user.bp(), bx: user.bx() };
+        user.store_all(&mut self.sampled_registers);
         self.depth.set(0);
+        self.is_whole.set(0);
+        self.number.set(self.number.get() + 1);
         self.class.set(FrameClass::OutOfScope as u64);
-        repeat(MAX_FRAMES as u32, frame_step);
+        if let Some(python) = PythonStack::on_this_cpu() {
+            python.read();
+        }
+        repeat(MAX_STEPS, frame_step);
+        if self.is_whole.get() == 0 {
+            self.push(ModuleAddress::CUT);
+        }
         events::send_prefix(control, self, offset_of!(Self, frames) + 8 * self.depth.get() as usize, false);
     }
 
@@ -75,6 +117,19 @@ impl Walk {
     #[inline(always)]
     pub fn is_in_spin_loop(&self, control: &Control) -> bool {
         self.classify(control, spin_loop_key(self.frames[0])) == FrameClass::Selected
+    }
+
+    /// Adds the next outer frame. If there is no room, frames from the middle of the stack are left out.
+    #[inline(always)]
+    fn push(&mut self, frame: ModuleAddress) {
+        if self.depth.get() >= MAX_FRAMES as u64 {
+            self.frames[INNER_FRAMES] = ModuleAddress::OMITTED;
+            repeat(OUTER_FRAMES as u32, move_outer_frame);
+            self.depth.set((INNER_FRAMES + 1 + OUTER_FRAMES) as u64);
+        }
+        let depth = self.depth.get();
+        self.frames[depth as usize % MAX_FRAMES] = frame;
+        self.depth.set(depth + 1);
     }
 
     /// The index of the last entry that is at most `key`, among `len` sorted entries from the index `first` on.
@@ -101,6 +156,12 @@ impl Walk {
         let address = ip.wrapping_sub(mapping.bias) as u32;
         let row = self.search_tables(mapping.first_row.into(), mapping.rows.into(), Rule(u32::MAX).row_from(address));
         Some((ModuleAddress::new(mapping.module as u32, address), row.map_or(Rule::UNKNOWN, |row| Rule(row as u32))))
+    }
+
+    /// The entry of the cache in which `ip` belongs.
+    #[inline(always)]
+    fn cache_entry(&self, ip: u64) -> &CacheEntry {
+        &self.cache[(ip ^ ip >> 6) as usize % CACHE_SIZE]
     }
 
     #[inline(always)]
@@ -152,25 +213,62 @@ fn mapping(index: u64) -> Option<&'static Mapping> {
     Some(&maps::address_space(current_pid())?.mappings[index as usize % MAX_MAPPINGS])
 }
 
+extern "C" fn move_outer_frame(index: u64, _: *mut c_void) -> i64 {
+    let Some(walk) = Walk::on_this_cpu() else { return 1 };
+    let index = index as usize % OUTER_FRAMES;
+    walk.frames[INNER_FRAMES + 1 + index] = walk.frames[MAX_FRAMES - OUTER_FRAMES + index];
+    0
+}
+
 /// Records the frame that the walk has reached, and steps to its caller. `None` ends the walk.
 #[inline(always)]
 fn next_frame() -> Option<()> {
     let (control, walk) = (maps::control()?, Walk::on_this_cpu()?);
-    let found = walk.locate(walk.registers.ip);
-    // An unknown address may be the trampoline of a return probe, in which case the real return address is tried next.
-    if found.is_none()
-        && let Some(ip) = open_calls::return_address(walk.registers.sp).map(|ip| ip.wrapping_sub(1))
-        && core::mem::replace(&mut walk.registers.ip, ip) != ip
-    {
-        return Some(());
+    let entry = walk.cache_entry(walk.registers.ip);
+    if entry.walk.get() != walk.number.get() || entry.ip.get() != walk.registers.ip {
+        let found = walk.locate(walk.registers.ip);
+        // An unknown address may be the trampoline of a return probe, in which case the real return address is tried next.
+        if found.is_none()
+            && let Some(ip) = open_calls::return_address(walk.registers.sp).map(|ip| ip.wrapping_sub(1))
+            && ip != walk.registers.ip
+        {
+            walk.registers.ip = ip;
+            return Some(());
+        }
+        let (frame, rule) = found.unwrap_or_else(|| (generated_code(walk.registers.ip), Rule::UNKNOWN));
+        entry.walk.set(walk.number.get());
+        entry.ip.set(walk.registers.ip);
+        entry.frame.set(frame.0);
+        entry.rule.set(rule.0.into());
+        entry.is_classified.set(0);
     }
-    let (frame, rule) = found.unwrap_or((ModuleAddress::UNKNOWN, Rule::UNKNOWN));
-    let depth = walk.depth.get();
-    walk.frames[depth as usize % MAX_FRAMES] = frame;
-    walk.depth.set(depth + 1);
-    walk.update_class(control, frame);
-    walk.registers = rule.step(walk.registers, read_user)?;
-    Some(())
+    let rule = Rule(entry.rule.get() as u32);
+    let other_register =
+        |index: usize| (walk.depth.get() < FRAMES_WITH_ALL_REGISTERS).then(|| walk.sampled_registers[index % 16]);
+    let caller = rule.step(walk.registers, other_register, read_user);
+    // The Python frames that a native frame runs come before it. If the walk ends here, all that are left do.
+    let bytecode = PythonStack::on_this_cpu()?.take_frame_below(caller.map_or(u64::MAX, |caller| caller.sp));
+    let (frame, is_classified) = match bytecode {
+        Some(address) => (generated_code(address), false),
+        None => {
+            let frame = (ModuleAddress(entry.frame.get()), entry.is_classified.get() != 0);
+            entry.is_classified.set(1);
+            walk.is_whole.set((rule == Rule::OUTERMOST).into());
+            walk.registers = caller.unwrap_or_default();
+            frame
+        }
+    };
+    walk.push(frame);
+    if !is_classified {
+        walk.update_class(control, frame);
+    }
+    (walk.registers.sp != 0).then_some(())
+}
+
+/// The frame of an instruction or of bytecode that lies in no module.
+#[inline(always)]
+fn generated_code(ip: u64) -> ModuleAddress {
+    maps::address_space(current_pid()).map_or(ModuleAddress::UNKNOWN, |space| ModuleAddress::generated(space.slot, ip))
 }
 
 extern "C" fn frame_step(_: u64, _: *mut c_void) -> i64 {

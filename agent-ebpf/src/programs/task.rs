@@ -19,6 +19,7 @@ static OFFSETS: Global<Offsets> = Global::new(Offsets {
     signal: 0,
     mm: 0,
     exit_code: 0,
+    thread_pointer: 0,
     live_threads: 0,
     actions: 0,
     action_size: 0,
@@ -146,6 +147,12 @@ impl Task {
     #[inline(always)]
     pub fn exit_code(self) -> u32 {
         self.field(offset!(exit_code))
+    }
+
+    /// The address of the task's thread-local storage, which is also its `pthread_t`.
+    #[inline(always)]
+    pub fn thread_pointer(self) -> u64 {
+        self.field(offset!(thread_pointer))
     }
 
     /// The registers with which the task last entered the kernel.

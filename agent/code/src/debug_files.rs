@@ -19,6 +19,14 @@ pub trait FileOpener {
     fn debug_dirs(&self) -> &[PathBuf];
 }
 
+/// The folder in which distributions install debug files.
+pub const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
+
+/// A build id in hexadecimal, as file names and debuginfod have it.
+pub fn build_id_text(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 pub struct DebugFile {
     pub path: PathBuf,
     pub elf: Elf,
@@ -55,13 +63,16 @@ impl DebugFiles {
     }
 
     fn debug_roots(&self) -> impl Iterator<Item = &Path> {
-        self.opener.debug_dirs().iter().map(PathBuf::as_path).chain([Path::new("/usr/lib/debug")])
+        self.opener.debug_dirs().iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_DEBUG_DIR)])
     }
 
     fn paths_by_build_id(&self, id: &[u8]) -> Vec<PathBuf> {
-        let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+        let hex = build_id_text(id);
         let Some((head, tail)) = hex.split_at_checked(2) else { return Vec::new() };
-        self.debug_roots().map(|root| root.join(format!(".build-id/{head}/{tail}.debug"))).collect()
+        // The second layout is that of a debuginfod client's cache.
+        let in_root =
+            |root: &Path| [root.join(format!(".build-id/{head}/{tail}.debug")), root.join(&hex).join("debuginfo")];
+        self.debug_roots().flat_map(in_root).collect()
     }
 
     /// The paths at which a debug file called `name` may lie: beside the module, and in each debug folder, both
@@ -105,6 +116,16 @@ impl DebugFiles {
         } else {
             self.first_match(paths, |elf| elf.crc32().is_ok_and(|crc| link.ends_with(&crc.to_le_bytes())))
         }
+    }
+
+    /// A file that has the symbols of the module with the build id `id`: its debug file, or a copy that is not stripped.
+    pub fn with_symbols_of(&self, id: &[u8]) -> Option<DebugFile> {
+        let by_name =
+            [self.module.with_added_extension("debug"), self.module.clone()].map(|name| self.paths_by_name(&name));
+        let paths = self.paths_by_build_id(id).into_iter().chain(by_name.concat());
+        let mut matches =
+            paths.filter_map(|path| self.first_match([path], |elf| elf.build_id().as_deref() == Some(id)));
+        matches.find(|file| file.elf.section(".symtab").is_some())
     }
 
     /// The supplementary file into which dwz moved the debug info that `elf`, found at `path`, shares with other files.

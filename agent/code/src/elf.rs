@@ -46,6 +46,8 @@ pub struct Section {
 pub struct Elf {
     pub source: Source,
     len: u64,
+    /// The address at which the file starts as a program.
+    pub entry_point: u64,
     /// The parts that are loaded from the file.
     pub segments: Vec<Segment>,
     /// The addresses from the end of the writable data to the end of that page, which are mapped but hold nothing.
@@ -57,7 +59,7 @@ pub struct Elf {
 
 impl Elf {
     pub fn parse(source: Source) -> Result<Self, Error> {
-        let (len, Layout { segments, data_padding, sections }) = match &source {
+        let (len, Layout { entry_point, segments, data_padding, sections }) = match &source {
             Source::File(file) => (file.metadata()?.len(), layout(file)?),
             Source::Memory(bytes) => (bytes.len() as u64, layout(Cursor::new(bytes))?),
         };
@@ -65,7 +67,7 @@ impl Elf {
             Ok(sections) => (sections, None),
             Err(error) => (Vec::new(), Some(error)),
         };
-        Ok(Self { source, len, segments, data_padding, sections, section_table_error })
+        Ok(Self { source, len, entry_point, segments, data_padding, sections, section_table_error })
     }
 
     pub fn section(&self, name: &str) -> Option<&Section> {
@@ -147,6 +149,7 @@ impl Elf {
 
 /// What the headers of an ELF file say.
 struct Layout {
+    entry_point: u64,
     segments: Vec<Segment>,
     data_padding: Range<u64>,
     sections: Result<Vec<Section>, Error>,
@@ -182,7 +185,7 @@ fn layout(input: impl Read + Seek) -> Result<Layout, Error> {
             })
             .collect()
     };
-    Ok(Layout { segments: segments.collect(), data_padding, sections: sections() })
+    Ok(Layout { entry_point: header.e_entry(LE), segments: segments.collect(), data_padding, sections: sections() })
 }
 
 /// The text from the start of `bytes` up to the first zero, and what follows that zero.

@@ -13,19 +13,26 @@ pub mod data;
 mod debug_files;
 mod dwarf;
 mod elf;
+mod frame;
+pub mod generated;
+mod go;
 mod imports;
+mod indirect_functions;
 pub mod marks;
+mod mini_debug_info;
 mod module;
 pub mod names;
+pub mod runtime;
 mod sites;
 mod symbols;
 pub mod system_code;
 pub mod trace_probes;
 mod unwind;
 
-pub use debug_files::FileOpener;
-pub use dwarf::{Frame, Signature};
+pub use debug_files::{FileOpener, SYSTEM_DEBUG_DIR, build_id_text};
+pub use dwarf::Signature;
 pub use elf::Source;
+pub use frame::{Frame, FunctionIdentity, Position, file_name};
 pub use module::{Module, SourceRange};
 pub use sites::{ReturnSite, SourceLine};
 pub use symbols::Symbol;
@@ -45,6 +52,8 @@ pub enum Error {
     TooLarge(String),
     #[error("it is corrupt: its compressed section {0} does not expand to the size that it states")]
     CorruptCompression(String),
+    #[error("its section .gnu_debugdata is corrupt, or expands to more than the limit of 256 MiB")]
+    CorruptMiniDebugInfo,
     #[error("it cannot be read ({0})")]
     Io(#[from] std::io::Error),
 }

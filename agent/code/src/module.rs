@@ -17,8 +17,8 @@ use crate::{
     data::FrameTable,
     debug_files::{DebugFile, DebugFiles},
     dwarf::{self, DebugInfo, Locations},
-    elf::Elf,
-    imports, names,
+    elf::{Elf, c_string},
+    file_name, go, imports, mini_debug_info, names,
     symbols::Symbols,
     system_code::Origins,
     unwind,
@@ -45,6 +45,8 @@ pub struct Module {
     files: Rc<DebugFiles>,
     separate_debug_file: OnceCell<Option<DebugFile>>,
     symbols: OnceCell<Symbols>,
+    indirect_functions: OnceCell<Vec<Symbol<'static>>>,
+    go_functions: OnceCell<Option<go::FunctionTable>>,
     function_bounds: OnceCell<Vec<Range<u64>>>,
     debug_info: OnceCell<Option<DebugInfo>>,
     origins: OnceCell<Origins>,
@@ -62,12 +64,18 @@ impl Module {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let files = DebugFiles::new(path, opener);
         files.ok_or_report(&files.module, elf.section_table_error.take().map_or(Ok(()), Err));
-        Ok(Self {
+        Ok(Self::new(name, elf, files))
+    }
+
+    fn new(name: String, elf: Elf, files: Rc<DebugFiles>) -> Self {
+        Self {
             name,
             elf,
             files,
             separate_debug_file: OnceCell::new(),
             symbols: OnceCell::new(),
+            indirect_functions: OnceCell::new(),
+            go_functions: OnceCell::new(),
             function_bounds: OnceCell::new(),
             debug_info: OnceCell::new(),
             origins: OnceCell::new(),
@@ -75,10 +83,33 @@ impl Module {
             frame_table: OnceCell::new(),
             locations: OnceCell::new(),
             is_allocator: OnceCell::new(),
-        })
+        }
     }
 
-    /// The file name, without its folder.
+    /// Opens the debug file of the module with this file name and build id, for when the module itself is not at hand.
+    /// The error holds a message for each file that was found and rejected.
+    pub fn from_debug_file(name: &str, build_id: &[u8], opener: Box<dyn FileOpener>) -> Result<Self, Vec<String>> {
+        let files = DebugFiles::new(Path::new("/").join(file_name(name)), opener);
+        let file = files.with_symbols_of(build_id).ok_or_else(|| files.take_problems())?;
+        Ok(Self::new(name.to_owned(), file.elf, files))
+    }
+
+    /// The build id of the file that holds the debug info which dwz has moved out of this file, if it has moved any.
+    pub fn supplement_build_id(&self) -> Option<Vec<u8>> {
+        Some(c_string(&self.elf.section_data(".gnu_debugaltlink").ok()?)?.1.to_vec())
+    }
+
+    /// Gives the module another name than that of its file.
+    pub fn named(self, name: String) -> Self {
+        Self { name, ..self }
+    }
+
+    /// The GNU build id, which is empty if the module has none.
+    pub fn build_id(&self) -> Vec<u8> {
+        self.elf.build_id().unwrap_or_default()
+    }
+
+    /// The file name without its folder, unless the module was [named](Self::named) otherwise.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -168,9 +199,9 @@ impl Module {
         self.origins.get_or_init(|| Origins::read(&self.elf, self.is_go(), self.is_rust()))
     }
 
-    /// The table with which the eBPF stack walker unwinds through this module.
-    pub fn unwind_rows(&self) -> Vec<u64> {
-        self.report_or_default(unwind::rows(&self.elf))
+    pub(crate) fn go_functions(&self) -> Option<&go::FunctionTable> {
+        let read = || self.is_go().then(|| self.report_or_default(go::FunctionTable::read(&self.elf)))?;
+        self.go_functions.get_or_init(read).as_ref()
     }
 
     /// The module's own file if it has `section`, or else its separate debug file if that has `section`.
@@ -182,19 +213,40 @@ impl Module {
         file.elf.section(section).map(|_| (file.path.as_path(), &file.elf))
     }
 
-    /// The full symbol table, or the dynamic one if the module is stripped and has no debug file.
+    /// The full symbol table. A stripped module with no debug file has its dynamic symbols, its MiniDebugInfo and, in
+    /// Go, its function table.
     pub(crate) fn symbols(&self) -> &Symbols {
         self.symbols.get_or_init(|| {
-            let full = self
-                .file_with_section(".symtab")
-                .and_then(|(path, elf)| self.files.ok_or_report(path, Symbols::read(elf, ".symtab", ".strtab")));
-            full.filter(|symbols| !symbols.is_empty())
-                .unwrap_or_else(|| self.report_or_default(Symbols::read(&self.elf, ".dynsym", ".dynstr")))
+            let mut symbols = Symbols::default();
+            if let Some((path, elf)) = self.file_with_section(".symtab") {
+                self.files.ok_or_report(path, symbols.add_table(elf, ".symtab", ".strtab"));
+            }
+            if symbols.is_empty() {
+                self.report_or_default(symbols.add_table(&self.elf, ".dynsym", ".dynstr"));
+                if let Some(embedded) = self.report_or_default(mini_debug_info::read(&self.elf)) {
+                    self.report_or_default(symbols.add_table(&embedded, ".symtab", ".strtab"));
+                }
+                symbols.add_functions(self.go_functions().into_iter().flat_map(go::FunctionTable::symbols));
+            }
+            symbols
         })
     }
 
+    /// The implementations of the IFUNC symbols, in order of address, each under the name of such a symbol.
+    pub(crate) fn indirect_functions(&self) -> &[Symbol<'static>] {
+        self.indirect_functions.get_or_init(|| self.read_indirect_functions())
+    }
+
+    /// Every function, once under each of its names.
     pub fn functions(&self) -> impl Iterator<Item = Symbol<'_>> {
-        self.symbols().functions()
+        self.symbols().functions().chain(self.indirect_functions().iter().map(|symbol| -> Symbol { symbol.clone() }))
+    }
+
+    /// Every name of the function that starts at `entry`.
+    pub fn aliases(&self, entry: u64) -> Vec<String> {
+        let indirect = self.indirect_functions().iter().filter(|symbol| symbol.addresses.start == entry).cloned();
+        let names = self.symbols().aliases_at(entry).map(|symbol| symbol.name.into_owned());
+        names.chain(indirect.map(|symbol| symbol.name.into_owned())).collect()
     }
 
     pub fn all_functions(&self) -> Vec<Symbol<'_>> {
@@ -211,8 +263,9 @@ impl Module {
         memchr::memmem::find(&self.report_or_default(self.elf.section_data(".rodata")), text.as_bytes()).is_some()
     }
 
+    /// Whether the module's code has source lines, from DWARF or from Go's function table.
     pub fn has_debug_info(&self) -> bool {
-        self.file_with_section(".debug_info").is_some()
+        self.file_with_section(".debug_info").is_some() || self.go_functions().is_some()
     }
 
     /// Runs `query` on the debug info. The result is the default value if there is no debug info or the query fails. A
@@ -225,21 +278,28 @@ impl Module {
         info.as_ref().and_then(|info| self.files.ok_or_report(&info.path, query(info))).unwrap_or_default()
     }
 
-    /// The function that contains `address`. A function with no symbol takes its bounds from its unwind entry, and is
-    /// named `module+0xaddress`.
+    /// The function that contains `address`, under its best known name. A function with no symbol takes its bounds from
+    /// its unwind entry, and is named `module+0xaddress`.
     pub fn function_at(&self, address: u64) -> Option<Symbol<'_>> {
         self.symbols().function_at(address).or_else(|| {
-            let mut plt_sections = self.elf.sections.iter().filter(|section| section.name.starts_with(".plt"));
-            if plt_sections.any(|section| section.addresses.contains(&address)) {
-                return None;
-            }
-            let bounds =
-                self.function_bounds.get_or_init(|| self.report_or_default(unwind::function_bounds(&self.elf)));
-            let addresses =
-                bounds[bounds.partition_point(|function| function.start <= address).checked_sub(1)?].clone();
-            let name = format!("{}+{:#x}", self.name, addresses.start).into();
-            addresses.contains(&address).then_some(Symbol { name, addresses })
+            let addresses = self.bounds_at(address)?;
+            let indirect = self.indirect_functions().iter().find(|symbol| symbol.addresses == addresses).cloned();
+            indirect.or_else(|| Some(Symbol { name: names::unnamed(&self.name, addresses.start).into(), addresses }))
         })
+    }
+
+    /// The addresses of the function that contains `address`, by its symbol or else by its unwind entry.
+    pub(crate) fn bounds_at(&self, address: u64) -> Option<Range<u64>> {
+        if let Some(function) = self.symbols().function_at(address) {
+            return Some(function.addresses);
+        }
+        let mut plt_sections = self.elf.sections.iter().filter(|section| section.name.starts_with(".plt"));
+        if plt_sections.any(|section| section.addresses.contains(&address)) {
+            return None;
+        }
+        let bounds = self.function_bounds.get_or_init(|| self.report_or_default(unwind::function_bounds(&self.elf)));
+        let addresses = bounds[bounds.partition_point(|function| function.start <= address).checked_sub(1)?].clone();
+        addresses.contains(&address).then_some(addresses)
     }
 
     /// Decodes `function`. The body is empty if the function does not lie in executable code.
@@ -262,18 +322,35 @@ impl Module {
     pub fn frames(&self, function: &Symbol, address: u64) -> Vec<Frame> {
         let mut frames = self.query_debug_info(|info| info.frames(address));
         if frames.is_empty() {
-            frames.push(Frame { function: String::new(), arguments: None, file: None, line: 0 });
+            frames = self.go_functions().map(|table| table.frames(address)).unwrap_or_default();
         }
-        // The symbol has the scope that debug info leaves out of a static function's name.
-        if let Some(outermost) = frames.last_mut() {
-            outermost.function = names::base_name(&function.name).to_owned();
+        let mut outermost = frames.pop().unwrap_or_default();
+        outermost.function = names::base_name(&function.name).to_owned();
+        // The symbol gives the name, unless it is a lambda's. If debug info gives another name than the symbol, as it
+        // does for template arguments, the symbol identifies the function too.
+        if let Some(name) = outermost.name.take_if(|name| !names::is_lambda(name))
+            && name != names::readable(&outermost.function)
+        {
+            outermost.defined_at = None;
         }
+        for inlined in frames.iter_mut().filter(|frame| frame.name.is_none()) {
+            inlined.name = self.symbols().public_name(&inlined.function).map(|name| names::readable(&name));
+        }
+        // Debug info describes a part that was split off from a function, and merged back, as an inlined call.
+        while let Some(part) = frames.pop_if(|frame| frame.identity() == outermost.identity()) {
+            (outermost.file, outermost.line) = (part.file, part.line);
+        }
+        frames.push(outermost);
         frames
     }
 
     /// Divides all of `function` by source position.
     pub fn source_ranges(&self, function: &Symbol) -> Vec<SourceRange> {
         let mut starts = self.query_debug_info(|info| info.line_starts(function.addresses.clone()));
+        if let Some(table) = self.go_functions().filter(|_| starts.is_empty()) {
+            starts = table.line_starts(function.addresses.start);
+            starts.retain(|start| function.addresses.contains(start));
+        }
         starts.extend([function.addresses.start, function.addresses.end]);
         starts.sort_unstable();
         starts.dedup();

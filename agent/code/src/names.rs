@@ -9,7 +9,15 @@ use serde::{Deserialize, Serialize};
 const CLONE_SUFFIXES: [&str; 7] =
     [".isra.", ".constprop.", ".llvm.", ".lto_priv.", ".localalias", ".specialized.", ".__uniq."];
 /// What compilers append to the name of a part that they split off from a function.
-const SPLIT_PART_SUFFIXES: [&str; 2] = [".cold", ".part."];
+const SPLIT_PART_SUFFIXES: [&str; 2] = [COLD_SUFFIX, ".part."];
+pub(crate) const COLD_SUFFIX: &str = ".cold";
+/// What comes between a name and its version, as in `memcpy@@GLIBC_2.14`.
+const VERSION_SEPARATOR: &str = "@";
+/// What glibc puts before the name of a function for the calls from inside the library.
+const INTERNAL_PREFIX: &str = "__GI_";
+/// The bare name of the function that holds the body of a C++ lambda.
+pub(crate) const CALL_OPERATOR: &str = "operator()";
+const LAMBDA_PREFIX: &str = "{lambda at line ";
 /// What compilers append to the name of an outlined OpenMP region. A region runs on other threads, so it keeps a name
 /// of its own.
 const OPENMP_SUFFIXES: [&str; 2] = ["._omp_fn.", ".omp_outlined"];
@@ -21,9 +29,45 @@ fn before_any<'a>(raw: &'a str, suffixes: &[&str]) -> &'a str {
     &raw[..suffixes.iter().filter_map(|suffix| raw.find(suffix)).min().unwrap_or(raw.len())]
 }
 
-/// The linkage name without compiler suffixes, which is the same for all clones and split-off parts of one function.
+/// The linkage name without its version and compiler suffixes, which is the same for all clones and split-off parts of
+/// one function.
 pub fn base_name(raw: &str) -> &str {
-    before_any(before_any(raw, &CLONE_SUFFIXES), &SPLIT_PART_SUFFIXES)
+    // Go's names hold import paths, in which the separator of versions is an ordinary letter.
+    let unversioned = if raw.contains('/') { raw } else { before_any(raw, &[VERSION_SEPARATOR]) };
+    before_any(before_any(unversioned, &CLONE_SUFFIXES), &SPLIT_PART_SUFFIXES)
+}
+
+/// Orders the names of one function, with the one that a programmer would know first: `write` before `__write`, a name
+/// before its outdated versions, and `open` before `open64`.
+pub(crate) fn obscurity(raw: &str) -> (usize, bool, usize) {
+    let name = base_name(raw);
+    let underscores = if is_mangled(name) { 0 } else { name.len() - name.trim_start_matches('_').len() };
+    (underscores, raw.contains(VERSION_SEPARATOR) && !raw.contains("@@"), name.len())
+}
+
+/// The name of a function that has no symbol, and starts at `entry` in `module`.
+pub fn unnamed(module: &str, entry: u64) -> String {
+    format!("{module}+{entry:#x}")
+}
+
+/// The entry of the function of `module` that has `name`, if that is the name of an [unnamed] function.
+pub fn entry_of_unnamed(name: &str, module: &str) -> Option<u64> {
+    u64::from_str_radix(name.strip_prefix(module)?.strip_prefix("+0x")?, 16).ok()
+}
+
+/// The name of a lambda inside its enclosing function.
+pub fn lambda(line: u32) -> String {
+    format!("{LAMBDA_PREFIX}{line}}}")
+}
+
+/// Whether `name`, which is not mangled, ends with the name of a lambda.
+pub fn is_lambda(name: &str) -> bool {
+    name.rsplit("::").next().is_some_and(|last| last.starts_with(LAMBDA_PREFIX))
+}
+
+/// Whether the mangled name `raw` may be that of a C++ lambda: it is a call operator of a local or unnamed type.
+pub(crate) fn may_be_lambda(raw: &str) -> bool {
+    (raw.starts_with("_ZZ") || raw.contains("Ul")) && (raw.contains("clE") || raw.contains("clI"))
 }
 
 /// Whether `raw` names a part that the compiler split off from a function, such as its cold paths.
@@ -47,7 +91,7 @@ pub fn is_rust(raw: &str) -> bool {
 }
 
 fn demangle(raw: &str, in_full: bool) -> String {
-    let name = base_name(raw);
+    let name = base_name(raw.strip_prefix(INTERNAL_PREFIX).unwrap_or(raw));
     let (function, region) = name.split_at(before_any(name, &OPENMP_SUFFIXES).len());
     let demangled = if function.len() > MAX_MANGLED_LEN || !is_mangled(function) {
         None
@@ -113,6 +157,11 @@ impl Pattern {
         &self.word
     }
 
+    /// Whether the pattern ends with the name of a lambda.
+    pub fn is_lambda(&self) -> bool {
+        self.text.rsplit("::").next().is_some_and(|last| last.starts_with(&LAMBDA_PREFIX.replace(' ', "")))
+    }
+
     /// Whether the pattern ends with type arguments.
     pub fn has_arguments(&self) -> bool {
         self.text.ends_with('>')
@@ -163,6 +212,15 @@ mod tests {
         assert_eq!(readable("_ZN4demo5parse17h0123456789abcdefE.llvm.77"), "demo::parse");
         assert_eq!(readable("_Z5solvev._omp_fn.0"), "solve._omp_fn.0");
         assert_eq!(readable("main.(*Pool).run"), "main.(*Pool).run");
+        assert_eq!(readable("__GI___assert_fail"), "__assert_fail");
+        assert_eq!(readable("pthread_cond_wait@@GLIBC_2.3.2"), "pthread_cond_wait");
+    }
+
+    #[test]
+    fn the_public_name_of_a_function_comes_first() {
+        let aliases = ["__GI___libc_free", "cfree@GLIBC_2.2.5", "__libc_free", "free64", "free"];
+        assert_eq!(aliases.into_iter().min_by_key(|name| obscurity(name)), Some("free"));
+        assert!(Pattern::new("cfree@GLIBC_2.2.5").matches(aliases[1]) && Pattern::new(aliases[0]).matches(aliases[0]));
     }
 
     #[test]

@@ -99,14 +99,18 @@ impl Module {
 
     /// The symbols that match `pattern`, including split-off parts. If any match exactly, only those are returned.
     pub fn functions_named(&self, pattern: &Pattern) -> Vec<Symbol<'_>> {
+        let is_named_by_debug_info = |symbol: &Symbol| {
+            self.frames(symbol, symbol.addresses.start).pop().is_some_and(|frame| frame.is_named(pattern))
+        };
+        if pattern.is_lambda() {
+            let lambdas = self.functions().filter(|symbol| names::may_be_lambda(&symbol.name));
+            return lambdas.filter(is_named_by_debug_info).collect();
+        }
         if !self.symbol_names_contain(pattern.word()) {
             return Vec::new();
         }
         let is_instance = |symbol: &Symbol| {
-            let arguments = || self.frames(symbol, symbol.addresses.start).pop()?.arguments;
-            symbol.name.contains(pattern.word())
-                && names::is_rust(&symbol.name)
-                && pattern.matches_instance(&symbol.name, arguments().as_deref())
+            symbol.name.contains(pattern.word()) && names::is_rust(&symbol.name) && is_named_by_debug_info(symbol)
         };
         let mut found: Vec<_> = self.functions().filter(|symbol| pattern.matches(&symbol.name)).collect();
         if found.is_empty() && pattern.has_arguments() {
@@ -129,10 +133,18 @@ impl Module {
         out_of_line.map(|symbol| symbol.addresses.start).chain(copies.into_iter().filter(begins_call)).collect()
     }
 
+    /// The linkage name of each function that debug info lists an inlined call of.
+    pub fn inlined_functions(&self) -> BTreeSet<String> {
+        self.query_debug_info(|info| info.inlined_functions())
+    }
+
     /// The addresses at which executions of `line` begin: its first statement, in every copy that the compiler made of
     /// it. If the line has no code, the error lists the lines of the same file that do.
     pub fn entries_of_line(&self, line: &SourceLine) -> Result<BTreeSet<u64>, BTreeSet<u32>> {
         let mut statements = self.query_debug_info(|info| info.statements(line));
+        if let Some(table) = self.go_functions().filter(|_| statements.is_empty()) {
+            statements = table.statements(|file| line.is_in(file));
+        }
         statements.retain(|statement| statement.address != 0 && self.elf.is_code(statement.address));
         if statements.iter().all(|statement| statement.line != line.line) {
             return Err(statements.iter().map(|statement| statement.line).collect());

@@ -16,7 +16,7 @@ use crate::{
     output::Sink,
     parser::Module,
     probes::{Probes, spec::Scheme},
-    target::Targets,
+    target::{CodeChange, Targets},
     tracer::Held,
 };
 
@@ -77,6 +77,8 @@ pub enum Event<'a> {
     Kernel(RawEvent<'a>),
     /// A module, with its id, that no target had mapped before.
     NewModule(u32, &'a Rc<Module>),
+    /// Generated code has got a name, has moved, or has been replaced.
+    GeneratedCodeChanged(&'a [CodeChange]),
     /// The client's launcher has started this process, which has not run yet.
     Launched(u32),
     /// This process has joined the recording, or has mapped other code than before.

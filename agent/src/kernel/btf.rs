@@ -1,6 +1,6 @@
 //! Finds where the running kernel keeps the fields that the programs read. aya parses BTF, but hides member offsets.
 
-use rprofd_shared::task::Offsets;
+use rprofd_shared::{arch::THREAD_POINTER_FIELD, task::Offsets};
 
 const STRUCT: u32 = 4;
 
@@ -67,6 +67,7 @@ pub fn offsets(btf: &[u8]) -> Option<Offsets> {
         signal: task("signal")?,
         mm: task("mm")?,
         exit_code: task("exit_code")?,
+        thread_pointer: task("thread")? + types.offset("thread_struct", THREAD_POINTER_FIELD)?,
         live_threads: types.offset("signal_struct", "live")?,
         actions: types.offset("sighand_struct", "action")?,
         action_size: types.structure("k_sigaction")?.0,

@@ -103,6 +103,7 @@ impl Sink {
         let kept = match record {
             // These kinds are always sent: later records are of no use without them, and there are only so many.
             Kind::Started(_) | Kind::Lost(_) | Kind::Warning(_) | Kind::Candidate(_) | Kind::Point(_) => Some(record),
+            Kind::Module(_) => Some(record),
             _ if permits.is_some() => Some(record),
             _ => {
                 self.count_loss("client_slow");

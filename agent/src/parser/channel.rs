@@ -15,6 +15,7 @@ use std::{
 };
 
 use nix::poll::{PollFd, PollFlags, ppoll};
+use rprofd_code::generated::{SymbolFormat, python::Interpreter};
 use rustix::{
     io::Errno,
     net::{
@@ -35,9 +36,13 @@ const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_FILES));
 pub enum Request<'a> {
     /// Opens a module under the id `module`. The message carries the module's file, unless `image` holds its contents.
     /// The parser sends no reply.
-    Open { module: u32, path: PathBuf, debug_dirs: Vec<PathBuf>, image: Option<Vec<u8>> },
+    Open { module: u32, path: PathBuf, name: String, debug_dirs: Vec<PathBuf>, image: Option<Vec<u8>> },
     /// Runs a query on an open module. The parser sends replies, of which the last is [`Reply::Done`].
     Query { module: u32, query: Box<Query<'a>> },
+    /// Reads the perf map or jitdump file that the message carries, from `offset` on. The parser replies as to a query.
+    Symbols { format: SymbolFormat, offset: u64 },
+    /// Reads the Python function at `address` in the target's memory. The parser replies as to a query.
+    PythonCode { interpreter: Interpreter, address: u64 },
 }
 
 /// A message from the parser to the daemon, while the parser runs a query.
@@ -50,6 +55,8 @@ pub enum Reply {
     NeedsFile(PathBuf),
     /// The parser needs the word at this address in the target's memory. The daemon sends back an `Option<u64>`.
     NeedsWord(u64),
+    /// The parser needs this many bytes of the target's memory. The daemon sends back an `Option<Vec<u8>>`.
+    NeedsBytes { address: u64, len: usize },
 }
 
 /// One end of the socket between the daemon and the parser. With no deadline, a method blocks for as long as it takes.

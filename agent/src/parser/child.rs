@@ -18,7 +18,10 @@ use nix::{
     },
     unistd::{Gid, Uid, setgroups, setresgid, setresuid},
 };
-use rprofd_code::{FileOpener, Module, Source};
+use rprofd_code::{
+    FileOpener, Module, Source,
+    generated::{python::read_code_object, read_symbols},
+};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
@@ -77,14 +80,21 @@ pub fn run(memory_bytes: &str) -> Result<(), Box<dyn Error>> {
     confine(memory_bytes.parse()?)?;
     let read_word =
         |address| channel.send(&Reply::NeedsWord(address), &[], None).and_then(|()| channel.receive_trusted()).ok()?.0;
+    let read_bytes = |address, len| {
+        channel.send(&Reply::NeedsBytes { address, len }, &[], None).and_then(|()| channel.receive_trusted()).ok()?.0
+    };
+    let finish = |problems, result: Vec<u8>| {
+        channel.send(&Reply::Done { problems }, &[], None).and_then(|()| channel.send_bytes(&result, &[], None))
+    };
     let mut modules = HashMap::new();
     loop {
         match channel.receive_trusted()? {
-            (Request::Open { module, path, debug_dirs, image }, mut files) => {
+            (Request::Open { module, path, name, debug_dirs, image }, mut files) => {
                 let source =
                     image.map(Source::Memory).or(files.pop().map(Source::File)).ok_or("a module lacks its file")?;
                 let opener = Box::new(DaemonFileOpener { channel: Rc::clone(&channel), debug_dirs });
-                modules.insert(module, Module::open(path, source, opener).map_err(|error| error.to_string()));
+                let opened = Module::open(path, source, opener).map(|opened| opened.named(name));
+                modules.insert(module, opened.map_err(|error| error.to_string()));
             }
             (Request::Query { module, query }, _) => {
                 let module = modules.get(&module).ok_or("a module is not open")?;
@@ -94,8 +104,17 @@ pub fn run(memory_bytes: &str) -> Result<(), Box<dyn Error>> {
                     Err(error) => (postcard::to_stdvec(&Err::<Summary, _>(error))?, Vec::new()),
                 };
                 problems.truncate(MAX_PROBLEMS);
-                channel.send(&Reply::Done { problems }, &[], None)?;
-                channel.send_bytes(&result, &[], None)?;
+                finish(problems, result)?;
+            }
+            (Request::Symbols { format, offset }, files) => {
+                let chunk = read_symbols(files.first().ok_or("a request lacks its file")?, format, offset);
+                finish(
+                    Vec::new(),
+                    postcard::to_stdvec(&chunk.map_err(|error| format!("it cannot be read ({error})")))?,
+                )?;
+            }
+            (Request::PythonCode { interpreter, address }, _) => {
+                finish(Vec::new(), postcard::to_stdvec(&read_code_object(interpreter, address, &read_bytes))?)?;
             }
         }
     }

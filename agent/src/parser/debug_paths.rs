@@ -6,7 +6,8 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
+use rprofd_code::SYSTEM_DEBUG_DIR;
+
 /// Split DWARF and the files of dwz can be in any folder. These are the extensions that they have.
 const DEBUG_EXTENSIONS: [&str; 6] = ["dwo", "dwp", "dwz", "sup", "debug", "dbg"];
 

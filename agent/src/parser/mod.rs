@@ -11,16 +11,24 @@ mod queries;
 use std::{
     cell::RefCell,
     collections::HashSet,
+    fs::File,
     io,
     os::{
-        fd::{AsFd, OwnedFd},
-        unix::net::UnixStream,
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::{fs::FileExt, net::UnixStream},
     },
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
 };
 
-use rprofd_code::{Source, data::WordReader};
+use rprofd_code::{
+    Source,
+    data::WordReader,
+    generated::{
+        SymbolChunk, SymbolFormat,
+        python::{CodeObject, Interpreter},
+    },
+};
 use serde::de::DeserializeOwned;
 
 pub use self::module::Module;
@@ -50,6 +58,15 @@ struct QueryOutput<T> {
     result: T,
     /// A message for each file that could not be read.
     problems: Vec<String>,
+}
+
+/// What the child may ask for while it serves one request.
+struct Access<'a> {
+    /// The module whose debug files the child may get.
+    module: Option<&'a Module>,
+    read: WordReader<'a>,
+    /// The memory of the target, if the child may read stretches of it.
+    memory: Option<&'a File>,
 }
 
 /// A running parser process. Dropping the worker kills the process.
@@ -83,15 +100,33 @@ impl Worker {
             self.open(module, deadline)?;
         }
         self.channel.send(&Request::Query { module: module.id, query: Box::new(query) }, &[], deadline)?;
+        self.await_result(&Access { module: Some(module), read, memory: None }, limits, deadline)
+    }
+
+    /// Serves the child's requests until it sends the result of the request that it was last sent.
+    fn await_result<T: DeserializeOwned>(
+        &self,
+        access: &Access,
+        limits: Limits,
+        deadline: Option<Instant>,
+    ) -> io::Result<QueryOutput<T>> {
         loop {
             match self.receive(MAX_CONTROL_BYTES, deadline)? {
                 Reply::Done { problems } => {
                     return Ok(QueryOutput { result: self.receive(limits.reply_bytes, deadline)?, problems });
                 }
-                Reply::NeedsWord(address) => self.channel.send(&read(address), &[], deadline)?,
+                Reply::NeedsWord(address) => self.channel.send(&(access.read)(address), &[], deadline)?,
+                Reply::NeedsBytes { address, len } => {
+                    let bytes = access.memory.filter(|_| len <= MAX_CONTROL_BYTES).and_then(|memory| {
+                        let mut bytes = vec![0; len];
+                        memory.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+                    });
+                    self.channel.send(&bytes, &[], deadline)?;
+                }
                 Reply::NeedsFile(path) => {
-                    let is_allowed = may_hold_debug_file(&path, module.path(), module.opener.debug_dirs());
-                    let files = if is_allowed { module.opener.open(&path) } else { Vec::new() };
+                    let is_allowed =
+                        |module: &&Module| may_hold_debug_file(&path, module.path(), module.opener.debug_dirs());
+                    let files = access.module.filter(is_allowed).map_or(Vec::new(), |module| module.opener.open(&path));
                     self.channel.send(&(), &files.iter().map(AsFd::as_fd).collect::<Vec<_>>(), deadline)?;
                 }
             }
@@ -111,9 +146,9 @@ impl Worker {
             Source::File(file) => (None, vec![file.as_fd()]),
             Source::Memory(image) => (Some(image.clone()), Vec::new()),
         };
-        let path = module.path().to_owned();
+        let (path, name) = (module.path().to_owned(), module.name().to_owned());
         let debug_dirs = module.opener.debug_dirs().to_vec();
-        self.channel.send(&Request::Open { module: module.id, path, debug_dirs, image }, &files, deadline)
+        self.channel.send(&Request::Open { module: module.id, path, name, debug_dirs, image }, &files, deadline)
     }
 }
 
@@ -137,20 +172,53 @@ impl Parser {
         Self { limits, worker: RefCell::new(None) }
     }
 
-    /// Runs `query` on `module`, and starts a child first if none is running. If the query fails, the child is killed,
-    /// and the error is a message for the user on why the module cannot be read.
+    /// Reads a part of a perf map or jitdump file. See [`rprofd_code::generated::read_symbols`].
+    pub fn read_symbols(&self, file: &File, format: SymbolFormat, offset: u64) -> Result<SymbolChunk, String> {
+        self.run_request(&Request::Symbols { format, offset }, &[file.as_fd()], None)?
+    }
+
+    /// Reads the Python function at `address` in the process that has `memory`.
+    pub fn read_python_code(
+        &self,
+        memory: &File,
+        interpreter: Interpreter,
+        address: u64,
+    ) -> Result<Option<CodeObject>, String> {
+        self.run_request(&Request::PythonCode { interpreter, address }, &[], Some(memory))
+    }
+
+    /// Runs a request that concerns no module.
+    fn run_request<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        files: &[BorrowedFd],
+        memory: Option<&File>,
+    ) -> Result<T, String> {
+        self.with_worker(|worker| {
+            let deadline = Some(Instant::now() + self.limits.time);
+            worker.channel.send(request, files, deadline)?;
+            Ok(worker.await_result(&Access { module: None, read: &|_| None, memory }, self.limits, deadline)?.result)
+        })
+    }
+
     fn run_query<T: DeserializeOwned>(
         &self,
         module: &Module,
         query: Query,
         read: WordReader,
     ) -> Result<QueryOutput<T>, String> {
+        self.with_worker(|worker| worker.run_query(module, query, read, self.limits))
+    }
+
+    /// Runs `work`, and starts a child first if none is running. If the work fails, the child is killed, and the error
+    /// is a message for the user on why the input cannot be read.
+    fn with_worker<T>(&self, work: impl FnOnce(&mut Worker) -> io::Result<T>) -> Result<T, String> {
         let mut slot = self.worker.borrow_mut();
         let mut worker = match slot.take() {
             Some(worker) => worker,
             None => Worker::start(self.limits).map_err(|error| format!("no parser can be started ({error})"))?,
         };
-        let output = worker.run_query(module, query, read, self.limits).map_err(|error| match error.kind() {
+        let output = work(&mut worker).map_err(|error| match error.kind() {
             io::ErrorKind::FileTooLarge => {
                 format!("what is read from it is larger than the limit of {} MB", self.limits.reply_bytes >> 20)
             }

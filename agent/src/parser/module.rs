@@ -7,7 +7,10 @@ use std::{
     rc::Rc,
 };
 
-use rprofd_code::{FileOpener, Source, Symbol, data::WordReader, system_code::Origins};
+use rprofd_code::{
+    FileOpener, Source, Symbol, data::WordReader, generated::python::Interpreter, runtime::Runtime,
+    system_code::Origins,
+};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -20,6 +23,8 @@ const MAX_CACHED_NAME_BYTES: usize = 16 << 20;
 /// The most problems that a module keeps until they are taken, and the most bytes of each.
 pub const MAX_PROBLEMS: usize = 100;
 const MAX_PROBLEM_BYTES: usize = 4096;
+/// A longer build id counts as none.
+const MAX_BUILD_ID_BYTES: usize = 64;
 
 /// The facts that are read from every module when it is opened.
 #[derive(Default, Deserialize, Serialize)]
@@ -27,6 +32,13 @@ pub struct Summary {
     pub is_go: bool,
     /// The address just past everything that the module has in memory.
     pub end: u64,
+    pub build_id: Vec<u8>,
+}
+
+impl Summary {
+    pub fn of(module: &rprofd_code::Module) -> Self {
+        Self { is_go: module.is_go(), end: module.end(), build_id: module.build_id() }
+    }
 }
 
 /// A proxy for a [`rprofd_code::Module`] in the parser, which documents the methods. Most are generated in `queries`.
@@ -44,6 +56,8 @@ pub struct Module {
     origins: OnceCell<Origins>,
     has_debug_info: OnceCell<bool>,
     is_allocator: OnceCell<bool>,
+    runtime: OnceCell<Option<Runtime>>,
+    python_interpreter: OnceCell<Option<Interpreter>>,
     functions: RefCell<FxHashMap<u64, Option<Symbol<'static>>>>,
     cached_name_bytes: Cell<usize>,
     mappings: RefCell<FxHashMap<Range<u64>, Option<u64>>>,
@@ -52,15 +66,15 @@ pub struct Module {
 
 impl Module {
     /// Opens a module in `parser`, under an `id` that no other module of that parser has. `path` is where the target
-    /// sees the file. The error is a message for the user.
+    /// sees the file, and `name` is what reports call it. The error is a message for the user.
     pub fn open(
         parser: Rc<Parser>,
         id: u32,
         path: PathBuf,
+        name: String,
         source: Source,
         opener: Box<dyn FileOpener>,
     ) -> Result<Self, String> {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let mut module = Self {
             id,
             opener,
@@ -74,6 +88,8 @@ impl Module {
             origins: OnceCell::new(),
             has_debug_info: OnceCell::new(),
             is_allocator: OnceCell::new(),
+            runtime: OnceCell::new(),
+            python_interpreter: OnceCell::new(),
             functions: RefCell::default(),
             cached_name_bytes: Cell::new(0),
             mappings: RefCell::default(),
@@ -126,6 +142,19 @@ impl Module {
 
     pub fn is_go(&self) -> bool {
         self.summary.is_go
+    }
+
+    /// The GNU build id, which is empty if the module has none.
+    pub fn build_id(&self) -> &[u8] {
+        if self.summary.build_id.len() <= MAX_BUILD_ID_BYTES { &self.summary.build_id } else { &[] }
+    }
+
+    pub fn runtime(&self) -> Option<Runtime> {
+        *self.runtime.get_or_init(|| self.query_runtime())
+    }
+
+    pub fn python_interpreter(&self) -> Option<Interpreter> {
+        *self.python_interpreter.get_or_init(|| self.query_python_interpreter())
     }
 
     pub fn origins(&self) -> &Origins {

@@ -7,8 +7,10 @@ use rprofd_code::{
     Frame, ReturnSite, Signature, SourceLine, SourceRange, Symbol,
     access::{Access, UnresolvedReason},
     data::{FrameRegisters, PointerVariable, Shape, WordReader},
+    generated::python::Interpreter,
     marks::{Mark, Usdt},
     names::Pattern,
+    runtime::Runtime,
     system_code::Origins,
     trace_probes::{FunctionProbes, Loop, TraceProbe},
 };
@@ -49,9 +51,7 @@ macro_rules! queries {
         /// Runs `query` in the parser, and returns its serialised result.
         pub fn execute(module: &rprofd_code::Module, query: Query, read_word: WordReader) -> postcard::Result<Vec<u8>> {
             match query {
-                Query::Summary => {
-                    postcard::to_stdvec(&Ok::<_, String>(Summary { is_go: module.is_go(), end: module.end() }))
-                }
+                Query::Summary => postcard::to_stdvec(&Ok::<_, String>(Summary::of(module))),
                 $(Query::$variant { $($borrowed,)* $($owned,)* } => {
                     $(let $read = read_word;)?
                     postcard::to_stdvec(&module.$parser_method($(&$borrowed,)* $($owned,)* $($read)?))
@@ -66,6 +66,8 @@ queries! {
     Origins: fn query_origins(;) -> Origins = origins;
     HasDebugInfo: fn query_has_debug_info(;) -> bool = has_debug_info;
     IsAllocator: fn query_is_allocator(;) -> bool = is_allocator;
+    Runtime: fn query_runtime(;) -> Option<Runtime> = runtime;
+    PythonInterpreter: fn query_python_interpreter(;) -> Option<Interpreter> = python_interpreter;
     Functions: fn query_functions(;) -> Vec<Symbol<'static>> = all_functions;
     AddressOfMapping: fn query_address_of_mapping(; offsets: Range<u64>) -> Option<u64> = address_of_mapping;
     FunctionAt: fn query_function_at(; address: u64) -> Option<Symbol<'static>> = function_at;
@@ -79,8 +81,12 @@ queries! {
     SymbolNamesContain: fn symbol_names_contain(text: &str;) -> bool = symbol_names_contain;
     RodataContains: fn rodata_contains(text: &str;) -> bool = rodata_contains;
     FunctionsNamed: fn functions_named(pattern: &Pattern;) -> Vec<Symbol<'static>> = functions_named;
+    Aliases: fn aliases(; entry: u64) -> Vec<String> = aliases;
+    HasUnresolvedIndirectFunction: fn has_unresolved_indirect_function(pattern: &Pattern;)
+        -> bool = has_unresolved_indirect_function;
 
     // Source positions.
+    InlinedFunctions: fn inlined_functions(;) -> BTreeSet<String> = inlined_functions;
     Signature: fn signature(function: &Symbol<'a>;) -> Option<Signature> = signature;
     Frames: fn frames(function: &Symbol<'a>; address: u64) -> Vec<Frame> = frames, else vec![Frame::default()];
     SourceRanges: fn source_ranges(function: &Symbol<'a>;) -> Vec<SourceRange> = source_ranges;

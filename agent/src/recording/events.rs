@@ -41,6 +41,7 @@ impl Recording {
     pub(super) fn handle_events(&mut self) -> Result<EventRate> {
         let (mut remapped, just_loaded) = (BTreeSet::new(), std::mem::take(&mut self.unwind_queue.just_loaded));
         let (time, batch) = (now(), self.events.receive());
+        self.batch_count += 1;
         self.status.has_lost_events = self.kernel.control().losses.ring_full.get() > 0;
         for event in batch.events() {
             let pid = event.pid();
@@ -57,9 +58,16 @@ impl Recording {
             } else if let Some(sample) = event.as_sample() {
                 let had_no_rows =
                     |module: &u32| just_loaded.contains(module) || !self.targets.members.can_unwind(*module);
-                let lacking = sample.frames.iter().map(|frame| frame.module()).find(had_no_rows);
+                let lacking = sample
+                    .frames
+                    .iter()
+                    .filter(|frame| frame.is_in_module())
+                    .map(|frame| frame.module())
+                    .find(had_no_rows);
                 if let Some(module) = lacking {
                     self.unwind_queue.push_urgent(module);
+                } else {
+                    self.name_generated_code(&sample)?;
                 }
                 self.dispatch(&if lacking.is_none() { Event::Sample(&sample) } else { Event::SampleDropped })?;
             } else {

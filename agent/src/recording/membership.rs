@@ -58,6 +58,10 @@ impl Recording {
         if self.targets.members.get(process.pid).is_some() {
             return Ok(());
         }
+        if self.needs_main_thread && process.has_lost_main_thread() {
+            let reason = "its main thread has exited, so it can be sampled, but neither probed nor paused".to_owned();
+            return Err(Error::Unsuitable { pid: process.pid, reason });
+        }
         self.tracer.attach(&process)?;
         // The process may have exec'd since it was first authorised. From here on each exec is reported.
         self.targets.caller.authorise(&process)?;
@@ -101,6 +105,7 @@ impl Recording {
 
     fn leave(&mut self, pid: u32) -> Result<()> {
         if self.targets.members.get(pid).is_some() {
+            self.warn_of_unnamed_runtime(pid);
             self.dispatch(&Event::ProgramEnded(pid))?;
         }
         self.probes.forget_process(pid);
@@ -123,6 +128,8 @@ impl Recording {
         }
         let new: Vec<_> = self.targets.modules.iter().skip(known).map(|(id, module)| (id, module.clone())).collect();
         for (id, module) in new {
+            let (name, path) = (module.name().to_owned(), module.path().to_string_lossy().into_owned());
+            self.sink.send(Kind::Module(v1::Module { name, path, build_id: module.build_id().to_vec() }));
             self.probes.find_points(id, &module)?;
             if self.loads_unwind_rows_early {
                 self.unwind_queue.push(id);
@@ -197,7 +204,7 @@ impl Recording {
         let denial = |recording: &Self| {
             recording.targets.members.processes().find_map(|process| {
                 // An exiting process looks undumpable.
-                let is_running = || process.proc.stat().is_ok_and(|stat| stat.vsize > 0);
+                let is_running = || process.with_live_folder(|folder| folder.stat()).is_ok_and(|stat| stat.vsize > 0);
                 let error = recording.targets.caller.authorise(process).err();
                 error.filter(|error| matches!(error, Error::Denied { .. }) && is_running())
             })

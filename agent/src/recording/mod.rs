@@ -3,6 +3,7 @@
 mod between;
 mod copied_code;
 mod events;
+mod generated_code;
 mod guard;
 mod holds;
 mod membership;
@@ -64,6 +65,10 @@ struct Recording {
     has_released_a_process: bool,
     /// See `unwind_rows_early` in [`Setup::needs`].
     loads_unwind_rows_early: bool,
+    /// Whether the recording has probes or a persistent tracer. The kernel binds both to a process's main thread.
+    needs_main_thread: bool,
+    /// The number of batches of events that have been taken.
+    batch_count: u64,
 }
 
 /// Records until the end. The targets have been let go by the time this returns.
@@ -128,8 +133,13 @@ pub fn record(
         between,
         unwind_queue: UnwindQueue::default(),
         loads_unwind_rows_early: needs.unwind_rows_early,
+        needs_main_thread: uses_probes,
+        batch_count: 0,
     };
     recording.attach_to(named_processes, request.children)?;
+    if needs.stacks {
+        recording.read_symbol_files()?;
+    }
     recording.start(id, request.collectors())?;
 
     let length = match request.duration_ns {
@@ -255,6 +265,7 @@ impl Recording {
         self.handle_all_events()?;
         let finished = self.each_collector(|collector, context| collector.finish(context));
         self.between.warn_if_never_entered(&mut self.sink);
+        self.warn_of_unnamed_runtimes();
         self.flush();
         finished?;
         self.between.require_found(&self.probes, &self.targets.modules)?;

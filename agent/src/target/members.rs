@@ -1,13 +1,23 @@
 //! The processes of a recording, and where each has its code mapped.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use rprofd_proto::v1::Warning;
 use rprofd_shared::address::{AddressSpace, MAX_MAPPINGS, Mapping, ModuleAddress};
 use zerocopy::FromZeros;
 
-use super::{ModuleCache, module_cache::CodeMapping};
+use super::{
+    CodeChange, ModuleCache,
+    generated::{Coverage, GeneratedCode},
+    module_cache::CodeMapping,
+};
 use crate::{error::Result, kernel::UnwindTables, process::Process};
+
+/// The most bytes that the names of generated code take, over all processes of a recording.
+pub const MAX_GENERATED_NAME_BYTES: usize = 256 << 20;
 
 pub struct Member {
     pub process: Arc<Process>,
@@ -17,26 +27,34 @@ pub struct Member {
     pub shares_parent_memory: bool,
     /// In order of address.
     mappings: Vec<CodeMapping>,
+    pub generated: GeneratedCode,
+    pub coverage: Coverage,
 }
 
 pub struct Members {
     by_pid: BTreeMap<u32, Member>,
     /// The copy of the mappings that the stack walk in the kernel uses.
     unwind_tables: UnwindTables,
+    /// The slots for generated code that no member has, with the one that has been free for longest first.
+    free_slots: VecDeque<u32>,
 }
 
 impl Members {
     pub fn new(unwind_tables: UnwindTables) -> Self {
-        Self { by_pid: BTreeMap::new(), unwind_tables }
+        Self { by_pid: BTreeMap::new(), unwind_tables, free_slots: (0..ModuleAddress::SLOTS).collect() }
     }
 
     pub fn insert(&mut self, process: Arc<Process>, is_launcher: bool, shares_parent_memory: bool) {
-        self.by_pid.insert(process.pid, Member { process, is_launcher, shares_parent_memory, mappings: Vec::new() });
+        // There are more slots than a recording can have processes.
+        let generated = GeneratedCode::new(self.free_slots.pop_front().unwrap_or(0));
+        let (mappings, coverage) = Default::default();
+        let member = Member { process, is_launcher, shares_parent_memory, mappings, generated, coverage };
+        self.free_slots.extend(self.by_pid.insert(member.process.pid, member).map(|former| former.generated.slot));
     }
 
     pub fn remove(&mut self, pid: u32) {
         self.unwind_tables.remove_address_space(pid);
-        self.by_pid.remove(&pid);
+        self.free_slots.extend(self.by_pid.remove(&pid).map(|member| member.generated.slot));
     }
 
     pub fn get(&self, pid: u32) -> Option<&Member> {
@@ -55,12 +73,43 @@ impl Members {
     /// Reads the mappings of `pid` again, and tells whether they have changed.
     pub fn rescan(&mut self, modules: &mut ModuleCache, pid: u32) -> Result<bool> {
         let Some(member) = self.by_pid.get_mut(&pid).filter(|member| !member.is_launcher) else { return Ok(false) };
-        let mappings = modules.scan(&member.process);
-        if mappings == member.mappings {
+        let scan = modules.scan(&member.process);
+        member.generated.follow_mappings(&member.process, modules, &scan);
+        if scan.mappings == member.mappings {
             return Ok(false);
         }
-        member.mappings = mappings;
+        member.mappings = scan.mappings;
+        if let Some(runtime) = member.mappings.iter().find_map(|mapping| modules.get(mapping.module)?.runtime()) {
+            member.coverage.set_runtime(runtime, &member.process);
+        }
         member.publish_mappings(&mut self.unwind_tables, modules).map(|()| true)
+    }
+
+    /// Brings the names of the generated code among `frames` up to date, for a `batch` of events of the process `pid`.
+    pub fn refresh_generated_code(
+        &mut self,
+        modules: &mut ModuleCache,
+        pid: u32,
+        frames: &[ModuleAddress],
+        batch: u64,
+    ) -> Vec<CodeChange> {
+        let Some(mut member) = self.by_pid.remove(&pid) else { return Vec::new() };
+        let limit = || self.room_for_generated_names();
+        let changes = member.generated.refresh(&member.process, modules, frames, batch, &limit);
+        self.by_pid.insert(pid, member);
+        changes
+    }
+
+    /// How many more bytes the names of generated code may take.
+    pub fn room_for_generated_names(&self) -> usize {
+        MAX_GENERATED_NAME_BYTES.saturating_sub(self.by_pid.values().map(|member| member.generated.size()).sum())
+    }
+
+    /// Counts a sample of the process `pid` for its [`Coverage`].
+    pub fn count_sample(&mut self, pid: u32, frames: &[ModuleAddress]) {
+        if let Some(member) = self.by_pid.get_mut(&pid) {
+            member.coverage.count(frames, &member.generated);
+        }
     }
 
     /// The module address of the code at `address` in the process `pid`.
@@ -121,6 +170,10 @@ impl Member {
 
     fn publish_mappings(&self, tables: &mut UnwindTables, modules: &ModuleCache) -> Result<()> {
         let mut space = AddressSpace::new_zeroed();
+        space.slot = self.generated.slot.into();
+        if let Some(python) = &self.generated.python {
+            space.python = python.interpreter.layout();
+        }
         for (slot, &CodeMapping { ref addresses, bias, module, .. }) in space.mappings.iter_mut().zip(&self.mappings) {
             let (first_row, rows) = tables.rows_of(module).unwrap_or_default();
             *slot =

@@ -1,12 +1,16 @@
 //! The processes of a recording, and the code that they have mapped.
 
+mod frame_names;
+mod generated;
 mod members;
 mod module_cache;
 
 use std::sync::Arc;
 
 pub use self::{
-    members::{Member, Members},
+    frame_names::{FrameNames, NamedFrame},
+    generated::{CodeChange, GENERATED_MODULE},
+    members::{MAX_GENERATED_NAME_BYTES, Member, Members},
     module_cache::{CodeMapping, ModuleCache},
 };
 use crate::trust::Caller;

@@ -11,10 +11,11 @@ use std::{
 };
 
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
-use rprofd_code::{Source, system_code::is_system_library};
+use rprofd_code::{FileOpener, Source, system_code::is_system_library};
 use rprofd_proto::v1::Warning;
-use rustix::fs::{OFlags, fstat};
+use rustix::fs::fstat;
 
+use super::generated::is_jitdump;
 use crate::{
     error::{Error, Result},
     parser::{Module, Parser},
@@ -36,6 +37,14 @@ pub struct CodeMapping {
     /// The load bias: an address in the process, less the same address in the file.
     pub bias: u64,
     pub module: u32,
+}
+
+/// What a process has mapped as code.
+pub struct Scan {
+    /// In order of address.
+    pub mappings: Vec<CodeMapping>,
+    /// The addresses of its jitdump file, if it has one.
+    pub jitdump: Option<Range<u64>>,
 }
 
 pub struct ModuleCache {
@@ -68,11 +77,33 @@ impl ModuleCache {
         (1..).zip(&self.modules)
     }
 
-    /// The code that `process` has mapped now, in order of address. Opens the modules that are new.
-    pub fn scan(&mut self, process: &Process) -> Vec<CodeMapping> {
-        let root = process.proc.root().unwrap_or_default();
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    pub fn parser(&self) -> &Parser {
+        &self.parser
+    }
+
+    /// Opens files for `process`, with the rights that the caller has there.
+    pub fn files_of(&self, process: &Process) -> CallerFiles {
+        CallerFiles::new(Arc::clone(&self.caller), process, self.debug_dirs.clone())
+    }
+
+    /// Records why a file could not be read. The message begins with the file's name.
+    pub fn report_problem(&mut self, message: String) {
+        if !self.problems.contains(&message) {
+            self.problems.push(message);
+        }
+    }
+
+    /// The code that `process` has mapped now. Opens the modules that are new.
+    pub fn scan(&mut self, process: &Process) -> Scan {
+        let root = process.with_live_folder(|folder| folder.root()).unwrap_or_default();
         let code = process.maps().into_iter().flatten().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
         let mut code: Vec<_> = code.filter_map(|map| Some((path_within(&root, &map)?, map))).collect();
+        let jitdump =
+            code.extract_if(.., |(path, _)| is_jitdump(path)).last().map(|(_, map)| map.address.0..map.address.1);
         // A name is looked for in the program's own modules first.
         code.sort_by_key(|(path, _)| path.file_name().is_some_and(|name| is_system_library(&name.to_string_lossy())));
 
@@ -89,17 +120,16 @@ impl ModuleCache {
         };
         let mut mappings: Vec<_> = code.into_iter().filter_map(locate).collect();
         mappings.sort_by_key(|mapping| mapping.addresses.start);
-        mappings
+        Scan { mappings, jitdump }
     }
 
     /// The id of the module behind a mapping, which is opened if it is new. `None` if the file is no module, or the
     /// mapping has gone meanwhile.
     fn open_module(&mut self, process: &Process, path: PathBuf, map: &MemoryMap) -> Option<u32> {
         let (start, end) = map.address;
-        let link = format!("map_files/{start:x}-{end:x}");
         let handle = match map.pathname {
             MMapPath::Vdso => None,
-            _ => Some(process.proc.open_relative_flags(link, OFlags::PATH | OFlags::CLOEXEC).ok()?.into()),
+            _ => Some(process.mapped_file(&(start..end))?),
         };
         let identity = handle.as_ref().map_or(Ok(VDSO), |handle| fstat(handle).map(|s| (s.st_dev, s.st_ino))).ok()?;
         if let Some(&known) = self.ids.get(&identity) {
@@ -114,11 +144,13 @@ impl ModuleCache {
             Some(handle) => open_regular(handle).map(Source::File),
             None => {
                 let mut image = vec![0; (end - start) as usize];
-                process.proc.mem().ok()?.read_exact_at(&mut image, start).map(|()| Source::Memory(image))
+                process.open_file("mem").ok()?.read_exact_at(&mut image, start).map(|()| Source::Memory(image))
             }
         };
-        let opener = Box::new(CallerFiles::new(Arc::clone(&self.caller), process, self.debug_dirs.clone()));
-        let open = |source| Module::open(Rc::clone(&self.parser), self.ids.len() as u32, path.clone(), source, opener);
+        let (opener, parser) = (Box::new(self.files_of(process)), Rc::clone(&self.parser));
+        let name = name_as_started(process, &opener, &path, identity).unwrap_or_else(|| path.clone());
+        let name = name.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let open = |source| Module::open(parser, self.ids.len() as u32, path.clone(), name, source, opener);
         let module = source.map_err(|error| error.to_string()).and_then(open);
         let module = module.map_err(|error| self.problems.push(format!("{}: {error}", path.display()))).ok();
         let id = module.map(|module| {
@@ -134,6 +166,19 @@ impl ModuleCache {
         let problems = self.problems.drain(..).chain(self.modules.iter().flat_map(|module| module.take_problems()));
         problems.map(|problem| Warning::new("unreadable_file", problem)).collect()
     }
+}
+
+/// The path by which `process` was started, if that leads to the file at `path`, whose device and inode are `identity`.
+/// A program may be a link to a file of another name, as `redis-server` is, and a script is no name for its interpreter.
+fn name_as_started(process: &Process, files: &CallerFiles, path: &Path, identity: (u64, u64)) -> Option<PathBuf> {
+    let program = process.open_link("exe").and_then(|handle| fstat(handle).ok())?;
+    let started = ((program.st_dev, program.st_ino) == identity).then(|| process.started_as())??;
+    let name = started.file_name().filter(|name| Some(*name) != path.file_name())?;
+    let working_folder = process.with_live_folder(|folder| folder.cwd()).unwrap_or_default();
+    // The process may have left the folder in which it was started, so the link is also looked for beside the file.
+    let mut found =
+        [working_folder.join(&started), path.with_file_name(name)].into_iter().flat_map(|link| files.open(&link));
+    found.any(|file| fstat(file).is_ok_and(|file| (file.st_dev, file.st_ino) == identity)).then_some(started)
 }
 
 /// The path by which a process whose root folder is `root` knows a mapped file.

@@ -154,7 +154,7 @@ pub fn add_untraced(shared: &Shared, process: &Process) -> Result<()> {
             // The eBPF programs remove a thread as it exits, unless its exit had begun before it was in the table.
             if is_running(tid) {
                 shared.open_perf_events(tid);
-            } else if tid == process.pid {
+            } else if tid == process.pid && process.require_user_program().is_err() {
                 shared.handle.threads().remove_process(tid);
                 return Err(Error::NoProcess(tid));
             } else {

@@ -66,20 +66,32 @@ pub struct CallerFiles {
     caller: Arc<Caller>,
     owner: Owner,
     /// The folders under which each path is looked up: the target's root folder, then the caller's.
-    roots: Vec<File>,
+    roots: [Option<File>; 2],
     debug_dirs: Vec<PathBuf>,
 }
 
 impl CallerFiles {
     pub fn new(caller: Arc<Caller>, target: &Process, debug_dirs: Vec<PathBuf>) -> Self {
         let caller_root = caller.root.as_ref().and_then(|root| root.try_clone().ok());
-        let roots = target.proc.open_relative("root").into_iter().chain(caller_root).collect();
+        let roots = [target.open_file("root").ok(), caller_root];
         // A caller other than root is the owner of all their targets.
         let owner = match caller.uid {
             0 => owner_of(target).unwrap_or_else(Owner::nobody),
             uid => Owner { uid, gid: caller.gid, groups: caller.groups.clone(), privileged: false },
         };
         Self { caller, owner, roots, debug_dirs }
+    }
+
+    /// Opens the regular file at `path` under the target's root folder, if the target's owner owns it. Anyone can put a
+    /// file or a link in a folder such as `/tmp`, so another user's file is left alone, and no link is followed.
+    pub fn open_owned_by_target(&self, path: &Path) -> Option<File> {
+        let open = || {
+            let folder = open_path(self.roots[0].as_ref()?, path.parent()?, ResolveFlags::IN_ROOT)?;
+            let handle =
+                open_path(folder, path.file_name()?.as_ref(), ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS)?;
+            (fstat(&handle).ok()?.st_uid == self.owner.uid).then(|| open_regular(&handle).ok())?
+        };
+        with_rights_of(&self.owner, open)?
     }
 
     /// Opens `path` with the daemon's rights, if the caller is root and `path` stays inside a folder that root named.
@@ -122,7 +134,7 @@ impl FileOpener for CallerFiles {
     fn open(&self, path: &Path) -> Vec<File> {
         let open = |root| open_elf(&open_path(root, path, ResolveFlags::IN_ROOT)?);
         let mut files: Vec<File> =
-            with_rights_of(&self.owner, || self.roots.iter().filter_map(open).collect()).unwrap_or_default();
+            with_rights_of(&self.owner, || self.roots.iter().flatten().filter_map(open).collect()).unwrap_or_default();
         if !self.owner.privileged {
             files.extend(self.open_in_named_folder(path));
         }

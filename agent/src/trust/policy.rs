@@ -37,7 +37,7 @@ pub struct Credentials {
 /// Reads one of [`LABEL_FILES`]. The label is empty if no active module provides it, and `None` if it is unreadable.
 fn read_label(process: &Process, file: &str) -> Option<Vec<u8>> {
     let mut label = Vec::new();
-    match process.proc.open_relative(file).map(|mut file| file.read_to_end(&mut label)) {
+    match process.open_file(file).map(|mut file| file.read_to_end(&mut label)) {
         Ok(Ok(_)) => Some(label),
         // The file is missing if the module is not built in, and gives `EINVAL` if the module is not active.
         Err(ProcError::NotFound(_)) => Some(Vec::new()),
@@ -57,9 +57,9 @@ impl Credentials {
             gids: [status.rgid, status.egid, status.sgid, status.fgid],
             groups: status.groups,
             // The kernel gives the files of a process that is not dumpable to root.
-            dumpable: process.proc.open_relative("status")?.metadata()?.uid() == status.euid,
+            dumpable: process.open_file("status")?.metadata()?.uid() == status.euid,
             capabilities: status.capprm,
-            user_namespace: process.proc.open_relative("ns/user")?.metadata()?.ino(),
+            user_namespace: process.open_file("ns/user")?.metadata()?.ino(),
             security_labels: LABEL_FILES.iter().map(|file| read_label(process, file)).collect(),
             seccomp_filters: filters.unwrap_or(0).max(has_seccomp.into()),
             no_new_privileges: status.nonewprivs != Some(0),

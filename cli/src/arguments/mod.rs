@@ -166,6 +166,8 @@ pub struct Report {
     /// Also list every OpenCL command
     #[arg(long)]
     pub trace_queue: bool,
+    #[command(flatten)]
+    pub debug: DebugDirs,
 }
 
 #[derive(Args)]
@@ -266,6 +268,9 @@ pub struct Recording {
     /// Collect only from each visit of one point to the next of another
     #[arg(long, value_name = "START..STOP", value_parser = pair)]
     between: Option<PointPair>,
+    /// Do not ask a JVM for the names of its compiled methods
+    #[arg(long)]
+    pub no_jvm_attach: bool,
     #[command(flatten)]
     common: CommonOptions,
     #[command(flatten)]

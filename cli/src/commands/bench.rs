@@ -19,6 +19,8 @@ use super::record::{record_launched, record_running, start_launcher};
 use crate::{
     arguments::{Bench, ConnectionOptions},
     daemon::Daemon,
+    debug_files::debuginfod,
+    jvm::PerfMapRequests,
     launcher,
     record_sink::RecordSink,
 };
@@ -49,14 +51,18 @@ impl LaunchHooks {
 }
 
 pub async fn bench(connection: &ConnectionOptions, options: Bench) -> Result<ExitCode> {
-    let request = options.request();
+    let mut request = options.request();
     let hooks = LaunchHooks { prepare: options.prepare.clone(), cleanup: options.cleanup.clone() };
     // The benchmark itself counts as one collector.
     if options.times_each_launch() && request.collectors().len() == 1 {
         return time_launches(&options, &hooks, request.duration_ns).await.map(|()| ExitCode::SUCCESS);
     }
     if options.command.is_empty() {
-        return record_running(vec![Daemon::connect_or_start(connection).await?], request, &options.output).await;
+        if connection.host.is_empty() {
+            debuginfod::fetch_for_processes(&mut request);
+        }
+        let daemons = vec![Daemon::connect_or_start(connection).await?];
+        return record_running(daemons, request, &options.output, PerfMapRequests::default()).await;
     }
     let daemon = Daemon::connect_local(connection).await?;
     let launches = if options.times_each_launch() { options.dry_runs + options.runs } else { 1 };
@@ -70,7 +76,7 @@ pub async fn bench(connection: &ConnectionOptions, options: Bench) -> Result<Exi
         }
         Ok(())
     });
-    let status = record_launched(daemon, request, &options.output, launcher).await?;
+    let status = record_launched(daemon, request, &options.output, launcher, PerfMapRequests::default()).await?;
     driver_thread.join().map_err(|_| anyhow!("the thread that paces the launches has failed"))?.map(|()| status)
 }
 

@@ -16,6 +16,8 @@ use tokio::{
 use crate::{
     arguments::{Attach, ConnectionOptions, Output, Run},
     daemon::Daemon,
+    debug_files::debuginfod,
+    jvm::{self, PerfMapRequests},
     kokkos_tool,
     launcher::{self, Launcher},
     multi_host::MultiHostStream,
@@ -25,15 +27,30 @@ use crate::{
 };
 
 pub async fn attach(connection: &ConnectionOptions, attach: Attach) -> Result<ExitCode> {
-    if attach.detach {
-        return super::spool::detach(connection, attach.request(), attach.recording.output.format).await;
+    let (mut request, is_local) = (attach.request(), connection.host.is_empty());
+    let may_ask_jvms = is_local && !attach.recording.no_jvm_attach;
+    if is_local {
+        debuginfod::fetch_for_processes(&mut request);
     }
-    record_running(Daemon::connect_all(connection).await?, attach.request(), &attach.recording.output).await
+    if attach.detach {
+        if may_ask_jvms {
+            jvm::ask_once(&request);
+        }
+        return super::spool::detach(connection, request, attach.recording.output.format).await;
+    }
+    let daemons = Daemon::connect_all(connection).await?;
+    let jvms = PerfMapRequests::start(&request, may_ask_jvms);
+    record_running(daemons, request, &attach.recording.output, jvms).await
 }
 
 /// Records processes that are already running, and disconnects from the daemons.
-pub async fn record_running(daemons: Vec<Daemon>, request: RecordRequest, output: &Output) -> Result<ExitCode> {
-    let outcome = record(&daemons, request, output, None).await;
+pub async fn record_running(
+    daemons: Vec<Daemon>,
+    request: RecordRequest,
+    output: &Output,
+    jvms: PerfMapRequests,
+) -> Result<ExitCode> {
+    let outcome = record(&daemons, request, output, None, jvms).await;
     for daemon in daemons {
         daemon.disconnect().await;
     }
@@ -49,7 +66,8 @@ pub async fn run(
     if let Some(causal) = &mut request.causal {
         causal.end_to_end_runs = runs;
     }
-    record_launched(daemon, request, &recording.output, launcher).await
+    let jvms = PerfMapRequests::start(&request, !recording.no_jvm_attach);
+    record_launched(daemon, request, &recording.output, launcher, jvms).await
 }
 
 /// Starts a launcher for `command`. Returns the launcher, and `request` aimed at the launcher and its descendants.
@@ -59,6 +77,7 @@ pub async fn start_launcher(
     runs: u32,
 ) -> Result<(RecordRequest, Launcher)> {
     let variables = request.kokkos.as_mut().map(kokkos_tool::configure).transpose()?.unwrap_or_default();
+    debuginfod::fetch_for_program(&mut request, &command[0]);
     let launcher = Launcher::start(command, runs, variables).await?;
     Ok((RecordRequest { pids: vec![launcher.pid], children: true, launching: true, ..request }, launcher))
 }
@@ -70,8 +89,9 @@ pub async fn record_launched(
     request: RecordRequest,
     output: &Output,
     mut launcher: Launcher,
+    jvms: PerfMapRequests,
 ) -> Result<ExitCode> {
-    let outcome = record(std::slice::from_ref(&daemon), request, output, Some(&mut launcher)).await;
+    let outcome = record(std::slice::from_ref(&daemon), request, output, Some(&mut launcher), jvms).await;
     launcher.close();
     daemon.disconnect().await;
     let recording_status = outcome.map_or_else(|error| terminal::report_error(&error), |()| ExitCode::SUCCESS);
@@ -102,9 +122,10 @@ async fn record(
     request: RecordRequest,
     output: &Output,
     launcher: Option<&mut Launcher>,
+    jvms: PerfMapRequests,
 ) -> Result<()> {
     let mut sink = RecordSink::new(output, daemons.iter().all(|daemon| daemon.host.is_none()));
-    let outcome = receive(daemons, request, &mut sink, launcher).await;
+    let outcome = receive(daemons, request, &mut sink, launcher, jvms).await;
     sink.report(outcome)
 }
 
@@ -115,6 +136,7 @@ async fn receive(
     request: RecordRequest,
     sink: &mut RecordSink<'_>,
     mut launcher: Option<&mut Launcher>,
+    mut jvms: PerfMapRequests,
 ) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (mut status_line, mut stopping) = (StatusLine::new(), false);
@@ -149,6 +171,7 @@ async fn receive(
         };
         let is_last = matches!(record, Kind::Finished(_));
         status_line.print_if_urgent(&record);
+        jvms.observe(&record);
         sink.add(record)?;
         if is_last {
             return Ok(());

@@ -4,12 +4,15 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::arguments::Report;
+use crate::{arguments::Report, debug_files::LateNames};
 
-pub fn report(Report { files, format, output, trace_queue }: Report) -> Result<ExitCode> {
+pub fn report(Report { files, format, output, trace_queue, debug }: Report) -> Result<ExitCode> {
     let mut profile = format.empty_profile();
     profile.opencl.options.trace_queue = trace_queue;
-    profile.read(&files)?;
+    match LateNames::new(&debug.debug_dirs) {
+        Some(mut names) => profile.read_rewriting(&files, |record| names.apply(record))?,
+        None => profile.read(&files)?,
+    }
     match output {
         None => format.print(&profile)?,
         Some(path) => format.save(&profile, &path)?,

@@ -46,6 +46,11 @@ pub fn is_profile(path: &Path) -> bool {
 impl Profile {
     /// Adds the files at `paths`: first the Coz profiles, then the rprofd profiles in the order in which they started.
     pub fn read(&mut self, paths: &[PathBuf]) -> Result<()> {
+        self.read_rewriting(paths, |_| {})
+    }
+
+    /// Like [`Self::read`], but lets `rewrite` change each record of an rprofd profile first.
+    pub fn read_rewriting(&mut self, paths: &[PathBuf], mut rewrite: impl FnMut(&mut Kind)) -> Result<()> {
         let failure = |path: &Path| format!("cannot read {}", path.display());
         let (coz_paths, rprofd_paths): (Vec<_>, Vec<_>) =
             paths.iter().partition(|path| path.is_file() && !is_rprofd_profile(path) && coz::is_coz(path));
@@ -71,11 +76,13 @@ impl Profile {
             let host = if hosts.len() > 1 { started.host } else { String::new() };
             // Ids need no interleaving, because each file is read to its end before the next.
             let relocation = Relocation { host, index, id_stride: 1, id_offset: 0, shift_ns: 0 };
-            if let Some(first) = file.first.take() {
+            if let Some(mut first) = file.first.take() {
+                rewrite(&mut first);
                 self.add(first);
             }
             while let Some(record) = file.reader.read().with_context(|| failure(file.path))? {
                 if let Some(mut record) = record.kind {
+                    rewrite(&mut record);
                     relocate(&mut record, &relocation);
                     self.add(record);
                 }

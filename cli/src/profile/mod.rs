@@ -9,6 +9,7 @@ pub mod files;
 mod interner;
 mod interval_union;
 pub mod memory;
+mod modules;
 pub mod opencl;
 pub mod opencl_status;
 pub mod ranks;
@@ -24,7 +25,7 @@ use std::{
 };
 
 use rprofd_estimate::Analysis;
-use rprofd_proto::v1::{Experiment, Process, Warning, finished::Reason, record::Kind};
+use rprofd_proto::v1::{Experiment, Module, Process, Warning, finished::Reason, record::Kind};
 
 use self::{
     bench::{BenchItem, Runs},
@@ -66,6 +67,8 @@ pub struct Profile {
     pub analysis: Analysis,
     pub experiments: Vec<Experiment>,
     pub processes: Vec<Process>,
+    /// By name.
+    modules: BTreeMap<String, Module>,
     pub started_unix_ns: u64,
     pub elapsed_ns: u64,
     /// Whether the last recording began at the program's first instruction.
@@ -148,6 +151,9 @@ impl Profile {
             }
             Kind::Warning(warning) => self.warnings.push(warning),
             Kind::Process(process) => self.processes.push(process),
+            Kind::Module(module) => {
+                self.modules.insert(module.name.clone(), module);
+            }
             Kind::Lost(lost) => self.lost_in_recording = lost.events,
             Kind::Experiment(experiment) => self.experiments.push(experiment),
             Kind::Candidate(_) | Kind::Point(_) | Kind::Activity(_) => {}
@@ -207,6 +213,7 @@ impl Profile {
             losses.map(|(cause, count)| Warning::new("events_lost", format!("{count} events were lost ({cause})")));
         let causal = if self.has_collector("causal") { self.analysis.warnings() } else { Vec::new() };
         let from_collectors = self.collector_data().flat_map(|data| data.warnings(&self.collectors));
+        let from_collectors = from_collectors.chain(self.missing_symbols_warnings());
         self.warnings.iter().cloned().chain(causal).chain(from_collectors).chain(losses).collect()
     }
 }

@@ -8,9 +8,14 @@ use rprofd_proto::v1::{self, Warning, samples::Function};
 use super::{
     collector_data::{CollectorData, applicable_warnings},
     interner::IdInterner,
+    modules::is_unnamed,
     relocation::Relocation,
     tree::Tree,
 };
+
+/// A profile of at least this many samples gets a warning if under this percentage of its stacks are whole.
+const MIN_SAMPLES_FOR_WARNING: u64 = 50;
+const MIN_WHOLE_PERCENT: f64 = 90.0;
 
 /// A number of samples, and the CPU time that they stand for.
 #[derive(Clone, Copy, Default)]
@@ -37,6 +42,8 @@ pub struct Summary<'a> {
     pub total: u64,
     /// The CPU time of the function and its callees, in each process.
     pub cpu_ns_by_pid: BTreeMap<u32, u64>,
+    /// For a function that has no name: the nearest caller that has one, in the most samples.
+    pub named_caller: Option<&'a str>,
 }
 
 #[derive(Default)]
@@ -51,6 +58,9 @@ pub struct Samples {
     pub weights: BTreeMap<(u32, u32), Weight>,
     /// The time and stack of each sample, by process and thread.
     pub threads: BTreeMap<(u32, u32), Vec<(u64, u32)>>,
+    /// The samples whose recording tells whether their stacks are whole, and those of them whose stacks are not.
+    judged_stacks: u64,
+    cut_stacks: u64,
     end_ns: u64,
 }
 
@@ -67,6 +77,11 @@ impl Samples {
             if let Some(function) = self.function_ids.get(stack.function) {
                 self.stacks.define(stack.id, stack.caller, (function, stack.line));
             }
+        }
+        if let Some(cut) = record.cut_stacks {
+            let count = record.threads.iter().map(|thread| thread.stacks.len() as u64).sum();
+            self.judged_stacks += count;
+            self.cut_stacks += cut.min(count);
         }
         for thread in record.threads {
             for ((id, time), cpu_ns) in thread.stacks.into_iter().zip(thread.times_ns).zip(thread.cpu_ns) {
@@ -87,6 +102,11 @@ impl Samples {
         self.weights.values().fold(0, |sum, weight| sum.saturating_add(weight.cpu_ns))
     }
 
+    /// Returns the percentage of stacks that reach the root of their thread, if the profile tells.
+    pub fn whole_stacks(&self) -> Option<f64> {
+        (self.judged_stacks > 0).then(|| 100.0 - 100.0 * self.cut_stacks as f64 / self.judged_stacks as f64)
+    }
+
     /// Returns the innermost function of a stack.
     pub fn function(&self, stack: u32) -> &Function {
         &self.functions[self.stacks.key(stack).0 as usize]
@@ -101,13 +121,31 @@ impl Samples {
         let mut all: Vec<Summary> =
             distinct.into_iter().map(|(name, module)| Summary { name, module, ..Summary::default() }).collect();
         let index = |stack: u32| index_of[self.stacks.key(stack).0 as usize];
+        let lacks_name: Vec<bool> = all.iter().map(|summary| is_unnamed(summary.name, summary.module)).collect();
+        // The samples of each function with no name, by its nearest named caller.
+        let mut under_caller: BTreeMap<(usize, usize), u64> = BTreeMap::new();
         for (&(pid, stack), weight) in &self.weights {
             all[index(stack)].self_samples += weight.count;
+            let mut unnamed_callees = Vec::new();
+            for function in self.stacks.path(Some(stack)).map(index) {
+                if lacks_name[function] {
+                    unnamed_callees.push(function);
+                } else {
+                    unnamed_callees
+                        .drain(..)
+                        .for_each(|callee| *under_caller.entry((callee, function)).or_default() += weight.count);
+                }
+            }
             for function in self.stacks.path(Some(stack)).map(index).collect::<BTreeSet<_>>() {
                 all[function].total += weight.count;
                 let cpu_ns = all[function].cpu_ns_by_pid.entry(pid).or_default();
                 *cpu_ns = cpu_ns.saturating_add(weight.cpu_ns);
             }
+        }
+        let mut under_caller: Vec<_> = under_caller.into_iter().collect();
+        under_caller.sort_by_key(|&(_, count)| count);
+        for ((callee, caller), _) in under_caller {
+            all[callee].named_caller = Some(all[caller].name);
         }
         all.retain(|summary| summary.total > 0);
         all.sort_by_key(|summary| (std::cmp::Reverse((summary.self_samples, summary.total)), summary.name));
@@ -127,7 +165,13 @@ impl CollectorData for Samples {
     fn warnings(&self, collectors: &BTreeSet<String>) -> Vec<Warning> {
         let lacks_samples = collectors.contains("sample") && !collectors.contains("causal") && self.is_empty();
         let message = "there are no samples: the target did not run, or too briefly";
-        applicable_warnings([(lacks_samples, "no_samples", message.to_owned())])
+        let whole = self.whole_stacks().unwrap_or(100.0);
+        let has_many_cut = self.judged_stacks >= MIN_SAMPLES_FOR_WARNING && whole < MIN_WHOLE_PERCENT;
+        let cut = format!(
+            "only {whole:.0}% of the stacks reach their root, so the totals of callers are too low; the others begin with \
+             [cut], in code that has neither unwind information nor a frame pointer, or that is too deep"
+        );
+        applicable_warnings([(lacks_samples, "no_samples", message.to_owned()), (has_many_cut, "stacks_cut", cut)])
     }
 }
 

@@ -77,6 +77,27 @@ fn goroutines_grow_move_and_panic() {
 }
 
 #[test]
+fn fibers_keep_their_own_calls_and_ifunc_symbols_are_counted() {
+    let options = "--trace reader --trace writer --trace *_step --trace blend --trace memrchr --overhead-budget 0";
+    let mut target = Running::start(compile("trace/fibers.c", "-fno-builtin"), "");
+    let trace = record_answers(&mut target, options, &["50"]).report().trace;
+    trace.expect_counts(&[("blend", 50), ("memrchr", 50)]);
+    let mut nodes: Vec<_> = trace.tree.iter().map(|node| (node.name.as_str(), node.depth, node.count)).collect();
+    nodes.retain(|(name, ..)| !["blend", "memrchr"].contains(name));
+    nodes.sort_unstable();
+    assert_eq!(nodes, [("read_step", 1, 100), ("reader", 0, 50), ("write_step", 1, 100), ("writer", 0, 50)]);
+    trace.expect_path(&["reader", "read_step"]);
+}
+
+#[test]
+fn a_glob_may_match_a_library_that_is_loaded_later() {
+    let mut target = Running::start(compile("code/plugin_host.c", ""), "");
+    let session = Session::attach(target.pid(), "--trace plugin_l*");
+    target.ask(compile("code/plugin.c", "-shared -fPIC").to_str().unwrap());
+    session.until("the library is traced", |report| report.trace.spans.iter().any(|span| span.name == "plugin_loop"));
+}
+
+#[test]
 fn loops_nest_with_and_without_debug_info() {
     let outcome = record_answers(&mut calls(""), "--trace t_loops --loops", &["loops 10"]);
     assert!(outcome.stdout.contains("1 functions and 2 loops instrumented"), "{}", outcome.stdout);

@@ -24,7 +24,7 @@ pub fn build_and_step(input: &[u8]) {
         let (ip, rule) = (row >> 32, Rule(*row as u32));
         black_box(module.function_at(ip));
         for address in STACK_ADDRESSES {
-            black_box(rule.step(Registers { ip, sp: address, bp: address }, read));
+            black_box(rule.step(Registers { ip, sp: address, bp: address, bx: address }, |_| Some(address), read));
             let registers = FrameRegisters::new(ip, &std::array::from_fn(|_| address));
             black_box(module.unwind_frame(&registers, ip, 0, false, &read));
         }

@@ -105,6 +105,7 @@ fn samples() -> Kind {
     let thread =
         |pid| samples::Thread { pid, tid: pid, stacks: vec![2, 3], times_ns: vec![MS, 2 * MS], cpu_ns: vec![MS; 2] };
     Kind::Samples(Samples {
+        cut_stacks: Some(1),
         functions: [1, 2].map(function).into(),
         stacks: [1, 2, 3].map(stack).into(),
         threads: [1, 2].map(thread).into(),

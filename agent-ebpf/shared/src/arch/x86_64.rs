@@ -10,11 +10,20 @@ pub const RETURN_ADDRESS_SIZE: u64 = 8;
 pub type GeneralRegisters = [u64; 16];
 /// The index of the stack pointer in [`GeneralRegisters`].
 pub const STACK_POINTER: usize = 4;
+/// The indices of `rbp` and `rbx` in [`GeneralRegisters`].
+pub const FRAME_POINTER: usize = 5;
+pub const BASE_POINTER: usize = 3;
+/// The addresses of a process fit in this many bits, unless the process has asked for higher ones.
+pub const USER_ADDRESS_BITS: u32 = 47;
 
 // Where a signal frame keeps the interrupted registers, in bytes from the stack pointer at the return trampoline.
 pub const SIGNAL_FRAME_BP: u64 = 120;
+pub const SIGNAL_FRAME_BX: u64 = 128;
 pub const SIGNAL_FRAME_SP: u64 = 160;
 pub const SIGNAL_FRAME_IP: u64 = 168;
+
+/// The member of the kernel's `thread_struct` that holds the thread pointer.
+pub const THREAD_POINTER_FIELD: &str = "fsbase";
 
 /// The offset of `stack.hi`, the top of a goroutine's stack, in Go's `g` structure.
 pub const GO_STACK_TOP: u64 = 8;

@@ -27,7 +27,7 @@ macro_rules! registers {
     };
 }
 
-registers!(ip: rip, sp: rsp, bp: rbp, syscall: orig_rax, flags: eflags, goroutine: r14, result: rax);
+registers!(ip: rip, sp: rsp, bp: rbp, bx: rbx, syscall: orig_rax, flags: eflags, goroutine: r14, result: rax);
 // Functions and syscalls take their arguments in the same registers, except for the fourth.
 registers!(first_argument: rdi, second_argument: rsi, third_argument: rdx, fifth_argument: r8, sixth_argument: r9);
 registers!(fourth_syscall_argument: r10, fourth_function_argument: rcx);

@@ -3,4 +3,5 @@
 pub mod kokkos;
 pub mod memory;
 pub mod opencl;
+pub mod sample;
 pub mod trace;

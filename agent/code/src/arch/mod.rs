@@ -6,7 +6,7 @@
 mod x86_64;
 
 pub use self::x86_64::{
-    ARCH_NAME, Body, BranchCondition, DWARF_CALLEE_SAVED, DWARF_REGISTER_COUNT, DWARF_RETURN_ADDRESS,
+    ARCH_NAME, Body, BranchCondition, CodeOrigin, DWARF_CALLEE_SAVED, DWARF_REGISTER_COUNT, DWARF_RETURN_ADDRESS,
     DWARF_STACK_POINTER, ELF_MACHINE, PAGE_SIZE, Registers, USDT_NOP_PREFIX_LEN, coz_header_marks,
-    dwarf_register_value, is_usdt_nop, unwind_rule,
+    dwarf_register_value, go_unwind_rule, is_usdt_nop, unwind_rule,
 };

@@ -1,5 +1,6 @@
 //! Reads DWARF debug info, and maps an address to its source position through inlined calls.
 
+mod definitions;
 mod pointers;
 mod search;
 mod signature;
@@ -16,14 +17,14 @@ use std::{
 
 use addr2line::{Context, LookupContinuation, LookupResult};
 use gimli::{AttributeValue, DebuggingInformationEntry, LittleEndian, Reader as _, SectionId, UnitOffset, UnitRef};
-use serde::{Deserialize, Serialize};
 
-use self::split::SplitUnits;
+use self::{definitions::Definitions, split::SplitUnits};
 pub use self::{
+    search::Statement,
     signature::Signature,
     variables::{Locations, StackFrame},
 };
-use crate::{Error, debug_files::DebugFiles, elf::Elf, names};
+use crate::{Error, Frame, debug_files::DebugFiles, elf::Elf, names};
 
 type Reader = gimli::EndianRcSlice<LittleEndian>;
 type Entry = DebuggingInformationEntry<Reader>;
@@ -31,23 +32,12 @@ type Entry = DebuggingInformationEntry<Reader>;
 /// The most references that are followed from one entry, as from an inlined call to the declaration of its function.
 const MAX_LINKS: usize = 8;
 
-/// One function, inlined or not, that an instruction belongs to.
-#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
-pub struct Frame {
-    /// The linkage name. Code without a symbol is named by module and address.
-    pub function: String,
-    /// The type arguments of a Rust function, which its linkage name leaves out.
-    pub arguments: Option<String>,
-    pub file: Option<String>,
-    /// The line number, or zero if that is unknown.
-    pub line: u32,
-}
-
 pub struct DebugInfo {
     pub path: PathBuf,
     dwarf: Arc<gimli::Dwarf<Reader>>,
     context: Context<Reader>,
     split: SplitUnits,
+    definitions: Definitions,
     globals: OnceCell<Vec<variables::UnitGlobals>>,
 }
 
@@ -84,6 +74,7 @@ impl DebugInfo {
             dwarf,
             context,
             split: SplitUnits::new(Rc::clone(files)),
+            definitions: Definitions::default(),
             globals: OnceCell::new(),
         })
     }
@@ -114,14 +105,35 @@ impl DebugInfo {
             let function =
                 frame.function.as_ref().map(|name| name.raw_name()).transpose()?.unwrap_or_default().into_owned();
             let generic = frame.dw_die_offset.filter(|_| function.starts_with("_ZN") && names::is_rust(&function));
-            frames.push(Frame {
+            let mut named = Frame {
                 function,
                 arguments: generic.and_then(|offset| self.type_arguments(address, offset)),
                 file: frame.location.as_ref().and_then(|location| location.file).map(str::to_owned),
                 line: frame.location.and_then(|location| location.line).unwrap_or(0),
-            });
+                ..Frame::default()
+            };
+            if let Some(offset) = frame.dw_die_offset
+                && let Some(unit) = self.finish(self.context.find_dwarf_and_unit(address))
+                && let Ok(entry) = unit.entry(offset)
+            {
+                self.add_definition(unit, &entry, &mut named);
+            }
+            frames.push(named);
         }
         Ok(frames)
+    }
+
+    /// Completes a frame whose linkage name does not identify its function, or does not tell people which it is.
+    fn add_definition(&self, unit: UnitRef<Reader>, entry: &Entry, frame: &mut Frame) {
+        let (raw, is_rust) = (&frame.function, names::is_rust(&frame.function));
+        let is_rust_closure = is_rust && raw.contains("closure$u7d$$u7d$17h");
+        let is_wanted = !names::is_mangled(raw) || is_rust_closure || (!is_rust && names::may_be_lambda(raw));
+        let Some(definition) = is_wanted.then(|| self.definitions.of(unit, entry)).flatten() else { return };
+        let is_lambda = definition.qualified_name.as_deref().is_some_and(names::is_lambda);
+        if !names::is_mangled(raw) || is_rust_closure || is_lambda {
+            frame.name = definition.qualified_name.filter(|name| name != raw);
+            frame.defined_at = definition.position;
+        }
     }
 
     /// The `<...>` part of the name of the function entry at `offset`, in the unit that covers `address`.

@@ -1,17 +1,28 @@
 //! Searches debug info for the addresses of a source line or of an inlined function.
 
-use std::{collections::HashSet, path::PathBuf};
+use std::{
+    collections::{BTreeSet, HashSet},
+    path::PathBuf,
+};
 
 use gimli::{AttributeValue, UnitRef};
 
 use super::{DebugInfo, Entry, MAX_LINKS, Reader, inherited, text};
-use crate::{Error, SourceLine, names::Pattern};
+use crate::{
+    Error, Frame, SourceLine,
+    names::{self, Pattern},
+};
 
 /// An address at which the code of a source position begins.
 pub struct Statement {
     pub address: u64,
     pub line: u32,
     pub column: u64,
+}
+
+/// The linkage name of the function that `entry` is an inlined call of, or its bare name if it has none.
+fn inlined_name(unit: UnitRef<Reader>, entry: &Entry) -> Option<String> {
+    [gimli::DW_AT_linkage_name, gimli::DW_AT_name].into_iter().find_map(|name| inherited(unit, entry, name, MAX_LINKS))
 }
 
 impl DebugInfo {
@@ -61,16 +72,26 @@ impl DebugInfo {
         let mut starts = Vec::new();
         self.each_unit(|unit| {
             self.each_inlined(unit, |unit, entry, start| {
-                let name = |attribute| inherited(unit, entry, attribute, MAX_LINKS);
-                if name(gimli::DW_AT_linkage_name)
-                    .or_else(|| name(gimli::DW_AT_name))
-                    .is_some_and(|name| function.matches(&name))
-                {
-                    starts.push(start);
+                let Some(raw) = inlined_name(unit, entry) else { return };
+                let may_match = match function.is_lambda() {
+                    true => raw.starts_with(names::CALL_OPERATOR) || names::may_be_lambda(&raw),
+                    false => raw.contains(function.word()),
+                };
+                if may_match {
+                    let mut frame = Frame { function: raw, ..Frame::default() };
+                    self.add_definition(unit, entry, &mut frame);
+                    starts.extend(frame.is_named(function).then_some(start));
                 }
             })
         })?;
         Ok(starts)
+    }
+
+    /// The linkage name of each function that has been inlined somewhere, or its bare name if it has none.
+    pub fn inlined_functions(&self) -> Result<BTreeSet<String>, Error> {
+        let mut found = BTreeSet::new();
+        self.each_unit(|unit| self.each_inlined(unit, |unit, entry, _| found.extend(inlined_name(unit, entry))))?;
+        Ok(found)
     }
 
     /// The statements of every line of the file that `wanted` names. A line that only makes an inlined call may have

@@ -19,6 +19,10 @@ const UNWINDERS: [&str; 4] =
     ["_Unwind_RaiseException", "_Unwind_Resume", "_Unwind_ForcedUnwind", "_Unwind_Resume_or_Rethrow"];
 /// The variants of `longjmp`. Each leaves the jump itself to a callee that has no symbol.
 const LONG_JUMPS: [&str; 4] = ["longjmp", "_longjmp", "siglongjmp", "__longjmp_chk"];
+/// The functions of the C library and of Boost.Context that suspend the calling fiber and resume another.
+const FIBER_SWITCHES: [&str; 2] = ["swapcontext", "jump_fcontext"];
+/// The function that resumes a fiber and suspends none.
+const FIBER_JUMPS: [&str; 1] = ["setcontext"];
 
 /// What a hit of a probe means. Several events at one address apply in the order of the variants.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
@@ -37,6 +41,10 @@ pub enum TraceEvent {
     UnknownTailCall,
     /// The function jumps to another, whose exits end the call as long as they are probed.
     TailCall,
+    /// The thread is about to leave its fiber, which will go on with its stack pointer this many bytes higher.
+    SuspendFiber(u64),
+    /// The thread goes on in the fiber whose stack pointer is this many bytes above the present one.
+    ResumeFiber(u64),
 }
 
 /// One event that a probe at an address reports.
@@ -91,7 +99,8 @@ impl Module {
         Some(found)
     }
 
-    /// The probes that end the calls which an exception, a panic or `longjmp` leaves without a return.
+    /// The probes that end the calls which an exception, a panic or `longjmp` leaves without a return, and the probes
+    /// that follow a thread from one fiber to another.
     pub fn nonlocal_exit_probes(&self) -> Vec<TraceProbe> {
         let named = |names: &'static [&str]| self.functions().filter(move |symbol| names.contains(&&*symbol.name));
         let with_callees = |function| {
@@ -99,6 +108,9 @@ impl Module {
             body.direct_calls().filter_map(|(_, entry)| self.function_at(entry)).chain([function]).collect::<Vec<_>>()
         };
         let functions = named(&UNWINDERS).chain(named(&LONG_JUMPS).flat_map(with_callees));
-        functions.flat_map(|function| self.body(&function).nonlocal_exit_probes()).collect()
+        let exits = functions.flat_map(|function| self.body(&function).nonlocal_exit_probes());
+        let switches = named(&FIBER_SWITCHES).flat_map(|function| self.body(&function).fiber_switch_probes(true));
+        let jumps = named(&FIBER_JUMPS).flat_map(|function| self.body(&function).fiber_switch_probes(false));
+        exits.chain(switches).chain(jumps).collect()
     }
 }

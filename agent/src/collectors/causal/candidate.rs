@@ -1,11 +1,8 @@
 //! A candidate is anything that an experiment can speed up. All that differs between the kinds is in this file.
 
-use std::{
-    hash::{Hash, Hasher},
-    path::Path,
-};
+use std::hash::{Hash, Hasher};
 
-use rprofd_code::{Frame, names};
+use rprofd_code::{Frame, FunctionIdentity, file_name};
 use rprofd_proto::v1;
 use rprofd_shared::region::MAX_REGIONS;
 
@@ -29,14 +26,7 @@ pub struct Candidate {
 #[derive(Clone, Eq, Hash, PartialEq)]
 pub enum CandidateKind {
     /// A function that a sample has passed through.
-    Function {
-        module: String,
-        name: String,
-        /// The template or generic arguments of an instance.
-        arguments: Option<String>,
-        /// The name of the source file, which tells apart static functions of one name. `None` if `name` is mangled.
-        file: Option<String>,
-    },
+    Function { module: String, identity: FunctionIdentity },
     /// A source line that a sample has passed through.
     Line { file: String, line: u32 },
     /// All the code that matches a name or a `FILE:LINE` that the user selected.
@@ -67,19 +57,9 @@ impl Hash for NamedCode {
     }
 }
 
-fn file_name(path: &str) -> &str {
-    Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or(path)
-}
-
 impl CandidateKind {
-    pub fn function(module: &Module, frame: &Frame) -> Self {
-        let file = frame.file.as_deref().filter(|_| !names::is_mangled(&frame.function));
-        Self::Function {
-            module: module.name().to_owned(),
-            name: frame.function.clone(),
-            arguments: frame.arguments.clone(),
-            file: file.map(|file| file_name(file).to_owned()),
-        }
+    pub fn function(module: &str, frame: &Frame) -> Self {
+        Self::Function { module: module.to_owned(), identity: frame.identity() }
     }
 
     /// The source line of a frame, if the frame has one.
@@ -142,10 +122,7 @@ impl CandidateKind {
         let Self::NamedCode(code) = self else { return false };
         match &code.spec.kind {
             Kind::Line(line) => frame.line == line.line && frame.file.as_ref().is_some_and(|file| line.is_in(file)),
-            Kind::Name(pattern) => {
-                pattern.matches(&frame.function)
-                    || pattern.matches_instance(&frame.function, frame.arguments.as_deref())
-            }
+            Kind::Name(pattern) => frame.is_named(pattern),
             _ => false,
         }
     }
@@ -153,7 +130,19 @@ impl CandidateKind {
     /// Looks for a selection's code in a module that is new, and tells whether the module has any.
     pub fn search_module(&mut self, module: &Module) -> bool {
         let Self::NamedCode(code) = self else { return false };
-        !code.spec.find_entries(module, false).is_empty()
+        let has_code = !code.spec.find_entries(module, false).is_empty();
+        // The functions of a Python program show only when they run, so none of them counts as missing.
+        code.spec.is_found |= module.python_interpreter().is_some();
+        has_code
+    }
+
+    /// Notes that generated code has `frame`, and tells whether the candidate is a selection of that code.
+    pub fn search_generated_code(&mut self, frame: &Frame) -> bool {
+        let is_selected = self.selects_frame(frame);
+        if let Self::NamedCode(code) = self {
+            code.spec.is_found |= is_selected;
+        }
+        is_selected
     }
 
     /// The selection's spec, while no code matches it. A region shows only when it runs, so it is never missing.
@@ -174,10 +163,8 @@ impl CandidateKind {
     /// The names that the candidate could have in a report, the most preferred first. There is at least one.
     pub fn possible_names(&self) -> Vec<String> {
         match self {
-            Self::Function { module, name, arguments, file } => {
-                let short = names::readable(name) + arguments.as_deref().unwrap_or_default();
-                let with_origin = format!("{short} ({})", file.as_ref().unwrap_or(module));
-                vec![short, names::readable_in_full(name), with_origin]
+            Self::Function { module, identity } => {
+                [identity.possible_names(), vec![format!("{} ({module})", identity.name)]].concat()
             }
             Self::Line { file, line } => vec![format!("{}:{line}", file_name(file)), format!("{file}:{line}")],
             Self::NamedCode(code) => vec![code.spec.text.clone()],
@@ -194,6 +181,6 @@ impl Candidate {
             _ => (String::new(), 0),
         };
         let (module, selected) = (self.module.clone(), self.kind.is_selection());
-        v1::Candidate { id, name, module, inclusive, selected, file, line }
+        v1::Candidate { id, name, module, inclusive, selected, file, line, ..v1::Candidate::default() }
     }
 }

@@ -8,43 +8,24 @@ use std::{
     ops::Range,
 };
 
-use rprofd_code::{Frame, SourceRange, Symbol, system_code::is_system_library};
+use rprofd_code::{
+    Frame, SourceRange, Symbol,
+    generated::{Author, GeneratedFunction},
+    names,
+    system_code::is_system_library,
+};
 use rprofd_proto::v1::{CausalOptions, causal_options::Mode};
 use rprofd_shared::{address::ModuleAddress, selection::FrameClass};
 
-use super::{candidate::CandidateKind, candidate_registry::CandidateRegistry, scope::Scope};
+use super::{candidate::CandidateKind, candidate_registry::CandidateRegistry, code_ranges::CodeRanges, scope::Scope};
 use crate::{
-    error::Result, kernel::Sample, output::Sink, parser::Module, target::ModuleCache, virtual_clock::Selection,
+    error::Result,
+    kernel::Sample,
+    output::Sink,
+    parser::Module,
+    target::{CodeChange, GENERATED_MODULE, Member, ModuleCache, Targets},
+    virtual_clock::Selection,
 };
-
-/// Consecutive instructions that count for the same candidates. With no candidates, they are out of scope.
-struct CodeRange {
-    end: ModuleAddress,
-    candidates: Vec<u32>,
-}
-
-/// Ranges of code by their start.
-#[derive(Default)]
-struct CodeRanges(BTreeMap<ModuleAddress, CodeRange>);
-
-impl CodeRanges {
-    /// The candidates of the instruction at `address`, or `None` if it has not been indexed.
-    fn candidates_at(&self, address: ModuleAddress) -> Option<&[u32]> {
-        let (_, range) = self.0.range(..=address).next_back()?;
-        (address < range.end).then_some(&range.candidates)
-    }
-
-    fn insert(&mut self, module: u32, addresses: &Range<u64>, candidates: Vec<u32>) {
-        let [start, end] = [addresses.start, addresses.end]
-            .map(|address| ModuleAddress::new(module, address.min(u32::MAX.into()) as u32));
-        match self.0.range_mut(..start).next_back() {
-            Some((_, before)) if before.end == start && before.candidates == candidates => before.end = end,
-            _ => {
-                self.0.insert(start, CodeRange { end, candidates });
-            }
-        }
-    }
-}
 
 /// The addresses at which the class of the code changes, in order, each with the class that applies from there on.
 type ClassChanges = Vec<(ModuleAddress, FrameClass)>;
@@ -57,6 +38,9 @@ pub struct CandidateIndex {
     mode: Mode,
     /// The ids of the modules that can hold a candidate.
     modules: BTreeSet<u32>,
+    /// The generated code of the processes that run a managed language, as ends by their start. In such code, time that
+    /// no known function has is not passed on to the callers, which are those of the runtime.
+    managed_code: BTreeMap<ModuleAddress, ModuleAddress>,
     code: CodeRanges,
     /// Call instructions, by the candidates of their callees. A callee that has made a tail call is gone from the stack,
     /// and only the call instruction still shows that the time is the callee's.
@@ -71,41 +55,109 @@ impl CandidateIndex {
             registry: CandidateRegistry::new(selections),
             mode: options.mode(),
             modules: BTreeSet::new(),
+            managed_code: BTreeMap::new(),
             code: CodeRanges::default(),
             calls: CodeRanges::default(),
         })
     }
 
     pub fn add_module(&mut self, id: u32, module: &Module) {
-        if self.registry.search_module(module) || self.scope.has_module(module) {
+        if self.registry.search_module(module) || self.scope.has_candidates_in(module) {
             self.modules.insert(id);
         }
     }
 
+    /// For each selection and each name in the scope, why it has no code, if it has none.
+    pub fn reasons_not_found(&self, modules: &ModuleCache) -> Vec<Option<String>> {
+        match self.registry.has_selections() {
+            true => self.registry.selections().map(|(_, kind)| kind.reason_not_found(modules)).collect(),
+            false => self.scope.reasons_left_out(modules),
+        }
+    }
+
+    /// Forgets generated code that has gone. New code is indexed at once if it is selected or has been sampled.
+    pub fn follow_generated_code(&mut self, changes: &[CodeChange]) {
+        for CodeChange { addresses, function, is_sampled } in changes {
+            self.code.remove(addresses);
+            if let Some(function) = function
+                && (self.registry.search_generated_code(&function.frame) || *is_sampled)
+            {
+                self.index_generated_code(addresses.clone(), function);
+            }
+        }
+    }
+
+    /// Forgets the generated code of a process whose program has ended.
+    pub fn forget_process(&mut self, targets: &Targets, pid: u32) {
+        if let Some(addresses) = targets.members.get(pid).map(|member| member.generated.addresses()) {
+            self.managed_code.remove(&addresses.start);
+            self.code.remove(&addresses);
+        }
+    }
+
     /// The candidates that a sample counts for, in order of id.
-    pub fn attribute(&mut self, sample: &Sample, modules: &ModuleCache, sink: &mut Sink) -> Vec<u32> {
+    pub fn attribute(&mut self, sample: &Sample, targets: &Targets, sink: &mut Sink) -> Vec<u32> {
         let regions = self.registry.selections().filter(|(_, kind)| sample.open_regions & kind.region_bit() != 0);
         let mut found: Vec<u32> = regions.map(|(id, _)| id).collect();
         for (depth, &address) in sample.frames.iter().enumerate() {
-            if !self.modules.contains(&address.module()) {
+            let may_hold_candidate = match address.generated_address() {
+                Some(_) => {
+                    targets.members.get(sample.pid).is_some_and(|member| self.look_up_generated_code(member, address))
+                }
+                None => self.modules.contains(&address.module()),
+            };
+            if !may_hold_candidate {
                 continue;
             }
             if self.code.candidates_at(address).is_none()
-                && let Some(module) = modules.get(address.module())
+                && let Some(module) = targets.modules.get(address.module())
             {
                 self.index_code_around(address, module, sink);
             }
-            found.extend(self.code.candidates_at(address).unwrap_or_default());
+            let candidates = self.code.candidates_at(address);
+            for &id in candidates.unwrap_or_default() {
+                self.registry.name_caller(id, || named_caller(&sample.frames[depth + 1..], &targets.modules));
+                found.push(id);
+            }
             if depth > 0 {
                 found.extend(self.calls.candidates_at(address).unwrap_or_default());
             }
-            if !self.is_inclusive && !found.is_empty() {
+            if !self.is_inclusive && (!found.is_empty() || candidates.is_none()) {
                 break;
             }
         }
         found.sort_unstable();
         found.dedup();
         found
+    }
+
+    /// Indexes the generated code at `address`, if it has a name. Tells whether `member` runs a managed language.
+    fn look_up_generated_code(&mut self, member: &Member, address: ModuleAddress) -> bool {
+        let function = member.generated.function_at(address);
+        let Range { start, end } = member.generated.addresses();
+        if function.is_some() || member.coverage.runtime().is_some() {
+            self.managed_code.insert(start, end);
+        }
+        if let Some((addresses, function)) = function.filter(|_| self.code.candidates_at(address).is_none()) {
+            self.index_generated_code(addresses, function);
+        }
+        self.managed_code.contains_key(&start)
+    }
+
+    fn index_generated_code(&mut self, addresses: Range<ModuleAddress>, function: &GeneratedFunction) {
+        let frame = &function.frame;
+        let candidates = if self.registry.has_selections() {
+            self.selections_of(std::slice::from_ref(frame))
+        } else if function.author == Author::Interpreter {
+            return;
+        } else if self.scope.has_generated(function) {
+            let line = CandidateKind::line(frame).filter(|_| self.mode == Mode::Line);
+            let kind = line.unwrap_or_else(|| CandidateKind::function(GENERATED_MODULE, frame));
+            vec![self.registry.register(kind, GENERATED_MODULE)]
+        } else {
+            Vec::new()
+        };
+        self.code.insert(addresses, candidates);
     }
 
     /// Indexes the function that contains `address`. An address in no function is recorded as out of scope.
@@ -115,7 +167,7 @@ impl CandidateIndex {
             self.index_function(address.module(), module, &function);
         }
         if self.code.candidates_at(address).is_none() {
-            self.code.insert(address.module(), &(in_file..in_file + 1), Vec::new());
+            self.code.insert_in_module(address.module(), &(in_file..in_file + 1), Vec::new());
         }
         if self.mode == Mode::Line
             && !self.registry.has_selections()
@@ -131,29 +183,40 @@ impl CandidateIndex {
     }
 
     fn index_function(&mut self, module_id: u32, module: &Module, function: &Symbol) {
+        // A selection may name the function by any of its symbols.
+        let aliases =
+            if self.registry.has_selections() { module.aliases(function.addresses.start) } else { Vec::new() };
+        let aliases: Vec<_> = aliases.into_iter().map(|function| Frame { function, ..Frame::default() }).collect();
+        let by_alias = self.selections_of(&aliases);
         for SourceRange { addresses, frames } in module.source_ranges(function) {
-            let candidates = self.candidates_of_frames(module, &frames);
-            self.code.insert(module_id, &addresses, candidates);
+            let candidates = [self.candidates_of_frames(module, &frames), by_alias.clone()].concat();
+            self.code.insert_in_module(module_id, &addresses, candidates);
         }
         if self.is_inclusive {
             for SourceRange { addresses, frames } in module.callee_frames(function) {
                 let candidates = self.candidates_of_frames(module, &frames);
-                self.calls.insert(module_id, &addresses, candidates);
+                self.calls.insert_in_module(module_id, &addresses, candidates);
             }
         }
+    }
+
+    /// The selections that name any of `frames`.
+    fn selections_of(&self, frames: &[Frame]) -> Vec<u32> {
+        let selects_any = |kind: &CandidateKind| frames.iter().any(|frame| kind.selects_frame(frame));
+        self.registry.selections().filter(|(_, kind)| selects_any(kind)).map(|(id, _)| id).collect()
     }
 
     /// The candidates of an instruction with these inlined frames, which are given innermost first.
     fn candidates_of_frames(&mut self, module: &Module, frames: &[Frame]) -> Vec<u32> {
         if self.registry.has_selections() {
-            let selects_any = |kind: &CandidateKind| frames.iter().any(|frame| kind.selects_frame(frame));
-            return self.registry.selections().filter(|(_, kind)| selects_any(kind)).map(|(id, _)| id).collect();
+            return self.selections_of(frames);
         }
         let in_scope = frames.iter().filter(|frame| self.scope.has_frame(module, frame));
         let mut candidates = Vec::new();
         for frame in in_scope.take(if self.is_inclusive { usize::MAX } else { 1 }) {
             let by_line = self.mode == Mode::Line && module.has_debug_info();
-            let kind = if by_line { CandidateKind::line(frame) } else { Some(CandidateKind::function(module, frame)) };
+            let kind =
+                if by_line { CandidateKind::line(frame) } else { Some(CandidateKind::function(module.name(), frame)) };
             candidates.extend(kind.map(|kind| self.registry.register(kind, module.name())));
         }
         candidates
@@ -198,8 +261,9 @@ impl CandidateIndex {
                 changes.push((start, class));
             }
         };
-        for &module in &self.modules {
-            let (module_start, module_end) = (ModuleAddress::new(module, 0), ModuleAddress::new(module + 1, 0));
+        let modules =
+            self.modules.iter().map(|&module| (ModuleAddress::new(module, 0), ModuleAddress::new(module + 1, 0)));
+        for (module_start, module_end) in modules.chain(self.managed_code.iter().map(|(&start, &end)| (start, end))) {
             set_class_from(module_start, FrameClass::NotSelected);
             for (&start, range) in self.code.0.range(module_start..module_end) {
                 let class = match range.candidates[..] {
@@ -214,4 +278,13 @@ impl CandidateIndex {
         }
         changes
     }
+}
+
+/// The innermost function among `callers` that has a symbol, and is not a system library's.
+fn named_caller(callers: &[ModuleAddress], modules: &ModuleCache) -> Option<String> {
+    callers.iter().find_map(|caller| {
+        let module = modules.get(caller.module()).filter(|module| !is_system_library(module.name()))?;
+        let function = module.function_at(caller.address().into())?;
+        names::entry_of_unnamed(&function.name, module.name()).is_none().then(|| names::readable(&function.name))
+    })
 }

@@ -1,7 +1,8 @@
 //! The candidates of a recording. Each has an id, and gets a unique name when it is announced to the client.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use rprofd_code::{Frame, names};
 use rprofd_proto::v1;
 
 use super::candidate::{Candidate, CandidateKind};
@@ -14,6 +15,8 @@ pub struct CandidateRegistry {
     candidates: Vec<Candidate>,
     announced: HashSet<u32>,
     used_names: HashSet<String>,
+    /// The nearest named caller of each function that has no name of its own.
+    named_callers: HashMap<u32, String>,
 }
 
 impl CandidateRegistry {
@@ -56,6 +59,22 @@ impl CandidateRegistry {
         has_selected_code
     }
 
+    /// Looks for every selection in generated code that is new, and tells whether the code is that of any.
+    pub fn search_generated_code(&mut self, frame: &Frame) -> bool {
+        let selections = self.candidates.iter_mut().take_while(|candidate| candidate.kind.is_selection());
+        selections.map(|candidate| candidate.kind.search_generated_code(frame)).filter(|&is_found| is_found).count() > 0
+    }
+
+    /// Gives a function that has no symbol, and has not been announced yet, the caller that `find` returns.
+    pub fn name_caller(&mut self, id: u32, find: impl FnOnce() -> Option<String>) {
+        if !self.announced.contains(&id)
+            && let Some(Candidate { kind: CandidateKind::Function { module, identity }, .. }) = self.get(id)
+            && names::entry_of_unnamed(&identity.name, module).is_some()
+        {
+            self.named_callers.extend(find().map(|caller| (id, caller)));
+        }
+    }
+
     /// Returns the record for a candidate, with the shortest name that is still free. `None` after the first call.
     pub fn announce(&mut self, id: u32, is_inclusive: bool) -> Option<v1::Candidate> {
         let candidate = self.candidates.get(id as usize)?;
@@ -65,6 +84,7 @@ impl CandidateRegistry {
         let mut names = candidate.kind.possible_names();
         names.push(format!("{} #{id}", names[0]));
         let name = names.into_iter().find(|name| self.used_names.insert(name.clone()))?;
-        Some(candidate.to_record(id, name, is_inclusive))
+        let named_caller = self.named_callers.remove(&id).unwrap_or_default();
+        Some(v1::Candidate { named_caller, ..candidate.to_record(id, name, is_inclusive) })
     }
 }

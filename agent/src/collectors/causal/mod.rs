@@ -32,6 +32,7 @@ mod by_progress;
 mod candidate;
 mod candidate_index;
 mod candidate_registry;
+mod code_ranges;
 mod discovery;
 mod end_to_end;
 mod in_process_counter;

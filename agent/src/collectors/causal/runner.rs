@@ -98,7 +98,7 @@ impl ExperimentRunner {
             Event::Sample(sample) => {
                 let is_spinning = sample.frames.first().is_some_and(|&ip| self.spin_loops.contains(modules, ip));
                 let candidates =
-                    if is_spinning { Vec::new() } else { self.index.attribute(sample, modules, context.sink) };
+                    if is_spinning { Vec::new() } else { self.index.attribute(sample, context.targets, context.sink) };
                 self.announce(context.sink, &candidates);
                 self.activity.add_sample(&candidates, sample.cpu_ns);
             }
@@ -108,13 +108,15 @@ impl ExperimentRunner {
                 let found: Vec<u32> = found.map(|(id, _)| id).collect();
                 self.announce(context.sink, &found);
             }
+            Event::GeneratedCodeChanged(changes) => self.index.follow_generated_code(changes),
+            Event::ProgramEnded(pid) => self.index.forget_process(context.targets, pid),
             _ => {}
         }
     }
 
     /// For each selection, why it has not been found, if it has not.
     pub fn reasons_not_found(&self, modules: &ModuleCache) -> Vec<Option<String>> {
-        self.index.registry.selections().map(|(_, kind)| kind.reason_not_found(modules)).collect()
+        self.index.reasons_not_found(modules)
     }
 
     /// Switches sampling on or off. What happens while sampling is off is left out of the activity records.

@@ -1,6 +1,6 @@
 //! Gives ids to the objects and the instructions that samples refer to, and defines each new one in the next record.
 
-use rprofd_code::{Frame, data::Shape, names};
+use rprofd_code::{Frame, data::Shape};
 use rprofd_proto::v1::{Memory, memory};
 use rprofd_shared::address::ModuleAddress;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -96,7 +96,7 @@ impl Definitions {
             let module = modules.get(location.module());
             code.module = module.map_or("", |module| module.name()).to_owned();
             if let Some(frame) = frame_at(modules, location) {
-                code.function = names::readable(&frame.function);
+                code.function = frame.readable();
                 code.file = frame.file.unwrap_or_default();
                 code.line = frame.line;
             }
@@ -117,7 +117,7 @@ impl Definitions {
         let Some(site) = site else { return String::new() };
         let describe = |frame: Frame| match frame.file.as_deref().and_then(|path| path.rsplit('/').next()) {
             Some(file) => format!("{file}:{}", frame.line),
-            None => names::readable(&frame.function),
+            None => frame.readable(),
         };
         let description = self.site_descriptions.entry(site);
         description.or_insert_with(|| frame_at(modules, site).map(describe).unwrap_or_default()).clone()

@@ -147,7 +147,9 @@ impl ShadowStack {
                     frame.is_restarting = true;
                 }
             }
-            (TraceEvent::Exit(distance), _) => self.unwind_to(functions, sp.saturating_add(distance), changes),
+            (TraceEvent::Exit(distance) | TraceEvent::ResumeFiber(distance), _) => {
+                self.unwind_to(functions, sp.saturating_add(distance), changes)
+            }
             (TraceEvent::UnknownTailCall | TraceEvent::TailCall, _) => {
                 if let Some(frame) = self.0.last().filter(|frame| frame.cfa <= lowest_cfa) {
                     changes.push(Change::UnknownTailCall(functions[frame.function].item));

@@ -1,9 +1,7 @@
 //! Describes functions and loops as spans. A description may need debug info, so it is made only when the code is first
 //! reached.
 
-use std::path::Path;
-
-use rprofd_code::names;
+use rprofd_code::{file_name, names};
 use rprofd_proto::v1::{
     trace::{Span, span::Kind},
     trace_options::Label,
@@ -12,14 +10,10 @@ use rprofd_proto::v1::{
 use super::plan::Function;
 use crate::parser::Module;
 
-fn file_name(path: &str) -> &str {
-    Path::new(path).file_name().and_then(|name| name.to_str()).unwrap_or(path)
-}
-
 /// The span of a function, with the details in its label that the user has asked for.
 pub fn of_function(module: &Module, Function { symbol, .. }: &Function, wanted: Label) -> Span {
-    let name = names::readable(&symbol.name);
-    let frame = module.frames(symbol, symbol.addresses.start).pop();
+    let mut frame = module.frames(symbol, symbol.addresses.start).pop();
+    let name = frame.as_mut().and_then(|frame| frame.name.take()).unwrap_or_else(|| names::readable(&symbol.name));
     let (file, line) = frame.and_then(|frame| Some((frame.file?, frame.line))).unwrap_or_default();
     let signature = (wanted.arguments || wanted.result).then(|| module.signature(symbol)).flatten();
 

@@ -4,6 +4,7 @@
 //! [`frames`] turns a thread's hits into starts and ends, which become spans of the call tree with [`labels`] for names.
 
 mod budget;
+mod fibers;
 mod frames;
 mod function_runs;
 mod labels;
@@ -26,10 +27,11 @@ use rustc_hash::FxHashMap;
 
 use self::{
     budget::TraceBudget,
+    fibers::Fibers,
     frames::{Change, ShadowStack},
     function_runs::FunctionRuns,
     plan::{ItemId, Plan, TracedItem},
-    selection::Selection,
+    selection::{Mismatch, Selection},
     shards::Shards,
 };
 use crate::{
@@ -77,9 +79,11 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
         plan: Plan::default(),
         shards: Shards::new(setup.control::<TraceControl>(), setup.probes),
         stacks: FxHashMap::default(),
+        fibers: Fibers::default(),
         changes: Vec::new(),
         loop_spans: FxHashMap::default(),
         unknown_tail_callers: HashSet::new(),
+        must_check_names: request.launching,
         stopped_at: 0,
     })))
 }
@@ -94,12 +98,15 @@ struct TraceCollector {
     plan: Plan,
     shards: Shards,
     stacks: FxHashMap<ThreadKey, ShadowStack>,
+    fibers: Fibers,
     /// The changes to a shadow stack that have yet to reach the call tree. The buffer is reused for every hit.
     changes: Vec<Change>,
     /// The descriptions of a function's loops, by the function's index in the plan.
     loop_spans: FxHashMap<usize, Vec<Span>>,
     /// The functions that have been seen to end in a jump that cannot be followed.
     unknown_tail_callers: HashSet<ItemId>,
+    /// Whether the patterns are checked at the end of the recording, because their code may be loaded at any time.
+    must_check_names: bool,
     /// The time after which no hit counts, once the recording is over.
     stopped_at: u64,
 }
@@ -195,9 +202,10 @@ impl TraceCollector {
 
     fn handle_hit(&mut self, context: &mut Context, hit: &TraceHit) {
         let thread = if hit.goroutine == 0 { hit.tid.into() } else { hit.goroutine | GOROUTINE_BIT };
-        let thread = ThreadKey { pid: hit.header.pid, thread };
+        let host = ThreadKey { pid: hit.header.pid, thread };
         if hit.probe == THREAD_EXIT {
-            return self.end_thread(context, thread, hit.time);
+            let fiber = self.fibers.forget_thread(host);
+            return self.end_thread(context, fiber, hit.time);
         }
         let Some(site) = self.plan.sites.get(hit.probe as usize) else { return };
         if let Some(budget) = &mut self.budget {
@@ -206,6 +214,17 @@ impl TraceCollector {
             }
             budget.charge(hit.tid, hit.probe as usize, site.is_emulated, hit.time);
         }
+        let mut finished_fiber = None;
+        for (_, probe) in &site.events {
+            match probe.event {
+                TraceEvent::SuspendFiber(distance) => self.fibers.suspend(host, hit.sp.wrapping_add(distance)),
+                TraceEvent::ResumeFiber(distance) => {
+                    finished_fiber = self.fibers.resume(host, hit.sp.wrapping_add(distance))
+                }
+                _ => {}
+            }
+        }
+        let thread = self.fibers.running_in(host);
         let stack = self.stacks.entry(thread).or_default();
         let applies = |(owner, probe): &&(Option<usize>, TraceProbe)| match probe.event {
             TraceEvent::TailCall => owner.is_some_and(|function| self.plan.has_dropped_tail_exits(function)),
@@ -215,6 +234,9 @@ impl TraceCollector {
             stack.apply(&self.plan.functions, *owner, probe, hit.sp, &mut self.changes);
         }
         self.apply_changes(context, thread, hit.time, hit.is_outside == 0);
+        if let Some(fiber) = finished_fiber {
+            self.end_thread(context, fiber, hit.time);
+        }
     }
 
     /// Ends every call that a thread has open, and forgets the thread.
@@ -244,7 +266,8 @@ impl TraceCollector {
         }
         let has_dropped_nonlocal_exits = dropped_spans.remove(&0);
         if has_dropped_nonlocal_exits {
-            let message = "exceptions or longjmp are too frequent for the overhead budget, so the calls that they end now end late";
+            let message = "exceptions, longjmp or switches of fibers are too frequent for the overhead budget, so the calls \
+                           that they end now end late, and fibers are no longer told apart";
             context.sink.warn("probes_dropped", message);
         }
         let mut spans = self.spans.borrow_mut();
@@ -252,9 +275,20 @@ impl TraceCollector {
         spans.next_record.dropped.extend(dropped_spans);
     }
 
-    /// Fails if no pattern has matched a function, or if the function of a benchmark has not been found.
-    fn require_functions(&self, modules: &ModuleCache, sink: &mut Sink) -> Result<()> {
-        let reasons = self.selection.reasons_not_found(modules);
+    /// Fails if no pattern has matched a function, or if the function of a benchmark has not been found. A glob that
+    /// matches nothing at all only gets a warning while libraries `may_be_loaded`.
+    fn require_functions(&mut self, modules: &ModuleCache, sink: &mut Sink, may_be_loaded: bool) -> Result<()> {
+        let mut reasons = Vec::new();
+        for mismatch in self.selection.mismatches(modules) {
+            reasons.push(match mismatch {
+                Some(Mismatch { reason, may_match_later: true }) if may_be_loaded => {
+                    sink.warn("not_found_yet", format!("in the code loaded so far, {reason}"));
+                    self.must_check_names = true;
+                    None
+                }
+                mismatch => mismatch.map(|mismatch| mismatch.reason),
+            });
+        }
         if self.function_runs.is_some() {
             require_any_found(sink, reasons[..1].to_vec())?;
         }
@@ -291,7 +325,7 @@ impl TraceCollector {
 impl Collector for TraceCollector {
     fn start(&mut self, context: &mut Context) -> Result<()> {
         if !context.status.is_launching {
-            self.require_functions(&context.targets.modules, context.sink)?;
+            self.require_functions(&context.targets.modules, context.sink, true)?;
         }
         self.shards.activate();
         Ok(())
@@ -305,7 +339,10 @@ impl Collector for TraceCollector {
                 }
             }
             Event::NewModule(id, module) => self.add_module(context, id, module),
-            Event::ProgramEnded(pid) => self.end_threads(context, |thread| thread.pid == pid, now()),
+            Event::ProgramEnded(pid) => {
+                self.fibers.forget_process(pid);
+                self.end_threads(context, |thread| thread.pid == pid, now());
+            }
             _ => {}
         }
         Ok(())
@@ -336,8 +373,8 @@ impl Collector for TraceCollector {
     fn finish(&mut self, context: &mut Context) -> Result<()> {
         self.end_threads(context, |_| true, self.stopped_at);
         self.warn_of_unknown_tail_calls(context.sink);
-        if context.status.is_launching {
-            self.require_functions(&context.targets.modules, context.sink)?;
+        if self.must_check_names {
+            self.require_functions(&context.targets.modules, context.sink, false)?;
         }
         Ok(())
     }

@@ -38,7 +38,7 @@ impl Function {
 }
 
 /// Something that is traced and can be dropped by itself: a function, a loop, a function's tail exits, or all the
-/// non-local exits of a module (exceptions, panics and `longjmp`).
+/// non-local exits of a module (exceptions, panics, `longjmp` and switches of fibers).
 #[derive(Default)]
 pub struct TracedItem {
     /// An index into [`Plan::functions`]. `None` for non-local exits.
@@ -82,8 +82,14 @@ impl Plan {
         let site = &mut self.sites[index];
         site.needed_by.extend(needed_by);
         // An exit ends calls by their frame addresses, so one exit event serves all the functions that share the site.
-        let is_known_exit = matches!(event, TraceEvent::Exit(_) | TraceEvent::UnknownTailCall)
-            && site.events.iter().any(|(_, known)| (known.event, known.condition) == (event, condition));
+        let is_known_exit =
+            matches!(
+                event,
+                TraceEvent::Exit(_)
+                    | TraceEvent::UnknownTailCall
+                    | TraceEvent::SuspendFiber(_)
+                    | TraceEvent::ResumeFiber(_)
+            ) && site.events.iter().any(|(_, known)| (known.event, known.condition) == (event, condition));
         if !is_known_exit {
             let position = site.events.partition_point(|(_, known)| known.event <= event);
             site.events.insert(position, (function, probe));

@@ -1,6 +1,6 @@
 //! Finds the functions to trace in each module, from the user's names and globs.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, rc::Rc};
 
 use globset::{Glob, GlobMatcher, GlobSet};
 use rprofd_code::{Source, Symbol, names, names::Pattern, system_code};
@@ -36,36 +36,61 @@ impl FunctionPattern {
         Ok(Self { text: text.to_owned(), name: Pattern::new(text), glob, is_found: false })
     }
 
-    /// The functions of `module` that match. A pattern that starts with `*` leaves out system and third-party code.
-    fn matches<'a>(&self, module: &'a Module) -> Vec<Symbol<'a>> {
-        let only_program_code = self.text.starts_with('*');
-        if only_program_code && system_code::is_system_library(module.name()) {
-            return Vec::new();
-        }
-        let mut found = if only_program_code { Vec::new() } else { module.functions_named(&self.name) };
-        if let Some(glob) = &self.glob {
-            // Demangling is slow, so symbols are first filtered by the glob's plain words, which a mangled name contains
-            // too. The word `operator` is an exception: mangling replaces it with a code.
-            let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_*?".contains(letter);
-            let has_plain_words = self.text.chars().all(is_plain) && !self.text.contains("oper");
-            let words: Vec<&str> =
-                self.text.split(['*', '?']).filter(|word| has_plain_words && word.len() > 3).collect();
-            let is_named = |raw: &str| {
+    /// Whether the pattern leaves out system and third-party code, as one that starts with `*` does.
+    fn is_for_program_code(&self) -> bool {
+        self.text.starts_with('*')
+    }
+
+    /// Returns a test of whether the pattern is a glob that matches a linkage name.
+    fn glob_test(&self) -> impl Fn(&str) -> bool {
+        // Demangling is slow, so names are first filtered by the glob's plain words, which a mangled name contains too.
+        // The word `operator` is an exception: mangling replaces it with a code.
+        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_*?".contains(letter);
+        let has_plain_words = self.text.chars().all(is_plain) && !self.text.contains("oper");
+        let words: Vec<&str> = self.text.split(['*', '?']).filter(|word| has_plain_words && word.len() > 3).collect();
+        move |raw| {
+            self.glob.as_ref().filter(|_| words.iter().all(|word| raw.contains(word))).is_some_and(|glob| {
                 let name = names::readable(raw);
                 let scope = name.split('<').next().and_then(|plain| plain.rfind("::")).map_or(0, |end| end + 2);
                 glob.is_match(&name)
                     || glob.is_match(&name[scope..])
                     || (self.text.starts_with('_') && glob.is_match(raw))
-            };
+            })
+        }
+    }
+
+    /// The functions of `module` that match.
+    fn matches<'a>(&self, module: &'a Module) -> Vec<Symbol<'a>> {
+        let only_program_code = self.is_for_program_code();
+        if only_program_code && system_code::is_system_library(module.name()) {
+            return Vec::new();
+        }
+        let mut found = if only_program_code { Vec::new() } else { module.functions_named(&self.name) };
+        if self.glob.is_some() {
+            let is_named = self.glob_test();
             found.extend(module.functions().filter(|symbol| {
-                words.iter().all(|word| symbol.name.contains(word))
-                    && is_named(&symbol.name)
+                is_named(&symbol.name)
                     && !(only_program_code && module.origins().is_system_or_third_party(&symbol.name, None))
             }));
         }
         found.retain(|symbol| !names::is_split_part(&symbol.name));
         found
     }
+
+    /// Whether the pattern names a function that has been inlined somewhere in `module`.
+    fn matches_inlined(&self, module: &Module) -> bool {
+        match self.glob {
+            Some(_) => module.inlined_functions().iter().map(String::as_str).any(self.glob_test()),
+            None => !module.entries_of(&self.name, true).is_empty(),
+        }
+    }
+}
+
+/// Why a pattern has matched no function.
+pub struct Mismatch {
+    pub reason: String,
+    /// Whether the pattern is a glob that nothing known matches, so that it may be meant for a library to come.
+    pub may_match_later: bool,
 }
 
 pub struct Selection {
@@ -94,6 +119,7 @@ impl Selection {
         matches!(module.source(), Source::Memory(_))
             || module.name().contains("rprofd-helper")
             || tails.any(is_excluded)
+            || is_excluded(module.name().as_ref())
     }
 
     /// Returns the functions to trace in `module`, in order of address and each address once, and notes which patterns
@@ -116,27 +142,44 @@ impl Selection {
         self.patterns[0].matches(module).iter().map(|symbol| symbol.addresses.start).collect()
     }
 
-    /// For each pattern, a message that says why it has matched nothing, or `None` if it has matched.
-    pub fn reasons_not_found(&self, cache: &ModuleCache) -> Vec<Option<String>> {
-        let modules = || cache.iter().map(|(_, module)| module);
-        let reason_not_found = |pattern: &FunctionPattern| {
-            let program_modules = || modules().filter(|module| !system_code::is_system_library(module.name()));
-            let why = if let Some(module) =
-                modules().find(|module| self.excludes(module) && !pattern.matches(module).is_empty())
-            {
-                format!(" outside {}, which is left out", module.name())
-            } else if pattern.glob.is_none()
-                && program_modules().any(|module| !module.entries_of(&pattern.name, true).is_empty())
-            {
-                "; the compiler has inlined every call of it, so use --sample or trace its callers".to_owned()
-            } else {
-                let names =
-                    program_modules().flat_map(|module| module.functions().map(|symbol| names::readable(&symbol.name)));
-                let hint = Some(suggest(&pattern.text, names)).filter(|hint| !hint.is_empty());
-                hint.unwrap_or("; `rprofctl list PID` shows what there is".to_owned())
-            };
-            format!("there is no function `{}` to trace{why}", pattern.text)
+    /// For each pattern, why it has matched nothing, or `None` if it has matched.
+    pub fn mismatches(&self, cache: &ModuleCache) -> Vec<Option<Mismatch>> {
+        self.patterns.iter().map(|pattern| (!pattern.is_found).then(|| self.mismatch(pattern, cache))).collect()
+    }
+
+    fn mismatch(&self, pattern: &FunctionPattern, cache: &ModuleCache) -> Mismatch {
+        let (text, modules) = (&pattern.text, || cache.iter().map(|(_, module)| module));
+        let program_modules = || modules().filter(|module| !system_code::is_system_library(module.name()));
+        let is_named = pattern.glob_test();
+        let system_function = |module: &Rc<Module>| {
+            let symbol = module.functions().find(|symbol| is_named(&symbol.name))?;
+            Some((names::readable(&symbol.name), module.name().to_owned()))
         };
-        self.patterns.iter().map(|pattern| (!pattern.is_found).then(|| reason_not_found(pattern))).collect()
+        let reason = if let Some(module) =
+            modules().find(|module| self.excludes(module) && !pattern.matches(module).is_empty())
+        {
+            format!("there is no function `{text}` to trace outside {}, which is left out", module.name())
+        } else if program_modules().any(|module| pattern.matches_inlined(module)) {
+            format!(
+                "`{text}` exists only inlined: the compiler has inlined every call of it, so use --sample or trace its callers"
+            )
+        } else if let Some((name, module)) =
+            pattern.is_for_program_code().then(|| modules().find_map(system_function)).flatten()
+        {
+            format!(
+                "`{text}` matches only system or third-party code, such as `{name}` in {module}, which a glob that begins \
+                 with `*` leaves out; give the name, or begin the glob with `?`"
+            )
+        } else if modules().any(|module| module.has_unresolved_indirect_function(&pattern.name)) {
+            format!("`{text}` cannot be traced: the dynamic loader chooses its code, which may lie in the vDSO")
+        } else {
+            let names =
+                program_modules().flat_map(|module| module.functions().map(|symbol| names::readable(&symbol.name)));
+            let hint = Some(suggest(text, names)).filter(|hint| !hint.is_empty());
+            let hint = hint.unwrap_or("; `rprofctl list PID` shows what there is".to_owned());
+            let reason = format!("there is no function `{text}` to trace{hint}");
+            return Mismatch { reason, may_match_later: pattern.glob.is_some() };
+        };
+        Mismatch { reason, may_match_later: false }
     }
 }

@@ -7,7 +7,7 @@ use rprofd_proto::v1::point::Kind;
 use super::{MAX_NAME_BYTES, MAX_ROWS, bar, charts, name, omitted_note, signed_percent};
 use crate::formats::{
     humanise::shortened,
-    text::{describe_choice, describe_extent, rate},
+    text::{describe_choice, describe_code, describe_extent, rate},
 };
 
 /// Returns the CSS class and the caption for a curve's verdict.
@@ -30,7 +30,7 @@ pub fn answer(analysis: &Analysis, curves: &[Curve]) -> Markup {
     let (speedup, Estimate { gain, low, high, experiments }) = best.verdict().1;
     let hot_but_irrelevant = curves.iter().filter(|curve| curve.point.id == best.point.id && verdict(curve).0 == "hot");
     html! {
-        h1 { "Optimise " (name(&best.candidate.name)) }
+        h1 { "Optimise " (name(&describe_code(best))) }
         div.headline {
             p.figure { (format!("{gain:.1}%")) }
             p {

@@ -25,6 +25,7 @@ fn curve(curve: &Curve) -> Value {
     json!({
         "code": curve.candidate.name,
         "module": curve.candidate.module,
+        "named_caller": Some(&curve.candidate.named_caller).filter(|name| !name.is_empty()),
         "inclusive": curve.candidate.inclusive,
         "cpu_share": rounded(curve.cpu_share),
         "point": curve.point.name,

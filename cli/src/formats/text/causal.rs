@@ -21,6 +21,14 @@ pub fn describe_extent(curve: &Curve) -> &'static str {
     if curve.candidate.inclusive { "with all that it calls" } else { "own time" }
 }
 
+/// The name of a curve's candidate. A function with no symbol is followed by its nearest named caller.
+pub fn describe_code(curve: &Curve) -> String {
+    match curve.candidate.named_caller.as_str() {
+        "" => curve.candidate.name.clone(),
+        caller => format!("{} under {caller}", curve.candidate.name),
+    }
+}
+
 pub fn rate(per_second: f64) -> String {
     format!("{per_second:.*} a second", usize::from(per_second < 100.0))
 }
@@ -62,7 +70,7 @@ fn chart(estimate: &Estimate, full_scale: f64) -> String {
 fn draw(rank: usize, curve: &Curve, full_scale: f64) -> String {
     let extent = describe_extent(curve);
     let mut out =
-        format!("{rank:>3}. {}  ({:.1}% of CPU, {extent})\n", escape_controls(&curve.candidate.name), curve.cpu_share);
+        format!("{rank:>3}. {}  ({:.1}% of CPU, {extent})\n", escape_controls(&describe_code(curve)), curve.cpu_share);
     for (speedup, estimate) in &curve.gains {
         let Estimate { gain, low, high, experiments } = estimate;
         out += &format!(
@@ -118,7 +126,7 @@ fn advice(point: &Point, curves: &[&Curve]) -> String {
     let mut sentences: Vec<String> = Vec::new();
     for (curve, opening) in with_verdict(Verdict::Gain).zip(["Optimise", "Next,", "Next,"]) {
         let (speedup, Estimate { gain, low, high, .. }) = curve.verdict().1;
-        let (code, point) = (&curve.candidate.name, &point.name);
+        let (code, point) = (describe_code(curve), &point.name);
         sentences.push(format!("{opening} {code}: making it {speedup}% faster would cut {measure} {point} by {gain:.1}% ({low:.1} to {high:.1})."));
     }
     let unsure = names(Verdict::Unsure);

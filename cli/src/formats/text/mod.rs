@@ -12,7 +12,7 @@ use std::io::IsTerminal;
 
 use anstyle::AnsiColor;
 
-pub use self::causal::{describe_choice, describe_extent, rate};
+pub use self::causal::{describe_choice, describe_code, describe_extent, rate};
 use super::{
     Format, Renderer,
     humanise::{describe_targets, run_statistics_cells, shortened, size, time},

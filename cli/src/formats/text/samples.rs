@@ -9,9 +9,10 @@ pub fn render(profile: &Profile) -> String {
     let (samples, seconds) = (&profile.samples, profile.elapsed_ns as f64 / 1e9);
     let (total, functions) = (samples.total(), samples.summaries());
     let mut out = format!(
-        "Samples of {}\n{total} samples in {seconds:.1} s, for {} of CPU time\n",
+        "Samples of {}\n{total} samples in {seconds:.1} s, for {} of CPU time{}\n",
         describe_targets(profile),
-        time(samples.cpu_ns())
+        time(samples.cpu_ns()),
+        samples.whole_stacks().map_or(String::new(), |whole| format!("; {whole:.1}% of the stacks are whole"))
     );
     if total == 0 {
         return out;
@@ -25,8 +26,9 @@ pub fn render(profile: &Profile) -> String {
         } else {
             format!("  ({})", escape_controls(function.module))
         };
+        let caller = function.named_caller.map_or(String::new(), |name| format!(", under {}", shortened(name, WIDTH)));
         out += &format!(
-            "{self_percent:>5.1}% {total_percent:>5.1}% {:>8}  {}{module}\n",
+            "{self_percent:>5.1}% {total_percent:>5.1}% {:>8}  {}{module}{caller}\n",
             function.self_samples,
             shortened(function.name, WIDTH)
         );

@@ -8,11 +8,13 @@ mod coz_counter;
 mod coz_header;
 mod entry;
 mod exits;
+mod inferred_frames;
 mod instruction;
 mod jump_tables;
 mod loop_probes;
 mod nonlocal_exits;
 mod registers;
+mod resolver;
 mod spin_loops;
 mod unwind;
 
@@ -20,12 +22,13 @@ pub use self::{
     body::Body,
     condition::BranchCondition,
     coz_header::coz_header_marks,
+    inferred_frames::CodeOrigin,
     instruction::{USDT_NOP_PREFIX_LEN, is_usdt_nop},
     registers::{
         DWARF_CALLEE_SAVED, DWARF_REGISTER_COUNT, DWARF_RETURN_ADDRESS, DWARF_STACK_POINTER, Registers,
         dwarf_register_value,
     },
-    unwind::unwind_rule,
+    unwind::{go_unwind_rule, unwind_rule},
 };
 
 /// The architecture, as error messages name it.

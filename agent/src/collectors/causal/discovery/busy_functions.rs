@@ -43,7 +43,7 @@ struct ResolvedFrame {
 impl BusyFunction {
     /// `None` if the symbol is not the entry of a function, or has no place for a probe.
     fn new(module_id: u32, module: &Module, symbol: &Symbol, scope: &Scope) -> Option<Self> {
-        let frame = Frame { function: symbol.name.to_string(), arguments: None, file: None, line: 0 };
+        let frame = Frame { function: symbol.name.to_string(), ..Frame::default() };
         let in_scope = scope.has_module(module) && scope.has_frame(module, &frame);
         let site = module.probe_site(symbol.addresses.start).filter(|_| names::is_entry(&symbol.name))?;
         Some(Self {

@@ -1,0 +1,157 @@
+//! Reads the Python frames of the current thread, for the stack walk to put among the native frames.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
+use rprofd_shared::{Word, python::PythonLayout};
+
+use super::{
+    maps,
+    stack_walk::repeat,
+    task::{Task, current_pid, read_user},
+};
+
+/// The most threads of an interpreter among which the current one is looked for.
+const MAX_THREADS: u32 = 512;
+/// The most Python frames that are read, counted from the innermost.
+const MAX_FRAMES: usize = 256;
+
+#[repr(C)]
+struct Frame {
+    /// The address of the bytecode instruction.
+    instruction: Word,
+    /// The index of the frame's [group](rprofd_shared::python).
+    group: Word,
+}
+
+#[repr(C)]
+pub struct PythonStack {
+    /// The state of a thread, or the frame, that is read next.
+    cursor: Word,
+    /// The `_PyCFrame` of the group that is being read.
+    call: Word,
+    len: Word,
+    group_count: Word,
+    /// How many of the frames the stack walk has taken.
+    taken: Word,
+    frames: [Frame; MAX_FRAMES],
+    /// For each group, an address on the native stack inside the call that runs it.
+    groups: [Word; MAX_FRAMES],
+}
+
+#[btf_map]
+static PYTHON_STACK: PerCpuArray<PythonStack, 1> = PerCpuArray::new();
+
+#[inline(always)]
+fn layout() -> Option<&'static PythonLayout> {
+    Some(&maps::address_space(current_pid())?.python).filter(|layout| layout.main_interpreter != 0)
+}
+
+#[inline(always)]
+fn read_field<T>(object: u64, offset: u64) -> Option<T> {
+    // A null pointer is skipped, because the fault that it causes is slow.
+    if object == 0 { None } else { read_user(object.wrapping_add(offset)) }
+}
+
+impl PythonStack {
+    #[inline(always)]
+    pub fn on_this_cpu() -> Option<&'static Self> {
+        PYTHON_STACK.get(0)
+    }
+
+    /// Reads the frames of the current thread. There are none unless the thread runs Python.
+    #[inline(always)]
+    pub fn read(&self) {
+        self.len.set(0);
+        self.taken.set(0);
+        self.group_count.set(0);
+        // A group whose end is not reached belongs after all native frames.
+        self.groups[0].set(u64::MAX);
+        if let Some(frame) = self.innermost_frame() {
+            self.cursor.set(frame);
+            repeat(MAX_FRAMES as u32, frame_step);
+        }
+    }
+
+    #[inline(always)]
+    fn innermost_frame(&self) -> Option<u64> {
+        let layout = layout()?;
+        self.cursor.set(read_field(read_user(layout.main_interpreter)?, layout.first_thread)?);
+        repeat(MAX_THREADS, thread_step);
+        let thread = self.cursor.get();
+        if read_field::<u64>(thread, layout.thread_id)? != Task::current().thread_pointer() {
+            return None;
+        }
+        let current = read_field(thread, layout.current_frame)?;
+        self.call.set(current);
+        if layout.frame_in_call == PythonLayout::DIRECT {
+            Some(current)
+        } else {
+            read_field(current, layout.frame_in_call)
+        }
+    }
+
+    /// Takes the next frame if it runs in a native call that lies below the stack address `limit`. Returns the address
+    /// of the frame's bytecode instruction.
+    #[inline(always)]
+    pub fn take_frame_below(&self, limit: u64) -> Option<u64> {
+        let index = self.taken.get();
+        let frame = &self.frames[index as usize % MAX_FRAMES];
+        if index >= self.len.get() || self.groups[frame.group.get() as usize % MAX_FRAMES].get() > limit {
+            return None;
+        }
+        self.taken.set(index + 1);
+        Some(frame.instruction.get())
+    }
+
+    #[inline(always)]
+    fn end_group(&self, stack_address: u64) {
+        let group = self.group_count.get();
+        self.groups[group as usize % MAX_FRAMES].set(stack_address);
+        if group + 1 < MAX_FRAMES as u64 {
+            self.groups[(group as usize + 1) % MAX_FRAMES].set(u64::MAX);
+        }
+        self.group_count.set(group + 1);
+    }
+}
+
+/// Moves the cursor to the next thread's state. `None` if the cursor is at the current thread's, or at the end.
+#[inline(always)]
+fn next_thread() -> Option<()> {
+    let (stack, layout) = (PythonStack::on_this_cpu()?, layout()?);
+    if read_field::<u64>(stack.cursor.get(), layout.thread_id)? == Task::current().thread_pointer() {
+        return None;
+    }
+    stack.cursor.set(read_field(stack.cursor.get(), PythonLayout::NEXT_THREAD)?);
+    Some(())
+}
+
+/// Records the frame at the cursor, and moves the cursor to its caller's. `None` after the outermost frame.
+#[inline(always)]
+fn next_frame() -> Option<()> {
+    let (stack, layout) = (PythonStack::on_this_cpu()?, layout()?);
+    let (address, has_entry_frames) = (stack.cursor.get(), layout.has_entry_frames != 0);
+    stack.cursor.set(read_field(address, layout.previous_frame)?);
+    if has_entry_frames && read_field::<u8>(address, PythonLayout::OWNER)? == PythonLayout::OWNED_BY_NATIVE_STACK {
+        stack.end_group(address);
+        return Some(());
+    }
+    let index = stack.len.get();
+    let frame = &stack.frames[index as usize % MAX_FRAMES];
+    frame.instruction.set(read_field(address, PythonLayout::INSTRUCTION)?);
+    frame.group.set(stack.group_count.get());
+    stack.len.set(index + 1);
+    if !has_entry_frames && read_field::<u8>(address, PythonLayout::ENDS_GROUP)? != 0 {
+        stack.end_group(stack.call.get());
+        stack.call.set(read_field(stack.call.get(), PythonLayout::PREVIOUS_CALL)?);
+    }
+    Some(())
+}
+
+extern "C" fn thread_step(_: u64, _: *mut c_void) -> i64 {
+    next_thread().is_none().into()
+}
+
+extern "C" fn frame_step(_: u64, _: *mut c_void) -> i64 {
+    next_frame().is_none().into()
+}

@@ -1,0 +1,173 @@
+//! Java, JavaScript, Python and other generated code get their own names, in stacks and as candidates.
+
+use std::{fs, os::unix::fs::chown, process::Command};
+
+use rprofd_tests::{
+    runtimes::{CONDA_PYTHONS, DEBIAN_PYTHON, POINT, conda_python_folder, java, node, perf_map_of, python},
+    *,
+};
+
+const JIT: &str = "runtimes/jit.c";
+
+/// Records until `code` and `other` are candidates, and checks that only generated code is.
+#[track_caller]
+fn expect_candidates(target: &Running, options: &str, [code, other]: [&str; 2]) -> Report {
+    let options = format!("--progress {POINT} --speedups 50 {options}");
+    let report = record_until(target, &options, "both have curves", |report| {
+        [code, other].iter().all(|name| report.ranked_code().contains(name))
+    });
+    assert!(report.curve(code, POINT).cpu_share > report.curve(other, POINT).cpu_share, "{report:#?}");
+    let is_generated = |curve: &Curve| ["[generated]", ""].contains(&curve.module.as_str());
+    assert!(report.causal.curves.iter().all(is_generated), "{report:#?}");
+    report
+}
+
+/// Waits until `function` has over `count` samples, and returns how many it has.
+#[track_caller]
+fn await_samples(session: &Session, function: &str, count: u64) -> u64 {
+    let has_enough =
+        |report: &Report| report.samples.functions.iter().any(|one| one.name == function && one.total > count);
+    session.until("the function is sampled", has_enough).samples.function(function).total
+}
+
+#[test]
+fn a_jitdump_file_is_followed_as_code_is_replaced_and_moved() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut target = Running::ready(Command::new(compile(JIT, "")).arg("jitdump").current_dir(&folder));
+    let session = Session::attach(target.pid(), "");
+    await_samples(&session, "original", 20);
+    target.ask("load replacement");
+    target.ask("move");
+    await_samples(&session, "replacement", 200);
+    let stacks = session.stop().stacks();
+    stacks.expect(10, &["run_generated", "replacement"]);
+    assert_eq!(stacks.percent(&["[unknown]"]), 0, "{stacks:#?}");
+}
+
+#[test]
+fn a_perf_map_is_read_in_the_targets_namespaces_as_it_grows() {
+    let script = format!(
+        "exec 3< {}; mount -t tmpfs none /tmp; cat <&3 > /tmp/jit; chmod +x /tmp/jit; exec /tmp/jit",
+        compile(JIT, "").display()
+    );
+    let mut outer =
+        Running::ready(Command::new("unshare").args(["--pid", "--mount", "--kill-child", "bash", "-ec", &script]));
+    let session = Session::attach(outer.process().task_main_thread().unwrap().children().unwrap()[0], "");
+    await_samples(&session, "original", 20);
+    outer.ask("load replacement");
+    await_samples(&session, "replacement", 20);
+}
+
+#[test]
+fn a_damaged_perf_map_costs_a_warning_and_another_users_is_not_read() {
+    let target = Running::start(compile(JIT, ""), "");
+    let map = perf_map_of(&target);
+    fs::write(&map, [b"\xff\0nonsense\nffffffffffffffff ff wraps\n".to_vec(), fs::read(&map).unwrap()].concat())
+        .unwrap();
+    let outcome = sample_stacks(target.pid(), "");
+    outcome.stacks().expect(90, &["original"]);
+    assert!(outcome.report().warning("unreadable_file").contains("damaged"));
+
+    chown(&map, Some(BOB), None).unwrap();
+    let outcome = sample_stacks(target.pid(), "");
+    outcome.stacks().expect(90, &["run_generated", "[unknown]"]);
+    assert!(outcome.report().warning("runtime_unnamed").contains("perf map"));
+}
+
+#[test]
+fn node_is_named_by_its_perf_map() {
+    let target = node("--perf-basic-prof");
+    let _map = perf_map_of(&target);
+    sample_stacks(target.pid(), "").stacks().expect(40, &["node::Start", "first"]);
+    expect_candidates(&target, "", ["first", "second"]);
+}
+
+#[test]
+fn a_runtime_with_no_names_gets_a_warning_and_no_advice() {
+    let target = node("");
+    let session = Session::causal(target.pid(), &format!("--sample --progress {POINT}"));
+    let report = session.stop_when_sampled().report();
+    assert!(report.warning("runtime_unnamed").contains("--perf-basic-prof") && report.causal.curves.is_empty());
+
+    let target = Running::ready(Command::new("perl").args(["-e", r#"$| = 1; print "ready\n"; 1 while 1"#]));
+    assert!(sample_stacks(target.pid(), "").report().warning("runtime_unnamed").contains("Perl"));
+}
+
+#[test]
+fn python_frames_lie_among_the_native_ones_in_every_release() {
+    let conda = CONDA_PYTHONS.map(|release| conda_python_folder(release).join("bin/python3"));
+    for interpreter in conda.into_iter().chain([DEBIAN_PYTHON.into()]) {
+        let target = python(interpreter);
+        let outcome = sample_stacks(target.pid(), "");
+        let stacks = outcome.stacks();
+        stacks.expect(40, &["Thread.run", "lead", "first"]);
+        stacks.expect(10, &["Follower.run", "_PyEval_EvalFrameDefault", "Follower.second"]);
+        assert!(!outcome.report().warns("runtime_unnamed"));
+    }
+}
+
+#[test]
+fn python_functions_and_lines_are_candidates_and_can_be_selected() {
+    let target = python(DEBIAN_PYTHON);
+    expect_candidates(&target, "", ["first", "Follower.second"]);
+    expect_candidates(&target, "--select lead --select Follower.second", ["lead", "Follower.second"]);
+    let line = line_of("runtimes/stages.py", "the body of first");
+    record_until(&target, &format!("--progress {POINT} --mode line"), "the line has a curve", |report| {
+        report.ranked_code().contains(&line.as_str())
+    });
+}
+
+mod slow {
+    use super::*;
+
+    /// Checks that the JVM has printed nothing of its own, and exits as it should.
+    #[track_caller]
+    fn expect_unharmed(mut target: Running) {
+        assert_eq!(target.ask_numbers("").len(), 3);
+        assert!(target.finish().success());
+        assert_eq!(target.rest(), "");
+    }
+
+    #[test]
+    fn a_jvm_with_no_flags_is_asked_for_its_names() {
+        let target = java("");
+        let outcome = sample_stacks(target.pid(), "");
+        outcome.stacks().expect(30, &["Stages.first"]);
+        assert!(outcome.report().warning("no_frame_pointers").contains("-XX:+PreserveFramePointer"));
+        expect_candidates(&target, "--select Stages.first --select second", ["Stages.first", "second"]);
+        assert!(!perf_map_of(&target).exists());
+        expect_unharmed(target);
+    }
+
+    #[test]
+    fn a_launched_jvm_with_frame_pointers_has_whole_stacks() {
+        let jar = compile("runtimes/Stages.java", "");
+        let mut session = Session::start("run -- java -XX:+PreserveFramePointer -jar", &[jar.to_str().unwrap()]);
+        await_samples(&session, "Stages.first", 200);
+        drop(session.client.child.stdin.take());
+        let outcome = session.finish().succeeded();
+        outcome.stacks().expect(5, &["JavaCalls::call_helper", "Stages.first"]);
+        assert!(!outcome.report().warns("no_frame_pointers"));
+    }
+
+    #[test]
+    fn a_jvm_that_must_not_be_asked_gets_no_signal() {
+        for (flags, options) in [("-XX:+DisableAttachMechanism", ""), ("-XX:-UsePerfData", ""), ("", "--no-jvm-attach")]
+        {
+            let target = java(flags);
+            assert!(sample_stacks(target.pid(), options).report().warning("runtime_unnamed").contains("Java"));
+            expect_unharmed(target);
+        }
+    }
+}
+
+mod timing {
+    use super::*;
+
+    #[test]
+    fn python_threads_that_share_the_gil_both_gain() {
+        // The two functions have 71% and 29% of the work, and only one runs at a time.
+        let expected = [gain("first", POINT, 50, 25.0..=46.0), gain("Follower.second", POINT, 50, 4.0..=25.0)];
+        expect_gains(&python(DEBIAN_PYTHON), &format!("--progress {POINT} --speedups 50"), &expected);
+    }
+}
