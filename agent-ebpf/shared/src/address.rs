@@ -80,5 +80,7 @@ pub struct AddressSpace {
     /// The process's slot among the [generated](ModuleAddress::generated) addresses.
     pub slot: u64,
     pub python: PythonLayout,
+    /// A hash of the mappings, which is the same for processes that have the same code in the same places.
+    pub digest: u64,
     pub mappings: [Mapping; MAX_MAPPINGS],
 }

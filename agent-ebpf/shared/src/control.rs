@@ -1,7 +1,7 @@
 //! The shared memory through which the daemon steers a recording's eBPF programs and reads their counters.
 //! All times are in nanoseconds.
 
-use crate::{Word, memory::MemoryControl, sample::SampleControl, trace::TraceControl};
+use crate::{Word, memory::MemoryControl, sample::SampleControl, trace::TraceControl, wait::WaitControl};
 
 /// The progress points of one recording, with the functions that progress point discovery is counting.
 pub const MAX_POINTS: usize = 256;
@@ -33,6 +33,7 @@ pub struct Control {
     pub trace: TraceControl,
     pub sample: SampleControl,
     pub memory: MemoryControl,
+    pub waits: WaitControl,
     pub points: [ProgressPoint; MAX_POINTS],
     /// By syscall number, up to four [`crate::probe::Action`]s of 16 bits each, done when the syscall returns.
     pub syscall_actions: [Word; MAX_SYSCALLS],
@@ -87,6 +88,13 @@ impl Between {
     #[inline(always)]
     pub fn is_outside(&self) -> bool {
         self.left_at.get() != 0
+    }
+
+    /// The reading at the real time `now` of a clock that stands still outside the interval.
+    #[inline(always)]
+    pub fn time_inside(&self, now: u64) -> u64 {
+        let left_at = self.left_at.get();
+        if left_at == 0 { now } else { left_at }.wrapping_sub(self.time_outside.get())
     }
 }
 

@@ -3,18 +3,16 @@
 use core::ffi::c_void;
 
 use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
-use rprofd_shared::{Word, python::PythonLayout};
+use rprofd_shared::{
+    Word,
+    python::{FrameCursor, MAX_FRAMES, MAX_THREADS, PythonLayout, field},
+};
 
 use super::{
     maps,
     stack_walk::repeat,
     task::{Task, current_pid, read_user},
 };
-
-/// The most threads of an interpreter among which the current one is looked for.
-const MAX_THREADS: u32 = 512;
-/// The most Python frames that are read, counted from the innermost.
-const MAX_FRAMES: usize = 256;
 
 #[repr(C)]
 struct Frame {
@@ -47,12 +45,6 @@ fn layout() -> Option<&'static PythonLayout> {
     Some(&maps::address_space(current_pid())?.python).filter(|layout| layout.main_interpreter != 0)
 }
 
-#[inline(always)]
-fn read_field<T>(object: u64, offset: u64) -> Option<T> {
-    // A null pointer is skipped, because the fault that it causes is slow.
-    if object == 0 { None } else { read_user(object.wrapping_add(offset)) }
-}
-
 impl PythonStack {
     #[inline(always)]
     pub fn on_this_cpu() -> Option<&'static Self> {
@@ -67,28 +59,20 @@ impl PythonStack {
         self.group_count.set(0);
         // A group whose end is not reached belongs after all native frames.
         self.groups[0].set(u64::MAX);
-        if let Some(frame) = self.innermost_frame() {
+        if let Some(FrameCursor { frame, call }) = self.innermost_frame() {
             self.cursor.set(frame);
+            self.call.set(call);
             repeat(MAX_FRAMES as u32, frame_step);
         }
     }
 
     #[inline(always)]
-    fn innermost_frame(&self) -> Option<u64> {
+    fn innermost_frame(&self) -> Option<FrameCursor> {
         let layout = layout()?;
-        self.cursor.set(read_field(read_user(layout.main_interpreter)?, layout.first_thread)?);
+        self.cursor.set(layout.first_thread(read_user)?);
         repeat(MAX_THREADS, thread_step);
         let thread = self.cursor.get();
-        if read_field::<u64>(thread, layout.thread_id)? != Task::current().thread_pointer() {
-            return None;
-        }
-        let current = read_field(thread, layout.current_frame)?;
-        self.call.set(current);
-        if layout.frame_in_call == PythonLayout::DIRECT {
-            Some(current)
-        } else {
-            read_field(current, layout.frame_in_call)
-        }
+        is_current_thread(layout, thread)?.then(|| layout.innermost_frame(thread, read_user))?
     }
 
     /// Takes the next frame if it runs in a native call that lies below the stack address `limit`. Returns the address
@@ -115,35 +99,39 @@ impl PythonStack {
     }
 }
 
+#[inline(always)]
+fn is_current_thread(layout: &PythonLayout, state: u64) -> Option<bool> {
+    Some(field(read_user, state, layout.thread_id)? == Task::current().thread_pointer())
+}
+
 /// Moves the cursor to the next thread's state. `None` if the cursor is at the current thread's, or at the end.
 #[inline(always)]
 fn next_thread() -> Option<()> {
     let (stack, layout) = (PythonStack::on_this_cpu()?, layout()?);
-    if read_field::<u64>(stack.cursor.get(), layout.thread_id)? == Task::current().thread_pointer() {
+    if is_current_thread(layout, stack.cursor.get())? {
         return None;
     }
-    stack.cursor.set(read_field(stack.cursor.get(), PythonLayout::NEXT_THREAD)?);
+    stack.cursor.set(field(read_user, stack.cursor.get(), PythonLayout::NEXT_THREAD)?);
     Some(())
 }
 
 /// Records the frame at the cursor, and moves the cursor to its caller's. `None` after the outermost frame.
 #[inline(always)]
 fn next_frame() -> Option<()> {
-    let (stack, layout) = (PythonStack::on_this_cpu()?, layout()?);
-    let (address, has_entry_frames) = (stack.cursor.get(), layout.has_entry_frames != 0);
-    stack.cursor.set(read_field(address, layout.previous_frame)?);
-    if has_entry_frames && read_field::<u8>(address, PythonLayout::OWNER)? == PythonLayout::OWNED_BY_NATIVE_STACK {
-        stack.end_group(address);
-        return Some(());
+    let stack = PythonStack::on_this_cpu()?;
+    let (content, next) =
+        layout()?.step(FrameCursor { frame: stack.cursor.get(), call: stack.call.get() }, read_user)?;
+    stack.cursor.set(next.frame);
+    stack.call.set(next.call);
+    if let Some(instruction) = content.instruction {
+        let index = stack.len.get();
+        let frame = &stack.frames[index as usize % MAX_FRAMES];
+        frame.instruction.set(instruction);
+        frame.group.set(stack.group_count.get());
+        stack.len.set(index + 1);
     }
-    let index = stack.len.get();
-    let frame = &stack.frames[index as usize % MAX_FRAMES];
-    frame.instruction.set(read_field(address, PythonLayout::INSTRUCTION)?);
-    frame.group.set(stack.group_count.get());
-    stack.len.set(index + 1);
-    if !has_entry_frames && read_field::<u8>(address, PythonLayout::ENDS_GROUP)? != 0 {
-        stack.end_group(stack.call.get());
-        stack.call.set(read_field(stack.call.get(), PythonLayout::PREVIOUS_CALL)?);
+    if let Some(address) = content.group_address {
+        stack.end_group(address);
     }
     Some(())
 }

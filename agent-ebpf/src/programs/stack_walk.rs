@@ -15,7 +15,7 @@ use rprofd_shared::{
 
 use super::{
     arch::UserRegisters,
-    events,
+    events, location_cache,
     maps::{self, TABLES},
     open_calls,
     python_stack::PythonStack,
@@ -31,19 +31,6 @@ const OUTER_FRAMES: usize = 32;
 /// A rule may use any register in this many of the innermost frames. Hand-written code keeps its CFA in a scratch
 /// register while it calls subroutines of its own.
 const FRAMES_WITH_ALL_REGISTERS: u64 = 2;
-const CACHE_SIZE: usize = 64;
-
-/// What has been found for an instruction earlier in a walk, so that recursion needs no search.
-#[repr(C)]
-struct CacheEntry {
-    /// The number of the walk for which the entry holds.
-    walk: Word,
-    ip: Word,
-    frame: Word,
-    rule: Word,
-    /// Non-zero once the frame has had its say on the class of the sample.
-    is_classified: Word,
-}
 
 /// The state of a walk. It lies in a map because the verifier forgets values there, and so checks a loop's body only once.
 #[repr(C)]
@@ -58,9 +45,8 @@ pub struct Walk {
     depth: Word,
     /// Non-zero once the walk has reached the root of the stack.
     is_whole: Word,
-    /// Grows by one with each walk.
-    number: Word,
-    cache: [CacheEntry; CACHE_SIZE],
+    /// The frame that was last looked up in the selection table.
+    last_classified: Word,
     /// The [`FrameClass`] of the whole sample, which is out of scope until a frame decides it.
     class: Word,
     /// The bounds of a binary search, and the key that it looks for.
@@ -88,14 +74,14 @@ impl Walk {
         WALK.get_ptr_mut(0).map(|walk| unsafe { &mut *walk })
     }
 
-    /// Walks the stack from `user`, and sends the sample with its frames.
+    /// Walks the stack from `user`.
     #[inline(always)]
-    pub fn run_and_send(&mut self, control: &Control, user: UserRegisters) {
+    pub fn run(&mut self, user: UserRegisters) {
         self.registers = Registers { ip: user.ip(), sp: user.sp(), bp: user.bp(), bx: user.bx() };
         user.store_all(&mut self.sampled_registers);
         self.depth.set(0);
         self.is_whole.set(0);
-        self.number.set(self.number.get() + 1);
+        self.last_classified.set(ModuleAddress::UNKNOWN.0);
         self.class.set(FrameClass::OutOfScope as u64);
         if let Some(python) = PythonStack::on_this_cpu() {
             python.read();
@@ -104,6 +90,18 @@ impl Walk {
         if self.is_whole.get() == 0 {
             self.push(ModuleAddress::CUT);
         }
+    }
+
+    /// After a walk: the frames, and how many of them were found.
+    #[inline(always)]
+    pub fn frames(&self) -> (&StackFrames, usize) {
+        (&self.frames, self.depth.get() as usize)
+    }
+
+    /// Walks the stack from `user`, and sends the sample with its frames.
+    #[inline(always)]
+    pub fn run_and_send(&mut self, control: &Control, user: UserRegisters) {
+        self.run(user);
         events::send_prefix(control, self, offset_of!(Self, frames) + 8 * self.depth.get() as usize, false);
     }
 
@@ -156,12 +154,6 @@ impl Walk {
         let address = ip.wrapping_sub(mapping.bias) as u32;
         let row = self.search_tables(mapping.first_row.into(), mapping.rows.into(), Rule(u32::MAX).row_from(address));
         Some((ModuleAddress::new(mapping.module as u32, address), row.map_or(Rule::UNKNOWN, |row| Rule(row as u32))))
-    }
-
-    /// The entry of the cache in which `ip` belongs.
-    #[inline(always)]
-    fn cache_entry(&self, ip: u64) -> &CacheEntry {
-        &self.cache[(ip ^ ip >> 6) as usize % CACHE_SIZE]
     }
 
     #[inline(always)]
@@ -224,42 +216,31 @@ extern "C" fn move_outer_frame(index: u64, _: *mut c_void) -> i64 {
 #[inline(always)]
 fn next_frame() -> Option<()> {
     let (control, walk) = (maps::control()?, Walk::on_this_cpu()?);
-    let entry = walk.cache_entry(walk.registers.ip);
-    if entry.walk.get() != walk.number.get() || entry.ip.get() != walk.registers.ip {
-        let found = walk.locate(walk.registers.ip);
-        // An unknown address may be the trampoline of a return probe, in which case the real return address is tried next.
-        if found.is_none()
-            && let Some(ip) = open_calls::return_address(walk.registers.sp).map(|ip| ip.wrapping_sub(1))
-            && ip != walk.registers.ip
-        {
-            walk.registers.ip = ip;
-            return Some(());
-        }
-        let (frame, rule) = found.unwrap_or_else(|| (generated_code(walk.registers.ip), Rule::UNKNOWN));
-        entry.walk.set(walk.number.get());
-        entry.ip.set(walk.registers.ip);
-        entry.frame.set(frame.0);
-        entry.rule.set(rule.0.into());
-        entry.is_classified.set(0);
+    let found = location_cache::get_or_insert(walk.registers.ip, || walk.locate(walk.registers.ip));
+    // An unknown address may be the trampoline of a return probe, in which case the real return address is tried next.
+    if found.is_none()
+        && let Some(ip) = open_calls::return_address(walk.registers.sp).map(|ip| ip.wrapping_sub(1))
+        && core::mem::replace(&mut walk.registers.ip, ip) != ip
+    {
+        return Some(());
     }
-    let rule = Rule(entry.rule.get() as u32);
+    let (native_frame, rule) = found.unwrap_or_else(|| (generated_code(walk.registers.ip), Rule::UNKNOWN));
     let other_register =
         |index: usize| (walk.depth.get() < FRAMES_WITH_ALL_REGISTERS).then(|| walk.sampled_registers[index % 16]);
     let caller = rule.step(walk.registers, other_register, read_user);
     // The Python frames that a native frame runs come before it. If the walk ends here, all that are left do.
-    let bytecode = PythonStack::on_this_cpu()?.take_frame_below(caller.map_or(u64::MAX, |caller| caller.sp));
-    let (frame, is_classified) = match bytecode {
-        Some(address) => (generated_code(address), false),
+    let frame = match PythonStack::on_this_cpu()?.take_frame_below(caller.map_or(u64::MAX, |caller| caller.sp)) {
+        Some(bytecode) => generated_code(bytecode),
         None => {
-            let frame = (ModuleAddress(entry.frame.get()), entry.is_classified.get() != 0);
-            entry.is_classified.set(1);
             walk.is_whole.set((rule == Rule::OUTERMOST).into());
             walk.registers = caller.unwrap_or_default();
-            frame
+            native_frame
         }
     };
     walk.push(frame);
-    if !is_classified {
+    // Recursion repeats a frame, which need not be looked up again.
+    if walk.last_classified.get() != frame.0 {
+        walk.last_classified.set(frame.0);
         walk.update_class(control, frame);
     }
     (walk.registers.sp != 0).then_some(())

@@ -20,6 +20,16 @@ impl Recording {
         Ok(())
     }
 
+    /// Finds the names of the generated code on the new stacks of waits.
+    pub(super) fn name_generated_code_of_waits(&mut self) -> Result<()> {
+        let Some((stacks, symbols)) = self.waits.as_mut().map(|waits| waits.take_unnamed_code()) else { return Ok(()) };
+        for (pid, frames) in stacks {
+            self.refresh_generated_code(pid, &frames)?;
+            symbols.remember_generated_code(&self.targets, pid, &frames);
+        }
+        Ok(())
+    }
+
     fn refresh_generated_code(&mut self, pid: u32, frames: &[ModuleAddress]) -> Result<()> {
         let (members, modules) = (&mut self.targets.members, &mut self.targets.modules);
         let changes = members.refresh_generated_code(modules, pid, frames, self.batch_count);

@@ -8,7 +8,7 @@ mod module_cache;
 use std::sync::Arc;
 
 pub use self::{
-    frame_names::{FrameNames, NamedFrame},
+    frame_names::NamedFrame,
     generated::{CodeChange, GENERATED_MODULE},
     members::{MAX_GENERATED_NAME_BYTES, Member, Members},
     module_cache::{CodeMapping, ModuleCache},

@@ -15,7 +15,7 @@ use rprofd_code::{FileOpener, Source, system_code::is_system_library};
 use rprofd_proto::v1::Warning;
 use rustix::fs::fstat;
 
-use super::generated::is_jitdump;
+use super::{frame_names::FrameNames, generated::is_jitdump};
 use crate::{
     error::{Error, Result},
     parser::{Module, Parser},
@@ -48,6 +48,7 @@ pub struct Scan {
 }
 
 pub struct ModuleCache {
+    pub names: FrameNames,
     caller: Arc<Caller>,
     parser: Rc<Parser>,
     debug_dirs: Vec<PathBuf>,
@@ -65,7 +66,15 @@ impl ModuleCache {
             return Err(Error::Invalid(format!("give at most {MAX_DEBUG_DIRS} debug folders, each by its full path")));
         }
         let parser = Rc::new(Parser::new(caller.account.parser_limits));
-        Ok(Self { caller, parser, debug_dirs, modules: Vec::new(), ids: HashMap::new(), problems: Vec::new() })
+        Ok(Self {
+            names: FrameNames::default(),
+            caller,
+            parser,
+            debug_dirs,
+            modules: Vec::new(),
+            ids: HashMap::new(),
+            problems: Vec::new(),
+        })
     }
 
     pub fn get(&self, id: u32) -> Option<&Rc<Module>> {

@@ -75,6 +75,7 @@ impl LateNames {
                 }
             }
             Kind::Samples(samples) => samples.functions.iter_mut().for_each(|function| self.rename_function(function)),
+            Kind::OffCpu(waits) => waits.functions.iter_mut().for_each(|function| self.rename(&mut function.name)),
             Kind::Memory(memory) => memory.codes.iter_mut().for_each(|code| self.rename(&mut code.function)),
             Kind::Point(point) => {
                 self.rename(&mut point.name);

@@ -105,7 +105,7 @@ impl Drop for PerfMapRequests {
 }
 
 fn has_stacks(request: &RecordRequest) -> bool {
-    request.sample.is_some() || request.causal.is_some()
+    request.sample.is_some() || request.causal.is_some() || request.off_cpu.is_some()
 }
 
 /// Asks the JVMs that `request` names once, and leaves their maps for a recording that goes on without the client.

@@ -19,7 +19,7 @@ use crate::{
     error::{Error, Result},
     interner::Interner,
     kernel::{ControlSection, Sample},
-    target::{FrameNames, NamedFrame},
+    target::NamedFrame,
     time::SECOND,
     tracer::SamplingSwitch,
 };
@@ -58,7 +58,6 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
         sampling: setup.sampling_switch(),
         functions: Interner::default(),
         control: setup.control(),
-        names: FrameNames::default(),
         frames_at: BTreeMap::new(),
         kernel_symbols: LazyCell::new(KernelSymbols::read),
         kernel_functions: FxHashMap::default(),
@@ -73,7 +72,6 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
 struct SampleCollector {
     sampling: SamplingSwitch,
     control: ControlSection<SampleControl>,
-    names: FrameNames,
     /// By name, module and file.
     functions: Interner<[String; 3]>,
     /// The function id and line of each frame at an address, outermost first. There are several where code is inlined.
@@ -111,7 +109,7 @@ impl SampleCollector {
                 all.extend(known);
                 continue;
             }
-            let named = self.names.at(context.targets, sample.pid, address);
+            let named = context.targets.named_frames(sample.pid, address);
             // Any number can turn up as the address of unknown code, so those are not worth keeping.
             let is_known = address.generated_address().is_none() || named.iter().any(|frame| !frame.module.is_empty());
             let frames: Vec<_> = named.into_iter().map(|frame| self.intern_frame(frame)).collect();

@@ -1,0 +1,62 @@
+//! Names the frames of the stacks of waits.
+
+use std::{cell::RefCell, rc::Rc};
+
+use rprofd_code::{Frame, generated::Author, runtime::Runtime, system_code::is_system_library};
+use rprofd_shared::address::ModuleAddress;
+use rustc_hash::FxHashMap;
+
+use crate::target::{ModuleCache, NamedFrame, Targets};
+
+#[derive(Clone, Default, Eq, Hash, PartialEq)]
+pub struct Function {
+    pub name: String,
+    pub module: String,
+    pub file: String,
+    /// Whether the function is the program's own, as opposed to that of a standard library or a third-party package.
+    pub is_in_scope: bool,
+}
+
+/// The function and line of each frame at one address, innermost first. There are several where code is inlined.
+pub type NamedFrames = Rc<[(Function, u32)]>;
+
+#[derive(Default)]
+pub struct Symbols(RefCell<FxHashMap<ModuleAddress, NamedFrames>>);
+
+impl Symbols {
+    pub fn frames_at(&self, modules: &ModuleCache, address: ModuleAddress) -> NamedFrames {
+        Rc::clone(self.0.borrow_mut().entry(address).or_insert_with(|| symbolise(modules, address)))
+    }
+
+    /// Keeps the present names of the generated code among `frames`, since the process may have gone when they are used.
+    pub fn remember_generated_code(&self, targets: &Targets, pid: u32, frames: &[ModuleAddress]) {
+        for &address in frames {
+            if let Some(function) = targets.generated_function(pid, address) {
+                let frame =
+                    with_scope(targets.modules.names.of_generated(function), function.author != Author::Library);
+                self.0.borrow_mut().insert(address, [frame].into());
+            }
+        }
+    }
+}
+
+fn with_scope(NamedFrame { function, module, file, line }: NamedFrame, is_in_scope: bool) -> (Function, u32) {
+    (Function { name: function, module, file, is_in_scope }, line)
+}
+
+/// Generated code with no name counts as the program's own. A runtime's code does not, if stacks show the code that the
+/// runtime runs.
+fn symbolise(modules: &ModuleCache, location: ModuleAddress) -> NamedFrames {
+    let own_module = modules.get(location.module()).filter(|module| {
+        let runs_visible_code =
+            matches!(module.runtime(), Some(Runtime::Jvm | Runtime::Node)) || module.python_interpreter().is_some();
+        !is_system_library(module.name()) && !runs_visible_code
+    });
+    let is_in_scope = |frame: Option<Frame>| match (own_module, frame) {
+        (Some(module), Some(frame)) => {
+            !module.origins().is_system_or_third_party(&frame.function, frame.file.as_deref())
+        }
+        _ => own_module.is_some() || location.generated_address().is_some(),
+    };
+    modules.named_frames(location).into_iter().map(|(named, frame)| with_scope(named, is_in_scope(frame))).collect()
+}
