@@ -21,10 +21,10 @@ pub fn java(flags: &str) -> Running {
     )
 }
 
-/// Starts Node, without the log that a flag for a perf map would leave in the working folder.
+/// Starts Node in the target folder, since a flag for a perf map makes it leave a log in its working folder.
 pub fn node(flags: &str) -> Running {
     let mut command = Command::new("node");
-    command.args(["--logfile=/dev/null", "--no-logfile-per-isolate"]).args(flags.split_whitespace());
+    command.current_dir(target_folder()).arg("--no-logfile-per-isolate").args(flags.split_whitespace());
     Running::ready(command.arg(source("runtimes/stages.js")))
 }
 
@@ -34,5 +34,5 @@ pub fn python(interpreter: impl Into<PathBuf>) -> Running {
 
 /// The path of a process's perf map, which is removed when the value is dropped.
 pub fn perf_map_of(target: &Running) -> tempfile::TempPath {
-    tempfile::TempPath::from_path(format!("/tmp/perf-{}.map", target.pid()))
+    tempfile::TempPath::try_from_path(format!("/tmp/perf-{}.map", target.pid())).unwrap()
 }

@@ -282,7 +282,12 @@ impl Module {
     /// its unwind entry, and is named `module+0xaddress`.
     pub fn function_at(&self, address: u64) -> Option<Symbol<'_>> {
         self.symbols().function_at(address).or_else(|| {
-            let addresses = self.bounds_at(address)?;
+            let section = self.elf.section(".text").map(|text| &text.addresses).filter(|text| text.contains(&address));
+            let sizeless = section.and_then(|section| self.symbols().sizeless_function_at(address, section));
+            let Some(addresses) = self.bounds_at(address) else { return sizeless };
+            if let Some(symbol) = sizeless.filter(|symbol| symbol.addresses.start == addresses.start) {
+                return Some(Symbol { addresses, ..symbol });
+            }
             let indirect = self.indirect_functions().iter().find(|symbol| symbol.addresses == addresses).cloned();
             indirect.or_else(|| Some(Symbol { name: names::unnamed(&self.name, addresses.start).into(), addresses }))
         })

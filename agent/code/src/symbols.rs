@@ -38,6 +38,8 @@ struct Entry {
 pub struct Symbols {
     /// The defined functions, in order of address.
     functions: Vec<Entry>,
+    /// The functions of a full symbol table that state no size, as assembly may not, in order of address.
+    sizeless_functions: Vec<Entry>,
     /// The defined variables, in order of address.
     objects: Vec<Entry>,
     /// The IFUNC symbols, whose addresses are those of their resolvers.
@@ -55,7 +57,8 @@ impl Symbols {
         for symbol in object::slice_from_all_bytes::<Sym64<LE>>(&bytes).unwrap_or_default() {
             let entries = match symbol.st_type() {
                 _ if symbol.st_shndx.get(LE) == elf::SHN_UNDEF => continue,
-                elf::STT_FUNC => &mut self.functions,
+                elf::STT_FUNC if symbol.st_size.get(LE) > 0 => &mut self.functions,
+                elf::STT_FUNC if table == ".symtab" => &mut self.sizeless_functions,
                 elf::STT_OBJECT if symbol.st_size.get(LE) > 0 => &mut self.objects,
                 elf::STT_GNU_IFUNC => &mut self.indirect_functions,
                 _ => continue,
@@ -67,7 +70,6 @@ impl Symbols {
                 is_local: symbol.st_bind() == elf::STB_LOCAL,
             });
         }
-        self.functions.retain(|function| function.size > 0);
         self.names.extend(names);
         self.sort();
         Ok(())
@@ -89,6 +91,7 @@ impl Symbols {
 
     fn sort(&mut self) {
         self.functions.sort_by_key(|entry| entry.start);
+        self.sizeless_functions.sort_by_key(|entry| entry.start);
         self.objects.sort_by_key(|entry| entry.start);
     }
 
@@ -103,6 +106,23 @@ impl Symbols {
 
     pub fn function_at(&self, address: u64) -> Option<Symbol<'_>> {
         self.best_known(&self.functions, address)
+    }
+
+    /// The function with no size that is the last to start in `section` at or before `address`. It is taken to end
+    /// where the next function starts.
+    pub fn sizeless_function_at(&self, address: u64, section: &Range<u64>) -> Option<Symbol<'_>> {
+        let [(sizeless, later_sizeless), (sized, later_sized)] = [&self.sizeless_functions, &self.functions]
+            .map(|table| table.split_at(table.partition_point(|entry| entry.start <= address)));
+        let is_last = |entry: &&Entry| {
+            section.contains(&entry.start) && sized.last().is_none_or(|other| other.start < entry.start)
+        };
+        let entry = sizeless.last().filter(is_last)?;
+        let end = later_sizeless
+            .first()
+            .into_iter()
+            .chain(later_sized.first())
+            .fold(section.end, |end, next| end.min(next.start));
+        self.symbol(&Entry { size: end.checked_sub(entry.start)?, ..*entry })
     }
 
     pub fn object_at(&self, address: u64) -> Option<Symbol<'_>> {

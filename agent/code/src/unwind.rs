@@ -120,9 +120,10 @@ impl Module {
     }
 }
 
-/// Sorts rows by address, and leaves one for each. Where one function ends and the next begins, the beginning wins.
+/// Sorts rows by address, and leaves one for each. Where one function ends and the next begins, the beginning wins,
+/// and the byte before a signal trampoline belongs to the trampoline.
 fn sort(rows: &mut Vec<Row>) {
-    rows.sort_by_key(|row| (row.address, row.rule.is_none()));
+    rows.sort_by_key(|row| (row.address, row.rule.is_none(), row.rule != Some(Rule::SIGNAL)));
     rows.dedup_by_key(|row| row.address);
 }
 

@@ -21,7 +21,7 @@ fn static_musl_has_no_unwind_tables_and_whole_stacks() {
     let folder = tempfile::tempdir().unwrap();
     sh(folder.path(), &format!(r#"musl-gcc -O2 -static -I"$WORKLOADS/include" "$WORKLOADS/{SOURCE}" -o busy"#));
     for (mode, chain) in
-        [("format", ["outer", "format_numbers", "vfprintf"]), ("signal", ["outer", "on_signal", "leaf"])]
+        [("format", ["__clone", "format_numbers", "vfprintf"]), ("signal", ["outer", "on_signal", "leaf"])]
     {
         let outcome = sample_stacks(Running::start(folder.path().join("busy"), mode).pid(), "");
         outcome.stacks().expect(80, &chain);

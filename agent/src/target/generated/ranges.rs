@@ -52,9 +52,9 @@ impl Ranges {
         let (addresses, function) = match event {
             CodeEvent::Loaded(addresses, function) => (addresses, Rc::new(function)),
             CodeEvent::Moved { from, to } => {
-                let Some((old, function)) = self.pop_overlapping(&(from..from.saturating_add(1))) else { return };
-                changed(old, None);
-                (to, function)
+                // The old addresses keep their name until they are reused, for the samples that are still on their way.
+                let Some((_, function)) = self.get(from) else { return };
+                (to, Rc::clone(function))
             }
         };
         // A runtime that writes its whole map anew repeats most of it.
@@ -95,6 +95,6 @@ mod tests {
         load(35..36, "f", 0);
         ranges.apply(CodeEvent::Moved { from: 20, to: 50..60 }, usize::MAX, |_, _| {});
         let names = [0, 9, 15, 25, 35, 55].map(|address| ranges.get(address).map(|(_, known)| known.frame.readable()));
-        assert_eq!(names.map(Option::unwrap_or_default), ["", "e", "", "", "", "c"]);
+        assert_eq!(names.map(Option::unwrap_or_default), ["", "e", "", "c", "", "c"]);
     }
 }

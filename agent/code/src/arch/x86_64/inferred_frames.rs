@@ -180,9 +180,9 @@ impl Body {
         let mut rules: Vec<Rule> =
             inference.states.iter().map(|state| state.map_or(Rule::UNKNOWN, |at| at.rule())).collect();
         for index in (0..count).filter(|&index| self.returns_from_signal(index)) {
+            rules[index..=index + 1].fill(Rule::SIGNAL);
             // A handler returns to the first of the two instructions, so the walk looks up the byte before.
-            let first = index.checked_sub(1).filter(|&before| is_padding(&self.instructions[before])).unwrap_or(index);
-            rules[first..=index + 1].fill(Rule::SIGNAL);
+            rows.push(Row { address: self.instructions[index].ip().saturating_sub(1), rule: Some(Rule::SIGNAL) });
         }
         let mut inferred: Vec<_> = self.instructions.iter().map(Instruction::ip).zip(rules).collect();
         inferred.dedup_by_key(|(_, rule)| *rule);
