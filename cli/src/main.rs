@@ -11,6 +11,7 @@ mod formats;
 mod jvm;
 mod kokkos_tool;
 mod launcher;
+mod live_ranking;
 mod multi_host;
 mod output_file;
 mod profile;

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use crate::{
     memory::Memory,
+    off_cpu::OffCpu,
     opencl::{Bench, OpenCl},
     spans::{Kokkos, Samples, Trace},
 };
@@ -33,6 +34,8 @@ pub struct Report {
     pub bench: Bench,
     #[serde(default)]
     pub memory: Memory,
+    #[serde(default)]
+    pub off_cpu: OffCpu,
 }
 
 #[derive(Debug, Deserialize)]
@@ -66,6 +69,8 @@ pub struct Point {
     pub visits: u64,
     pub per_second: f64,
     pub chosen: bool,
+    pub checked_against: Option<String>,
+    pub more_seconds: Option<f64>,
 }
 
 #[derive(Debug, Deserialize)]

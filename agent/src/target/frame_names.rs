@@ -10,6 +10,9 @@ use rprofd_shared::address::ModuleAddress;
 
 use super::{GENERATED_MODULE, ModuleCache, Targets};
 
+/// The name of code that is in no module, and that its process has given no name.
+pub const UNKNOWN_FUNCTION: &str = "[unknown]";
+
 /// A source frame as a profile holds it.
 pub struct NamedFrame {
     pub function: String,
@@ -60,7 +63,7 @@ impl ModuleCache {
             let name = match location {
                 ModuleAddress::CUT => "[cut]",
                 ModuleAddress::OMITTED => "[frames omitted]",
-                _ => "[unknown]",
+                _ => UNKNOWN_FUNCTION,
             };
             return vec![(NamedFrame::plain(name, ""), None)];
         };

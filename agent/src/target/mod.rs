@@ -8,7 +8,7 @@ mod module_cache;
 use std::sync::Arc;
 
 pub use self::{
-    frame_names::NamedFrame,
+    frame_names::{NamedFrame, UNKNOWN_FUNCTION},
     generated::{CodeChange, GENERATED_MODULE},
     members::{MAX_GENERATED_NAME_BYTES, Member, Members},
     module_cache::{CodeMapping, ModuleCache},

@@ -6,7 +6,7 @@ use rprofd_code::{Frame, generated::Author, runtime::Runtime, system_code::is_sy
 use rprofd_shared::address::ModuleAddress;
 use rustc_hash::FxHashMap;
 
-use crate::target::{ModuleCache, NamedFrame, Targets};
+use crate::target::{ModuleCache, NamedFrame, Targets, UNKNOWN_FUNCTION};
 
 #[derive(Clone, Default, Eq, Hash, PartialEq)]
 pub struct Function {
@@ -28,14 +28,18 @@ impl Symbols {
         Rc::clone(self.0.borrow_mut().entry(address).or_insert_with(|| symbolise(modules, address)))
     }
 
-    /// Keeps the present names of the generated code among `frames`, since the process may have gone when they are used.
+    /// Keeps the present names of `frames`, which are generated code, since the process may have gone when they are used.
+    /// Under a runtime, code with no name counts as the program's own.
     pub fn remember_generated_code(&self, targets: &Targets, pid: u32, frames: &[ModuleAddress]) {
+        let has_runtime = targets.members.get(pid).is_some_and(|member| member.coverage.runtime().is_some());
         for &address in frames {
-            if let Some(function) = targets.generated_function(pid, address) {
-                let frame =
-                    with_scope(targets.modules.names.of_generated(function), function.author != Author::Library);
-                self.0.borrow_mut().insert(address, [frame].into());
-            }
+            let frame = match targets.generated_function(pid, address) {
+                Some(function) => {
+                    with_scope(targets.modules.names.of_generated(function), function.author != Author::Library)
+                }
+                None => with_scope(NamedFrame::plain(UNKNOWN_FUNCTION, ""), has_runtime),
+            };
+            self.0.borrow_mut().insert(address, [frame].into());
         }
     }
 }
@@ -44,8 +48,8 @@ fn with_scope(NamedFrame { function, module, file, line }: NamedFrame, is_in_sco
     (Function { name: function, module, file, is_in_scope }, line)
 }
 
-/// Generated code with no name counts as the program's own. A runtime's code does not, if stacks show the code that the
-/// runtime runs.
+/// An address in no module is out of scope, since a walk that has lost its way ends in one. So is a runtime's code, if
+/// stacks show the code that the runtime runs.
 fn symbolise(modules: &ModuleCache, location: ModuleAddress) -> NamedFrames {
     let own_module = modules.get(location.module()).filter(|module| {
         let runs_visible_code =
@@ -56,7 +60,7 @@ fn symbolise(modules: &ModuleCache, location: ModuleAddress) -> NamedFrames {
         (Some(module), Some(frame)) => {
             !module.origins().is_system_or_third_party(&frame.function, frame.file.as_deref())
         }
-        _ => own_module.is_some() || location.generated_address().is_some(),
+        _ => own_module.is_some(),
     };
     modules.named_frames(location).into_iter().map(|(named, frame)| with_scope(named, is_in_scope(frame))).collect()
 }

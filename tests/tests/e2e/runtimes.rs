@@ -117,6 +117,26 @@ fn python_functions_and_lines_are_candidates_and_can_be_selected() {
     });
 }
 
+#[test]
+fn waits_have_python_frames_also_if_they_began_before_the_recording() {
+    let script = "import sys, threading, time
+def nap():
+    while True: time.sleep(0.01)
+def listen(): sys.stdin.read()
+threading.Thread(target=nap).start()
+print('ready', flush=True)
+listen()";
+    for interpreter in [conda_python_folder(CONDA_PYTHONS[1]).join("bin/python3"), DEBIAN_PYTHON.into()] {
+        let target = Running::ready(Command::new(interpreter).args(["-c", script]));
+        eventually("the main thread reads", || target.process().wchan().is_ok_and(|name| name.contains("pipe")));
+        let outcome = rprofctl(&format!("attach {} --off-cpu -d 500ms", target.pid()), &[]).succeeded();
+        let stacks = Stacks::of(&outcome.profile(), "");
+        stacks.expect(10, &["Thread.run", "nap", "clock_nanosleep"]);
+        let json = rprofctl("report --format json", &[outcome.profile().to_str().unwrap()]).succeeded().stdout;
+        assert!(["nap", "listen"].iter().all(|name| json.contains(&format!(r#""function": "{name}""#))), "{json}");
+    }
+}
+
 mod slow {
     use super::*;
 
