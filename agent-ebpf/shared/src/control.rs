@@ -1,7 +1,7 @@
 //! The shared memory through which the daemon steers a recording's eBPF programs and reads their counters.
 //! All times are in nanoseconds.
 
-use crate::{Word, memory::MemoryControl, trace::TraceControl, wait::WaitControl};
+use crate::{Word, memory::MemoryControl, sample::SampleControl, trace::TraceControl, wait::WaitControl};
 
 /// The progress points of one recording, with the functions that progress point discovery is counting.
 pub const MAX_POINTS: usize = 256;
@@ -33,6 +33,7 @@ pub struct Control {
     /// The bits of [`crate::region::OpenRegions`] that stand for a region.
     pub tracked_regions: Word,
     pub trace: TraceControl,
+    pub sample: SampleControl,
     pub memory: MemoryControl,
     pub waits: WaitControl,
     pub points: [ProgressPoint; MAX_POINTS],

@@ -16,6 +16,7 @@ mod maps;
 mod open_calls;
 mod probe;
 mod progress;
+mod python_stack;
 mod regions;
 mod sampler;
 mod scheduler;

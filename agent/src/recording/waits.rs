@@ -38,6 +38,7 @@ impl Recording {
     }
 
     fn read_waits(&mut self) -> Result<()> {
+        self.name_generated_code_of_waits()?;
         let Some(waits) = &self.waits else { return Ok(()) };
         waits.begin_read();
         self.handle_all_events()?;
