@@ -72,7 +72,7 @@ impl Change {
 pub struct PredictionCheck {
     pub code: String,
     pub point: String,
-    /// The fall in the candidate's CPU time for each unit of progress, in percent.
+    /// The fall in the candidate's time for each unit of progress, in percent.
     pub speedup: f64,
     pub predicted: Estimate,
     pub obtained: f64,
@@ -141,7 +141,7 @@ fn overall_times(profile: &Profile) -> Times {
 fn candidate_samples(profile: &Profile, code: &str, point: &str) -> Option<(f64, f64)> {
     let analysis = &profile.analysis;
     let (_, visits) = analysis.points().find(|(known, visits)| known.name == point && *visits > 0)?;
-    let samples = analysis.samples(analysis.candidates().find(|candidate| candidate.name == code)?.id);
+    let samples = analysis.time(analysis.candidates().find(|candidate| candidate.name == code)?.id);
     Some((samples, samples / visits as f64))
 }
 

@@ -43,6 +43,10 @@ pub struct ThreadClock {
     pub local_delay: u64,
     /// The time up to which the thread's running has been credited.
     pub credited_until: u64,
+    /// When the thread blocked in the selected code, or zero if it is in no such wait.
+    pub selected_wait_since: u64,
+    /// The [intercept](crate::control::Experiment::intercept) of that wait.
+    pub wait_intercept: u64,
     pub segments: [Segment; 8],
     /// One if the thread is credited for each pass through a segment, zero if for each sample.
     pub spreads_credit: u32,

@@ -1,12 +1,17 @@
 //! The shared memory through which the daemon steers a recording's eBPF programs and reads their counters.
 //! All times are in nanoseconds.
 
-use crate::{Word, memory::MemoryControl, sample::SampleControl, trace::TraceControl, wait::WaitControl};
+use crate::{
+    Word, memory::MemoryControl, sample::SampleControl, selection::TimeFilter, trace::TraceControl, wait::WaitControl,
+};
 
 /// The progress points of one recording, with the functions that progress point discovery is counting.
 pub const MAX_POINTS: usize = 256;
 /// The length of [`Control::syscall_actions`].
 pub const MAX_SYSCALLS: usize = 512;
+
+/// Keeps every [`Experiment::intercept`] above zero.
+const BIAS: u64 = 1 << 60;
 
 #[repr(C)]
 pub struct Control {
@@ -53,7 +58,9 @@ pub struct Experiment {
     pub id: Word,
     pub started_at: Word,
     /// Consecutive experiments use different words, so that a late write cannot spoil the next experiment.
-    global_delays: [Word; 2],
+    granted_delays: [Word; 2],
+    /// The [intercept](Experiment::intercept) of the selected wait that is furthest ahead, or zero.
+    leading_waits: [Word; 2],
     /// The largest local delay that a sampled thread has had, which includes the profiler's own cost.
     largest_delays: [Word; 2],
     /// The virtual speedup in percent; zero in a baseline.
@@ -66,13 +73,49 @@ pub struct Experiment {
     pub selection_len: Word,
     /// The bits of the [regions](crate::region) that are selected.
     pub selected_regions: Word,
+    /// A [`TimeFilter`].
+    pub time_filter: Word,
+    /// The id of the [peer's address](crate::event::WaitObject) whose replies are selected, or zero.
+    pub selected_peer: Word,
 }
 
 impl Experiment {
-    /// The global delay of the experiment with this id: the largest local delay that credit has led to.
+    /// The largest local delay that credit has led to in the experiment with this id, without the waits under way.
     #[inline(always)]
-    pub fn global_delay(&self, id: u64) -> &Word {
-        &self.global_delays[(id & 1) as usize]
+    pub fn granted_delay(&self, id: u64) -> &Word {
+        &self.granted_delays[(id & 1) as usize]
+    }
+
+    #[inline(always)]
+    pub fn leading_wait(&self, id: u64) -> &Word {
+        &self.leading_waits[(id & 1) as usize]
+    }
+
+    /// The global delay of the experiment with this id. A selected wait earns its credit as it goes, so the global
+    /// delay grows while that wait lasts.
+    #[inline(always)]
+    pub fn global_delay(&self, id: u64, now: u64) -> u64 {
+        let (granted, intercept) = (self.granted_delay(id).get(), self.leading_wait(id).get());
+        if intercept == 0 { granted } else { granted.max((intercept + self.credit_until(now)).saturating_sub(BIAS)) }
+    }
+
+    /// The credit of a selected wait that has lasted from the start of the experiment until `time`.
+    #[inline(always)]
+    fn credit_until(&self, time: u64) -> u64 {
+        time.saturating_sub(self.started_at.get()) * self.speedup.get() / 100
+    }
+
+    /// Describes a selected wait that begins at `now` with this local delay. The delays of all such waits grow at one
+    /// rate, so the wait with the largest intercept stays ahead of the others.
+    #[inline(always)]
+    pub fn intercept(&self, local_delay: u64, now: u64) -> u64 {
+        BIAS + local_delay - self.credit_until(now)
+    }
+
+    /// What the experiment speeds up. A baseline speeds up nothing.
+    #[inline(always)]
+    pub fn filter(&self) -> TimeFilter {
+        TimeFilter(if self.speedup.get() == 0 { 0 } else { self.time_filter.get() })
     }
 
     /// The largest local delay of any sampled thread in the experiment with this id.
@@ -162,7 +205,7 @@ pub struct Losses {
 /// Totals of sampling, pausing and scheduling since the recording began.
 #[repr(C)]
 pub struct Statistics {
-    /// The samples in the selected code, and the CPU time that they stand for.
+    /// The samples and waits in the selected code, and the time that they stand for.
     pub selected_samples: Word,
     pub selected_time: Word,
     /// The selected samples whose credit was spread over a [`crate::clock::Segment`].

@@ -68,7 +68,8 @@ pub const MAX_FRAMES: usize = 256;
 pub struct StackSample {
     pub header: Header,
     pub tid: u32,
-    pub in_syscall: u32,
+    /// The number of the syscall that the thread is in, or [`crate::wait::NO_SYSCALL`].
+    pub syscall: u32,
     pub time: u64,
     /// The bits of the tracked [regions](crate::region) that the process is inside.
     pub open_regions: u64,

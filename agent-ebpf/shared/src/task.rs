@@ -37,6 +37,12 @@ pub struct Thread {
     pub segment: u64,
     /// From a wake-up until the thread runs: the local delay of the thread that woke it.
     pub waker_delay: u64,
+    /// The place of the thread's latest selected wait, as a segment key, and of the latest that was its own.
+    pub selected_wait_site: u64,
+    pub own_wait_site: u64,
+    /// What rations the [sampling](crate::wait::sampling_weight) of the thread's waits, and of its requests.
+    pub wait_budget: u64,
+    pub request_budget: u64,
     /// The caller of `operator new` or `mmap`, until the allocation is made.
     pub allocation_site: u64,
     /// The number of syscalls that the thread has finished while the syscall hook was attached.
@@ -66,7 +72,9 @@ pub struct Thread {
     /// Non-zero from a wake-up until the thread runs, if the thread would not have slept had the speedup been real.
     pub is_sleep_avoidable: u16,
     /// Non-zero if the thread's CPU went idle when the thread last left it.
-    pub left_cpu_idle: u32,
+    pub left_cpu_idle: u16,
+    /// Non-zero if the thread's latest selected wait was for a disk or a page.
+    pub waits_for_device: u16,
     /// The id of the thread's process. It guards against a thread id that has passed to a task outside the recording.
     pub pid: u64,
 }

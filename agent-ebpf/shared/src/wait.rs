@@ -33,6 +33,8 @@ pub mod cause {
     pub const CHILD: u8 = 7;
     pub const PAGE_FAULT: u8 = 8;
     pub const RUN_QUEUE: u8 = 9;
+    /// No wait of a thread, but the time from a request on a connection until its reply.
+    pub const REPLY: u8 = 10;
 }
 
 /// The values of [`WaitKey::waker`] and [`WakeUp::waker`].
@@ -128,6 +130,8 @@ pub struct ThreadWait {
     pub since: u64,
     /// The syscall's timeout, or zero if its length is not known.
     pub timeout_ns: u64,
+    /// How many waits this one stands for.
+    pub weight: u64,
     /// The highest stack pointer at which the thread has waited for a lock, a socket, a pipe or a poll.
     pub outermost_sp: u64,
     /// For a wait that began before the recording: the instruction, stack and frame pointers. Otherwise zeros.
@@ -183,6 +187,8 @@ impl ThreadWait {
 pub struct WaitControl {
     /// Waits are followed only while this is non-zero.
     pub is_enabled: Word,
+    /// Non-zero if waits for a CPU are left out, and others are [sampled](sampling_weight).
+    pub is_sampled: Word,
     /// Which of the two tables of sums the programs add to, while the daemon empties the other.
     pub table: Word,
     /// How many more waits may be sent one by one. Long waits go on until the count is at minus the reserve.
@@ -316,6 +322,23 @@ pub fn middle_of(bucket: u16) -> u64 {
     lowest + (1 << shift) / 2
 }
 
+/// Each thread earns one wait that is sure to be followed in this time, and can save up [`SAVED_WAITS`] of them.
+const SAMPLING_INTERVAL: u64 = 2_000_000;
+const SAVED_WAITS: u64 = 16;
+/// Of a thread's further waits, one in this many is followed.
+const THINNING: u32 = 64;
+
+/// How many waits the one that begins at `now` is to stand for: zero if it is to be left out. `budget` belongs to the
+/// thread. The choice does not depend on the wait itself, so weighted sums have no bias.
+#[inline(always)]
+pub fn sampling_weight(budget: &mut u64, now: u64, random: impl FnOnce() -> u32) -> u64 {
+    if *budget <= now + SAVED_WAITS * SAMPLING_INTERVAL {
+        *budget = (*budget).max(now) + SAMPLING_INTERVAL;
+        return 1;
+    }
+    if random().is_multiple_of(THINNING) { THINNING.into() } else { 0 }
+}
+
 /// Mixes one more word into a hash. The result is odd, and so never zero.
 #[inline(always)]
 pub fn mix(hash: u64, word: u64) -> u64 {
@@ -326,6 +349,23 @@ pub fn mix(hash: u64, word: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn sampling_keeps_rare_waits_and_the_total_of_frequent_ones() {
+        let followed_and_total = |gap: u64| {
+            let (mut budget, mut random) = (0, 1);
+            let weights = (0..100_000).map(|wait| {
+                sampling_weight(&mut budget, wait * gap, || {
+                    random = mix(random, 7);
+                    (random >> 32) as u32
+                })
+            });
+            weights.fold((0, 0), |(followed, total), weight| (followed + weight.min(1), total + weight))
+        };
+        assert_eq!(followed_and_total(SAMPLING_INTERVAL), (100_000, 100_000));
+        let (followed, total) = followed_and_total(SAMPLING_INTERVAL / 100);
+        assert!(followed < 3000 && total.abs_diff(100_000) < 10_000, "{followed} {total}");
+    }
 
     #[test]
     fn an_interrupt_is_the_deadline_once_that_is_due_and_a_sender_only_for_a_socket() {

@@ -20,6 +20,7 @@ mod python_stack;
 mod regions;
 mod sampler;
 mod scheduler;
+mod selected_waits;
 mod signals;
 mod stack_walk;
 mod stop;
@@ -27,6 +28,7 @@ mod syscalls;
 mod task;
 mod virtual_clock;
 mod waits;
+mod wake_ups;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

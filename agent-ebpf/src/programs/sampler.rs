@@ -2,7 +2,7 @@
 //! if it is behind.
 
 use aya_ebpf::{EbpfContext, bindings::bpf_perf_event_data, macros::perf_event, programs::PerfEventContext};
-use rprofd_shared::{control::Control, event::StackSample, task::Thread};
+use rprofd_shared::{control::Control, event::StackSample, task::Thread, wait::NO_SYSCALL};
 
 use super::{
     arch,
@@ -43,7 +43,7 @@ fn take_sample(data: *const bpf_perf_event_data) -> Option<()> {
         walk.sample = StackSample {
             header: events::header::<StackSample>(),
             tid: current_tid(),
-            in_syscall: (!in_user_mode && user.in_syscall()).into(),
+            syscall: if !in_user_mode && user.in_syscall() { user.syscall() as u16 } else { NO_SYSCALL }.into(),
             time: began,
             open_regions: regions::open_mask(control),
             cpu_ns: period,
@@ -78,9 +78,11 @@ fn credit_sample(control: &Control, thread: &mut Thread, walk: &Walk, period: u6
     let (experiment, statistics) = (&control.experiment, &control.statistics);
     let is_speeding_up = experiment.speedup.get() != 0;
     let is_spinning = is_speeding_up && walk.is_in_spin_loop(control);
-    let global_delay = experiment.global_delay(thread.clock.experiment).get();
+    let global_delay = experiment.global_delay(thread.clock.experiment, walk.sample.time);
     let in_selected_region = is_speeding_up && walk.sample.open_regions & experiment.selected_regions.get() != 0;
-    let is_selected = !is_spinning && (in_selected_region || walk.is_in_selected_code());
+    let filter = experiment.filter();
+    let is_in_code = in_selected_region || filter.takes_stack(walk.class());
+    let is_selected = !is_spinning && is_in_code && filter.takes_sample(walk.sample.syscall as u16);
     let was_spread = is_speeding_up
         && thread.clock.record_sample(thread.segment, is_selected, thread.recent_syncs >= SPREAD_THRESHOLD);
     if is_selected {

@@ -1,24 +1,22 @@
 //! Follows threads on and off the CPU. The time for which the daemon keeps a thread from running is added to its local
-//! delay, and a wake-up passes the waker's local delay on to the sleeper.
+//! delay.
 
 use aya_ebpf::{
     EbpfContext, Global,
-    bindings::BPF_NOEXIST,
-    btf_maps::{LruHashMap, PerCpuArray},
+    btf_maps::PerCpuArray,
     macros::{btf_map, btf_tracepoint},
     programs::BtfTracePointContext,
 };
 use rprofd_shared::{
-    clock::OVERDUE_DELAY,
     control::Control,
     cpu_clock::{Arrival, CpuClock},
     task::{BY_INTERRUPT, Thread},
 };
 
 use super::{
-    maps, stop,
-    task::{Task, current_pid, current_tid, now},
-    virtual_clock::{credit_overhead, raise_global_delay, segment_after_syscall, update_clock},
+    maps, selected_waits, stop,
+    task::{Task, now},
+    virtual_clock::{credit_overhead, segment_after_syscall, update_clock},
 };
 
 /// The kernel's task state for a ptrace stop.
@@ -26,10 +24,6 @@ const TASK_TRACED: u32 = 8;
 
 #[unsafe(no_mangle)]
 static DAEMON_PID: Global<u32> = Global::new(0);
-
-/// By process outside the recording: how long recorded threads slept until that process woke them.
-#[btf_map]
-static OUTSIDE_WAKERS: LruHashMap<u32, u64, 1024> = LruHashMap::new();
 
 #[btf_map]
 static CPU_CLOCK: PerCpuArray<CpuClock, 1> = PerCpuArray::new();
@@ -112,6 +106,8 @@ fn switch_in(
     let (experiment, statistics) = (&control.experiment, &control.statistics);
     thread.clock.join_experiment(experiment.id.get());
     thread.clock.credited_until = now;
+    // A thread that was woken while it left its CPU has had no wait to speak of.
+    selected_waits::end(control, thread, false, now);
     let queued_at = if thread.queued_at == 0 { now } else { thread.queued_at };
     let queued = now.saturating_sub(queued_at);
     let follows_idle_or_daemon = previous.tid() == 0 || previous.pid() == DAEMON_PID.load();
@@ -132,7 +128,7 @@ fn switch_in(
     let arrival = Arrival { local_delay: thread.clock.local_delay, queued_at: queued_at.max(started_at), waker_delay };
     thread.clock.local_delay = cpu.acquire(
         arrival,
-        experiment.global_delay(thread.clock.experiment).get(),
+        experiment.global_delay(thread.clock.experiment, now),
         experiment.max_deferred_delay.get(),
         now,
     );
@@ -147,90 +143,4 @@ fn switch_in(
     }
     thread.state = Thread::RUNNABLE;
     (thread.queued_at, thread.delayed_since, thread.waker_delay) = (0, 0, 0);
-}
-
-#[btf_tracepoint(function = "sched_waking")]
-pub fn sched_waking(context: BtfTracePointContext) -> u32 {
-    let _ = wake(Task(context.arg(0)));
-    0
-}
-
-/// Accounts for the end of the sleep of `task`, which the current task is waking.
-#[inline(always)]
-fn wake(task: Task) -> Option<()> {
-    let sleeper = maps::traced_thread(task)?;
-    let control = maps::control()?;
-    // A thread can be woken before it has left the CPU.
-    if sleeper.state == Thread::RUNNABLE {
-        return None;
-    }
-    let now = now();
-    sleeper.queued_at = now;
-    if sleeper.state == Thread::STOPPED {
-        return None;
-    }
-    sleeper.state = Thread::RUNNABLE;
-    sleeper.clock.join_experiment(control.experiment.id.get());
-    let slept = now.saturating_sub(sleeper.slept_at);
-    if control.syscall_hook.is_attached.get() == 0 {
-        end_sleep_without_syscall_hook(control, task, sleeper);
-    }
-    let global_delay = control.experiment.global_delay(sleeper.clock.experiment).get();
-    let mut pending_of_waker = 0;
-
-    if let Some(waker) = maps::traced_thread(Task::current()) {
-        if waker.interrupt_depth == 0 && Task::current().user_registers().in_syscall() {
-            update_clock(control, waker, now);
-            waker.segment = segment_after_syscall(Task::current().user_registers(), false);
-            if sleeper.clock.local_delay + slept < waker.clock.local_delay {
-                credit_avoidable_wake_up(control, waker, sleeper);
-            }
-            pending_of_waker = waker.clock.pending_delay(global_delay);
-            sleeper.clock.inherit_from_waker(waker.clock.local_delay, slept);
-            sleeper.waker_delay = waker.clock.local_delay;
-            waker.recent_syncs = waker.recent_syncs.saturating_add(Thread::ONE_SYNC);
-            sleeper.recent_syncs = sleeper.recent_syncs.saturating_add(Thread::ONE_SYNC);
-            (waker.last_sync_at, sleeper.last_sync_at) = (now, now);
-        }
-    } else if u64::from(current_tid()) == control.tracer_tid.get() {
-        // The parent of a traced process is told of its exit through the tracer, so the real waker is the one that exited.
-        sleeper.clock.inherit_from_waker(control.delay_at_last_exit.get().max(sleeper.clock.local_delay), slept);
-    } else if current_tid() != 0 && Task::current().user_registers().in_syscall() {
-        let pid = current_pid();
-        match OUTSIDE_WAKERS.get_ptr_mut(pid) {
-            // SAFETY: the entry outlives the program; a lost race only loses one wait from an estimate.
-            Some(total) => unsafe { *total += slept },
-            None => _ = OUTSIDE_WAKERS.insert(pid, slept, BPF_NOEXIST.into()),
-        }
-    }
-    control.statistics.wakeups.add(1);
-    if sleeper.clock.pending_delay(global_delay).max(pending_of_waker) > OVERDUE_DELAY {
-        control.statistics.overdue_wakeups.add(1);
-    }
-    Some(())
-}
-
-/// Accounts for the wake-up of a thread that is still behind its waker. Had the speedup been real, that thread would not
-/// yet have gone to sleep, and neither thread would have paid for the sleep.
-#[inline(always)]
-fn credit_avoidable_wake_up(control: &Control, waker: &mut Thread, sleeper: &mut Thread) {
-    if control.experiment.speedup.get() != 0 {
-        let cost = if sleeper.left_cpu_idle != 0 { control.costs.wake_up.get() } else { 0 };
-        waker.clock.local_delay += cost;
-        raise_global_delay(control, waker);
-        sleeper.is_sleep_avoidable = 1;
-        control.statistics.avoided_sleep_time.add(cost.max(control.costs.sleep.get()));
-    }
-}
-
-/// Does at a wake-up what the syscall hook would do for the tracer at the end of the syscall.
-#[inline(always)]
-fn end_sleep_without_syscall_hook(control: &Control, task: Task, sleeper: &mut Thread) {
-    let is_unhandled = |signal: u32| task.has_signal_handler(signal) == Some(false);
-    if sleeper.slept_in_syscall != 0 && task.next_signal().is_some_and(is_unhandled) {
-        control.syscall_hook.is_wanted.set(1);
-        sleeper.was_woken_by_unhandled_signal = 1;
-    } else {
-        sleeper.slept_at = 0;
-    }
 }

@@ -105,10 +105,10 @@ impl Walk {
         events::send_prefix(control, self, offset_of!(Self, frames) + 8 * self.depth.get() as usize, false);
     }
 
-    /// After a walk: whether the stack is in the selected code.
+    /// After a walk: what the whole stack means for the experiment under way.
     #[inline(always)]
-    pub fn is_in_selected_code(&self) -> bool {
-        self.class.get() == FrameClass::Selected as u64
+    pub fn class(&self) -> FrameClass {
+        FrameClass::of_entry(self.class.get())
     }
 
     /// After a walk: whether the sampled instruction is in a spin-wait loop.

@@ -48,6 +48,12 @@ pub fn now() -> u64 {
 }
 
 #[inline(always)]
+pub fn random() -> u32 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { generated::bpf_get_prandom_u32() }
+}
+
+#[inline(always)]
 pub fn current_tid() -> u32 {
     bpf_get_current_pid_tgid() as u32
 }

@@ -38,7 +38,7 @@ pub fn credit_overhead(control: &Control, thread: &mut Thread, cost: u64) {
 /// Makes every other thread catch up with the local delay of `thread`, which has just been credited.
 #[inline(always)]
 pub fn raise_global_delay(control: &Control, thread: &Thread) {
-    control.experiment.global_delay(thread.clock.experiment).raise(thread.clock.local_delay);
+    control.experiment.granted_delay(thread.clock.experiment).raise(thread.clock.local_delay);
 }
 
 /// Moves the thread's clock to the experiment under way, and grants any spread credit for the time that it has run.
@@ -55,13 +55,14 @@ pub fn update_clock(control: &Control, thread: &mut Thread, now: u64) {
 /// signal that arrives inside a syscall would interrupt the syscall.
 #[inline(always)]
 pub fn pause_if_behind(control: &Control, thread: &mut Thread) {
-    let pending = thread.clock.pending_delay(control.experiment.global_delay(thread.clock.experiment).get());
+    let now = now();
+    let pending = thread.clock.pending_delay(control.experiment.global_delay(thread.clock.experiment, now));
     if pending < MIN_PAUSE {
         return;
     }
     // Only a wake-up carries pending delay across a wait. A thread with no recent wake-up may be waiting in some other
     // way, so it pauses at once.
-    let (now, max_deferred) = (now(), control.experiment.max_deferred_delay.get());
+    let max_deferred = control.experiment.max_deferred_delay.get();
     let iteration = PAUSES_PER_ITERATION * max_deferred;
     let can_defer = pending < max_deferred && now - thread.last_sync_at < RECENT_ITERATIONS * iteration;
     if can_defer || (thread.stop_request != 0 && now - thread.stop_requested_at < STOP_REQUEST_TIMEOUT) {

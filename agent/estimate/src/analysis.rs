@@ -2,11 +2,11 @@
 
 use std::{cell::LazyCell, collections::BTreeMap};
 
-use rprofd_proto::v1::{Activity, Candidate, Point, Warning, point, record::Kind};
+use rprofd_proto::v1::{Activity, Candidate, Point, Warning, candidate::Resource, point, record::Kind};
 use rprofd_shared::clock::SAMPLE_PERIOD;
 
 use crate::{
-    Curve, Estimate, Trial,
+    Curve, Estimate, Trial, Verdict,
     estimate::MIN_EXPERIMENTS,
     interval::{self, Background, Fit, ThroughputBackground},
     more_data::Pace,
@@ -54,6 +54,8 @@ pub struct Analysis {
     candidates: BTreeMap<u32, Candidate>,
     /// The CPU time of each candidate, in sample periods, by candidate id.
     samples: BTreeMap<u32, f64>,
+    /// The time of each candidate's own waits, in sample periods, by candidate id.
+    waits: BTreeMap<u32, f64>,
     /// The results at each progress point, by point id.
     points: BTreeMap<u32, PointResults>,
     conditions: Conditions,
@@ -116,6 +118,9 @@ impl Analysis {
         for (&candidate, &cpu_ns) in &activity.candidate_cpu_ns {
             *self.samples.entry(candidate).or_default() += cpu_ns as f64 / SAMPLE_PERIOD as f64;
         }
+        for wait in &activity.own_waits {
+            *self.waits.entry(wait.candidate).or_default() += wait.waited_ns as f64 / SAMPLE_PERIOD as f64;
+        }
         for (point, &visits) in &activity.point_visits {
             self.points.entry(*point).and_modify(|at_point| at_point.visits = at_point.visits.saturating_add(visits));
         }
@@ -149,7 +154,7 @@ impl Analysis {
 
     /// Estimates the gain of a trial from its results at a point, and from what the whole recording says about it.
     fn fit(&self, at_point: &PointResults, trial: Trial, results: &TrialResults, noise: Noise) -> Fit {
-        let (speedup, samples) = (f64::from(trial.speedup) / 100.0, self.samples(trial.candidate));
+        let (speedup, samples) = (f64::from(trial.speedup) / 100.0, self.time(trial.candidate));
         let fraction_per_sample =
             speedup * SAMPLE_PERIOD as f64 / at_point.visits.max(1) as f64 * at_point.pairing.rate() / 1e9;
         let throughput = ThroughputBackground {
@@ -162,7 +167,7 @@ impl Analysis {
             speedup,
             noise,
             method_error: self.conditions.method_error(),
-            min_delay_fraction: speedup * self.cpu_load(trial.candidate),
+            min_delay_fraction: speedup * self.load(trial.candidate),
             throughput: (at_point.point.kind() == point::Kind::Throughput).then_some(throughput),
         };
         interval::fit(&results.observations, &background)
@@ -206,10 +211,20 @@ impl Analysis {
         self.samples.get(&candidate).copied().unwrap_or(0.0)
     }
 
-    /// Returns how many CPUs a candidate keeps busy on average. The number is also an upper bound on the fraction that
-    /// the program would gain if the candidate took no time at all.
-    pub(crate) fn cpu_load(&self, candidate: u32) -> f64 {
-        self.samples(candidate) * SAMPLE_PERIOD as f64 / self.conditions.elapsed_ns.max(1.0)
+    /// Returns the CPU time and the own waits of a candidate together, in the unit of [`Self::samples`].
+    pub fn time(&self, candidate: u32) -> f64 {
+        self.samples(candidate) + self.waits.get(&candidate).copied().unwrap_or(0.0)
+    }
+
+    /// Returns how many threads are in an own wait of a candidate, on average.
+    pub fn waiting_threads(&self, candidate: u32) -> f64 {
+        (self.time(candidate) - self.samples(candidate)) * SAMPLE_PERIOD as f64 / self.conditions.elapsed_ns.max(1.0)
+    }
+
+    /// Returns how many threads run or wait in a candidate, on average. The number is also an upper bound on the
+    /// fraction that the program would gain if the candidate took no time at all.
+    pub(crate) fn load(&self, candidate: u32) -> f64 {
+        self.time(candidate) * SAMPLE_PERIOD as f64 / self.conditions.elapsed_ns.max(1.0)
     }
 
     /// Returns the running fits of a trial, one for each progress point. A point is left out if it has fewer than half
@@ -283,7 +298,7 @@ impl Analysis {
         let trials = self.points.values().flat_map(|at_point| &at_point.trials);
         let impossible = trials.filter(|(_, results)| results.running_fit.is_some_and(is_impossible));
         let candidates = impossible.filter_map(|(trial, _)| self.candidates.get(&trial.candidate));
-        candidates.max_by(|a, b| self.samples(a.id).total_cmp(&self.samples(b.id)))
+        candidates.max_by(|a, b| self.time(a.id).total_cmp(&self.time(b.id)))
     }
 
     /// Returns the warning that accompanies estimates made from a profile of Coz.
@@ -307,6 +322,12 @@ impl Analysis {
             return vec![self.coz_warning()];
         }
         let mut warnings = self.conditions.warnings();
+        // Waiting is no reason for doubt where experiments have shown which wait holds the program back.
+        let is_gaining_wait =
+            |curve: &Curve| self.waiting_threads(curve.candidate.id) > 0.0 && curve.verdict().0 == Verdict::Gain;
+        if !self.waits.is_empty() && self.curves().iter().any(is_gaining_wait) {
+            warnings.retain(|warning| warning.kind != "mostly_idle");
+        }
         warnings.extend(overhead_warning(self.overhead()));
         let impossible = self.candidate_with_impossible_gain();
         warnings.extend(impossible.map(|candidate| self.conditions.impossible_gain_warning(&candidate.name)));
@@ -331,13 +352,14 @@ impl Analysis {
                 warnings.push(Warning::new("too_little_data", message));
             }
         }
-        if self.conditions.samples == 0.0 {
+        if self.conditions.samples == 0.0 && self.experiments == 0 {
             warnings
                 .push(Warning::new("no_samples", format!("the target used no CPU time to speak of in {seconds:.1} s")));
             return warnings;
         }
-        for candidate in self.candidates().filter(|candidate| candidate.selected && self.samples(candidate.id) == 0.0) {
-            warnings.push(Warning::new("never_sampled", format!("{} was never seen running", candidate.name)));
+        for candidate in self.candidates().filter(|candidate| candidate.selected && self.time(candidate.id) == 0.0) {
+            let doing = if candidate.resource() == Resource::Wait { "in a wait of its own" } else { "running" };
+            warnings.push(Warning::new("never_sampled", format!("{} was never seen {doing}", candidate.name)));
         }
         if self.points.is_empty() {
             let message = format!(

@@ -146,7 +146,8 @@ fn chance_error(observations: &[Observation], gains: &[f64], clipped: usize, noi
 fn phase_errors(gain: f64, delay_fraction: f64, count: usize, background: &Background) -> [f64; 2] {
     let overall = background.throughput.map_or(f64::INFINITY, |throughput| throughput.max_delay_fraction);
     let overstated = if delay_fraction > overall { gain.max(0.0) * (1.0 - overall / delay_fraction) } else { 0.0 };
-    let understated = (background.min_delay_fraction - delay_fraction).max(0.0);
+    let threads = (background.min_delay_fraction / background.speedup).max(1.0);
+    let understated = (background.min_delay_fraction - delay_fraction).max(0.0) / threads;
     [overstated, understated].map(|error| error.min(background.speedup * MAX_UNMET_PHASES / count as f64))
 }
 
@@ -154,7 +155,7 @@ fn phase_errors(gain: f64, delay_fraction: f64, count: usize, background: &Backg
 /// sum of the squares of three errors: chance, phases of the program, and the error of the method.
 ///
 /// A gain in throughput is cut down to the most that the code can give: the time that the speedup takes off the code,
-/// and never more than the speedup. What is cut off is an error too, and lowers the interval.
+/// and never more than the speedup, plus the sleeps that are avoided. What is cut off is an error too, and lowers the interval.
 pub fn fit(observations: &[Observation], background: &Background) -> Fit {
     let count = observations.len();
     let delay_fraction = observations.iter().map(|observation| observation.delay_fraction).mean();
@@ -169,11 +170,14 @@ pub fn fit(observations: &[Observation], background: &Background) -> Fit {
         }
     };
     let chance_error = chance_error(observations, &gains, clipped, background.noise);
-    let method_error = background.method_error.half_width(delay_fraction);
+    let avoided_sleeps = observations.iter().map(|observation| observation.avoided_sleep_fraction).mean();
+    // However many threads are credited at once, the global delay grows no faster than the speedup.
+    let method_error = background.method_error.half_width(delay_fraction.min(background.speedup), avoided_sleeps);
     let half_width = chance_error.hypot(method_error);
 
     let limit = background.throughput.map_or(1.0, |overall| {
         (overall.max_delay_fraction.max(delay_fraction) * overall.time_per_cpu_time).min(background.speedup)
+            + avoided_sleeps
     });
     let measured = gains.mean();
     let (gain, excess) = (measured.min(limit), (measured - limit).max(0.0));
@@ -210,6 +214,7 @@ mod tests {
     /// Returns an observation for each gain and inserted delay fraction. No two share a baseline.
     fn paired(gains: &[(f64, f64)]) -> Vec<Observation> {
         let observation = |(&(gain, delay_fraction), index): (&(f64, f64), u32)| Observation {
+            avoided_sleep_fraction: 0.0,
             gain,
             delay_fraction,
             reference: Reference::Baselines { before: 2 * index, after: 2 * index + 1, variance: 0.0 },
@@ -235,6 +240,7 @@ mod tests {
     #[test]
     fn experiments_beside_one_stalled_baseline_show_no_sure_gain() {
         let beside = |before| Observation {
+            avoided_sleep_fraction: 0.0,
             gain: 0.17,
             delay_fraction: 0.3,
             reference: Reference::Baselines { before, after: before + 1, variance: 0.085 },

@@ -6,6 +6,8 @@ const SYSTEMATIC_ERROR: f64 = 0.05;
 const SPREADING_ERROR: f64 = 0.05;
 /// What a disturbance adds to [`SYSTEMATIC_ERROR`], as a share of the disturbance's own size.
 const DISTURBANCE_ERROR: f64 = 0.5;
+/// The error of the credit for avoided sleeps, as a share of that credit, which rests on costs measured elsewhere.
+const AVOIDED_SLEEP_ERROR: f64 = 0.5;
 /// The most that a gain can be off because threads still have pending delay when a measurement ends.
 const MAX_PENDING_DELAY_ERROR: f64 = 0.01;
 /// The error from pending delay is also no more than this share of the inserted delay fraction.
@@ -22,10 +24,12 @@ pub struct MethodError {
 
 impl MethodError {
     /// Returns half the width of the interval that the method alone leaves for a gain with this inserted delay
-    /// fraction.
-    pub fn half_width(&self, delay_fraction: f64) -> f64 {
+    /// fraction, and this fraction of avoided sleeps.
+    pub fn half_width(&self, delay_fraction: f64, avoided_sleep_fraction: f64) -> f64 {
         let relative =
             SYSTEMATIC_ERROR + SPREADING_ERROR * self.spread_share + DISTURBANCE_ERROR * self.disturbed_share;
-        (relative * delay_fraction).hypot(MAX_PENDING_DELAY_ERROR.min(MAX_PENDING_DELAY_SHARE * delay_fraction))
+        (relative * delay_fraction)
+            .hypot(MAX_PENDING_DELAY_ERROR.min(MAX_PENDING_DELAY_SHARE * delay_fraction))
+            .hypot(AVOIDED_SLEEP_ERROR * avoided_sleep_fraction)
     }
 }

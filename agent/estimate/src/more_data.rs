@@ -101,7 +101,7 @@ impl Analysis {
         let tried: HashSet<u32> = curves.iter().map(|curve| curve.candidate.id).collect();
         let has_selection = self.candidates().any(|candidate| candidate.selected);
         let could_matter = |candidate: &Candidate| {
-            let max_gain = self.cpu_load(candidate.id) * f64::from(SCREENING_SPEEDUP);
+            let max_gain = self.load(candidate.id) * f64::from(SCREENING_SPEEDUP);
             if has_selection {
                 candidate.selected && max_gain > 0.0
             } else {

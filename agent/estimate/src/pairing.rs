@@ -26,6 +26,8 @@ pub struct Observation {
     /// The inserted delay fraction: the time that the speedup took off the candidate, divided by the time that the
     /// experiment's work takes in a baseline.
     pub delay_fraction: f64,
+    /// The same fraction for the sleeps and wake-ups that the speedup would have made unnecessary.
+    pub avoided_sleep_fraction: f64,
     pub reference: Reference,
 }
 
@@ -56,6 +58,7 @@ struct WaitingExperiment {
     measurement: Measurement,
     /// The time that the speedup took off the candidate, divided by the experiment's own duration.
     delay_fraction: f64,
+    avoided_sleep_fraction: f64,
     /// The samples that fell in the candidate.
     hits: u64,
     /// What one sample in the candidate adds to `delay_fraction`.
@@ -114,6 +117,7 @@ impl Pairing {
                 trial: Trial { candidate: experiment.candidate, speedup: experiment.speedup },
                 measurement: *measurement,
                 delay_fraction: experiment.hit_ns as f64 * fraction_per_hit_ns,
+                avoided_sleep_fraction: experiment.avoided_sleep_ns as f64 / experiment.duration_ns as f64,
                 hits: experiment.hits,
                 delay_fraction_per_hit: SAMPLE_PERIOD as f64 * fraction_per_hit_ns,
                 ran_at_own_pace: experiment.paused_ns as f64
@@ -181,7 +185,9 @@ impl Pairing {
             } else {
                 pace(&waiting.measurement) / baseline_pace
             };
-            (waiting.trial, Observation { gain, delay_fraction: waiting.delay_fraction * slowdown, reference })
+            let [delay_fraction, avoided_sleep_fraction] =
+                [waiting.delay_fraction, waiting.avoided_sleep_fraction].map(|fraction| fraction * slowdown);
+            (waiting.trial, Observation { gain, delay_fraction, avoided_sleep_fraction, reference })
         };
         waiting.into_iter().map(observe).collect()
     }

@@ -19,9 +19,9 @@ use crate::{
 /// Candidates are screened at the speedup nearest to this percentage, which is large enough to show and small enough to
 /// stay realistic.
 pub const SCREENING_SPEEDUP: u32 = 50;
-/// The most candidates that are screened. The candidates with the highest CPU load are taken.
+/// The most candidates that are screened. The candidates with the highest load are taken.
 const MAX_CANDIDATES: usize = 48;
-/// A candidate is not tried if its CPU load is no more than this share of the busiest candidate's.
+/// A candidate is not tried if its load is no more than this share of the busiest candidate's.
 const MIN_RELATIVE_LOAD: f64 = 0.005;
 /// The number of leading candidates that get whole curves.
 const LEADER_COUNT: usize = 4;
@@ -58,7 +58,7 @@ struct TrialStatus {
     need: Need,
     /// How much it matters to the report that the trial's interval narrows, from 0 to 1.
     weight: f64,
-    /// The most that the trial could gain, in percent, given the CPU load of its candidate.
+    /// The most that the trial could gain, in percent, given the load of its candidate.
     max_gain: f64,
     /// Of the trial's fits at the progress points, the one with the widest interval.
     fit: Option<Fit>,
@@ -66,7 +66,7 @@ struct TrialStatus {
 
 impl TrialStatus {
     fn new(analysis: &Analysis, trial: Trial, need: Need, weight: f64) -> Self {
-        let max_gain = analysis.cpu_load(trial.candidate).min(1.0) * f64::from(trial.speedup);
+        let max_gain = analysis.load(trial.candidate).min(1.0) * f64::from(trial.speedup);
         let fit =
             analysis.running_fits(trial).max_by(|a, b| a.estimate.half_width().total_cmp(&b.estimate.half_width()));
         Self { trial, need: if max_gain < MIN_NOTABLE_GAIN { Need::Nothing } else { need }, weight, max_gain, fit }
@@ -119,9 +119,9 @@ impl Planner {
     /// Returns the candidates that are screened at `speedup`, with the largest sure gain first.
     fn screened(&self, analysis: &Analysis, speedup: u32) -> Vec<Screened> {
         let mut loads: Vec<(u32, f64)> =
-            analysis.candidates().map(|candidate| (candidate.id, analysis.cpu_load(candidate.id))).collect();
+            analysis.candidates().map(|candidate| (candidate.id, analysis.load(candidate.id))).collect();
         loads.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let min_load = loads.first().map_or(0.0, |busiest| MIN_RELATIVE_LOAD * busiest.1);
+        let min_load = loads.first().map_or(0.0, |busiest| MIN_RELATIVE_LOAD * busiest.1.min(1.0));
         // Code with a small load can still be most of a latency.
         let has_latency = analysis.points().any(|(point, _)| point.kind() == Kind::Latency);
         let screen = |(position, (candidate, load)): (usize, (u32, f64))| {
@@ -147,7 +147,7 @@ impl Planner {
         let selected: Vec<u32> =
             analysis.candidates().filter(|candidate| candidate.selected).map(|candidate| candidate.id).collect();
         if !selected.is_empty() {
-            let weight = |trial: Trial| if analysis.cpu_load(trial.candidate) > 0.0 { 1.0 } else { 0.2 };
+            let weight = |trial: Trial| if analysis.load(trial.candidate) > 0.0 { 1.0 } else { 0.2 };
             let status = |trial| TrialStatus::new(analysis, trial, Need::Precision, weight(trial));
             return selected.into_iter().flat_map(trials).map(status).collect();
         }

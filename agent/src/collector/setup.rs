@@ -38,8 +38,10 @@ pub struct Needs {
     pub timers: bool,
     /// The time that threads spend off the CPU is summed, and arrives as [`super::Event::Waits`].
     pub waits: bool,
-    /// Some of those waits also arrive one by one.
-    pub wait_timeline: bool,
+    /// Every wait is followed. Without this, waits for a CPU are left out, and a thread's frequent waits are sampled.
+    pub every_wait: bool,
+    /// The time from each request on a connection until its reply is summed too, once a target waits in an event loop.
+    pub replies: bool,
     /// Threads are paused, which takes a persistent tracer.
     pub pauses: bool,
     /// The longest that one pause or hold may keep a target waiting, or zero if the user has not said.
@@ -60,7 +62,8 @@ impl Default for Needs {
             hold_for_new_code: false,
             timers: false,
             waits: false,
-            wait_timeline: false,
+            every_wait: false,
+            replies: false,
             pauses: false,
             max_pause_ns: 0,
             start_delay_ns: 0,

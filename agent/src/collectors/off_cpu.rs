@@ -44,7 +44,7 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
         return Ok(None);
     }
     setup.needs.waits = true;
-    setup.needs.wait_timeline = true;
+    setup.needs.every_wait = true;
     setup.needs.unwind_rows_early = true;
     Ok(Some(Box::new(OffCpuCollector { kinds: Interner::with_limit(MAX_KINDS), ..OffCpuCollector::default() })))
 }

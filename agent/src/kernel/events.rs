@@ -11,6 +11,7 @@ use rprofd_shared::{
     address::ModuleAddress,
     event::{FREQUENT, Header, KernelEvent, StackSample},
 };
+use syscalls::Sysno;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Kernel, load::loading_action};
@@ -92,9 +93,9 @@ impl<'a> RawEvent<'a> {
 
     /// The event with its frames, if it is a [`StackSample`].
     pub fn as_sample(self) -> Option<Sample<'a>> {
-        let &StackSample { header, tid, in_syscall, time, open_regions, cpu_ns } = self.get()?;
+        let &StackSample { header, tid, syscall, time, open_regions, cpu_ns } = self.get()?;
         let frames = <[ModuleAddress]>::ref_from_bytes(&self.0[size_of::<StackSample>()..]).ok()?;
-        Some(Sample { pid: header.pid, tid, time, open_regions, in_syscall: in_syscall != 0, cpu_ns, frames })
+        Some(Sample { pid: header.pid, tid, time, open_regions, syscall: Sysno::new(syscall as usize), cpu_ns, frames })
     }
 }
 
@@ -106,7 +107,8 @@ pub struct Sample<'a> {
     pub time: u64,
     /// The bits of the tracked regions that the process was inside.
     pub open_regions: u64,
-    pub in_syscall: bool,
+    /// The syscall that the thread was in, if any.
+    pub syscall: Option<Sysno>,
     /// The CPU time that the sample stands for.
     pub cpu_ns: u64,
     /// The sampled instruction, then the last byte of each call instruction that led to it.

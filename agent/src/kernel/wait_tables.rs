@@ -23,6 +23,12 @@ use crate::{
 
 /// Each program with its tracepoint.
 const TRACEPOINTS: [(&str, &str); 2] = [("waits_waking", "sched_waking"), ("waits_switch", "sched_switch")];
+/// The programs that time replies. The start of a request is attached last, so that every request sees its end.
+const REPLY_TRACEPOINTS: [(&str, &str); 3] = [
+    ("replies_arrive", "sk_data_ready"),
+    ("replies_receive", "sock_recv_length"),
+    ("replies_send", "sock_send_length"),
+];
 const ITERATOR: &str = "waits_at_start";
 
 pub struct WaitTables {
@@ -34,6 +40,16 @@ pub struct WaitTables {
     unwind_rows: Tables,
 }
 
+fn attach_all(kernel: &mut Kernel, tracepoints: &[(&str, &str)]) -> Result<()> {
+    for (name, tracepoint) in tracepoints {
+        let program = kernel.ebpf.program_mut(name).expect("the embedded object has every program");
+        let program: &mut BtfTracePoint = program.try_into().to(loading_action())?;
+        program.load(tracepoint, &kernel.kernel_types).to(loading_action())?;
+        program.attach().to("attach to a tracepoint")?;
+    }
+    Ok(())
+}
+
 impl WaitTables {
     /// Attaches the programs, which do nothing until [`Self::start`]. Call this before [`super::UnwindTables::new`].
     pub fn new(kernel: &mut Kernel) -> Result<Self> {
@@ -42,12 +58,7 @@ impl WaitTables {
         for (word, offset) in control.offsets.iter().zip(offsets) {
             word.set(offset.map_or(Field::MISSING, u64::from));
         }
-        for (name, tracepoint) in TRACEPOINTS {
-            let program = kernel.ebpf.program_mut(name).expect("the embedded object has every program");
-            let program: &mut BtfTracePoint = program.try_into().to(action)?;
-            program.load(tracepoint, &kernel.kernel_types).to(action)?;
-            program.attach().to("attach to a tracepoint")?;
-        }
+        attach_all(kernel, &TRACEPOINTS)?;
         let program = kernel.ebpf.program_mut(ITERATOR).expect("the embedded object has every program");
         <&mut Iter>::try_from(program).to(action)?.load("task", &kernel.kernel_types).to(action)?;
 
@@ -68,6 +79,11 @@ impl WaitTables {
     /// Follows waits from now on.
     pub fn start(&self) {
         self.control.is_enabled.set(1);
+    }
+
+    /// Times the replies to requests from now on.
+    pub fn follow_replies(kernel: &mut Kernel) -> Result<()> {
+        attach_all(kernel, &REPLY_TRACEPOINTS)
     }
 
     /// Opens a wait for each recorded thread that is blocked and has none.

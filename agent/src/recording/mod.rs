@@ -116,7 +116,7 @@ pub fn record(
     kernel.control().wants_stacks.set(needs.stacks.into());
     kernel.control().hold_for_new_code.set(needs.hold_for_new_code.into());
     kernel.attach_tracepoints(options.is_persistent)?;
-    let waits = needs.waits.then(|| Waits::new(&mut kernel, needs.wait_timeline)).transpose()?;
+    let waits = needs.waits.then(|| Waits::new(&mut kernel, needs.every_wait, needs.replies)).transpose()?;
     let mut recording = Recording {
         collectors,
         probes,

@@ -44,6 +44,7 @@ impl Recording {
         self.handle_all_events()?;
         let Some(waits) = &mut self.waits else { return Ok(()) };
         let batch = waits.finish_read(&self.targets, &mut self.sink)?;
+        waits.follow_replies_if_needed(&mut self.kernel, &batch, &mut self.sink);
         self.dispatch(&Event::Waits(&batch))
     }
 }

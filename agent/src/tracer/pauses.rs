@@ -27,7 +27,7 @@ impl Pauses {
         let mut clock = thread.clock;
         clock.join_experiment(id);
         let served_by = thread.delayed_since.max(experiment.started_at.get())
-            + clock.pending_delay(experiment.global_delay(id).get());
+            + clock.pending_delay(experiment.global_delay(id, now));
         let end = served_by.min(thread.delayed_since.saturating_add(self.max_pause_ns));
         (end >= now + MIN_PAUSE / 2).then(|| end - RESUME_NS)
     }

@@ -10,7 +10,10 @@ mod wake_up_costs;
 use std::sync::Arc;
 
 use aya::maps::{HashMap, MapData};
-use rprofd_shared::{selection::MAX_SELECTION_ENTRIES, unwind::MAX_UNWIND_ROWS};
+use rprofd_shared::{
+    selection::{MAX_SELECTION_ENTRIES, TimeFilter},
+    unwind::MAX_UNWIND_ROWS,
+};
 
 use self::{timer_costs::TimerCosts, wake_up_costs::WakeUpCosts};
 use crate::{
@@ -33,6 +36,9 @@ pub struct Selection {
     pub regions: u64,
     /// Whether the selected code includes all that it calls.
     pub is_inclusive: bool,
+    pub filter: TimeFilter,
+    /// The id of the address of the peer whose replies are selected, or zero.
+    pub peer: u64,
 }
 
 /// The values of [`rprofd_shared::control::Statistics`] at one moment.
@@ -97,6 +103,8 @@ impl VirtualClock {
         experiment.selection_len.set(selection.table.len().min(MAX_SELECTION_ENTRIES) as u64);
         experiment.selected_regions.set(selection.regions);
         experiment.is_inclusive.set(selection.is_inclusive.into());
+        experiment.time_filter.set(selection.filter.0);
+        experiment.selected_peer.set(selection.peer);
         experiment.speedup.set(percent.into());
     }
 
@@ -105,7 +113,8 @@ impl VirtualClock {
         let experiment = &self.control.experiment;
         let (id, was_speeding_up) = (experiment.id.get() + 1, experiment.speedup.get() != 0);
         experiment.speedup.set(0);
-        experiment.global_delay(id).set(0);
+        experiment.granted_delay(id).set(0);
+        experiment.leading_wait(id).set(0);
         experiment.largest_delay(id).set(0);
         experiment.started_at.set(now());
         experiment.id.set(id);
@@ -117,7 +126,7 @@ impl VirtualClock {
     /// Does `work` while every thread has pending delay, and so pauses at its next sample or as it leaves a syscall.
     pub fn with_all_paused<T>(&mut self, work: impl FnOnce() -> T) -> T {
         self.start_speedup(&Selection::default(), 100);
-        self.control.experiment.global_delay(self.experiment_id()).set(PAUSE_ALL_NS);
+        self.control.experiment.granted_delay(self.experiment_id()).set(PAUSE_ALL_NS);
         let result = work();
         self.reset();
         result

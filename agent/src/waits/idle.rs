@@ -22,9 +22,7 @@ impl CallSite {
     pub fn of<'a>(functions: impl IntoIterator<Item = &'a Function>) -> Self {
         let mut site = Self::default();
         for function in functions.into_iter().filter(|function| !function.module.is_empty()) {
-            // The arguments of a generic function name types, and not what the function does.
-            let name = function.name.split('<').find(|part| !part.is_empty()).unwrap_or_default();
-            site.is_contention |= words(name).iter().any(|word| CONTENTION_WORDS.contains(&word.as_str()));
+            site.is_contention |= names_contention(function);
             site.is_runtime_only = !function.is_in_scope;
             if function.is_in_scope {
                 break;
@@ -32,6 +30,13 @@ impl CallSite {
         }
         site
     }
+}
+
+/// Whether a function's name says that it works on a lock or a barrier.
+pub fn names_contention(function: &Function) -> bool {
+    // The arguments of a generic function name types, and not what the function does.
+    let name = function.name.split('<').find(|part| !part.is_empty()).unwrap_or_default();
+    words(name).iter().any(|word| CONTENTION_WORDS.contains(&word.as_str()))
 }
 
 /// The words of an identifier in snake case or camel case, in lower case.

@@ -12,6 +12,7 @@ mod wait;
 
 use std::{collections::HashMap, rc::Rc};
 
+use rprofd_proto::v1::off_cpu::Cause;
 use rprofd_shared::{
     address::ModuleAddress,
     event::{WaitEnded, WaitObject, WaitStack},
@@ -21,7 +22,7 @@ use rprofd_shared::{
 use self::resolver::{Membership, Resolver};
 pub use self::{
     symbols::{Function, Symbols},
-    wait::{Peer, Stack, Wait, WaitBatch, WaitInterval, WaitTotal, Waker},
+    wait::{Peer, Stack, Wait, WaitBatch, WaitInterval, WaitTotal, Waker, is_event_loop_call},
 };
 use crate::{
     error::Result,
@@ -31,14 +32,18 @@ use crate::{
     time::{MILLISECOND, now},
 };
 
+/// The first read comes early, since experiments wait for it. The interval then doubles, up to [`READ_INTERVAL_NS`].
+const FIRST_READ_NS: u64 = 50 * MILLISECOND;
 const READ_INTERVAL_NS: u64 = 250 * MILLISECOND;
 /// The most waits that join the timeline between two reads. Long waits get as many again.
 const TIMELINE_WAITS_IN_READ: u64 = 1000;
-/// The timeline ends once it has this many waits.
+/// The timeline of a recording of every wait ends once it has this many waits.
 const MAX_TIMELINE_WAITS: u64 = 500_000;
 
 pub struct Waits {
     tables: WaitTables,
+    /// Whether a collector needs the times of replies, and their programs have not been attached yet.
+    wants_replies: bool,
     resolver: Resolver,
     /// See [`Self::take_unnamed_code`].
     unnamed_code: Vec<(u32, Vec<ModuleAddress>)>,
@@ -51,28 +56,34 @@ pub struct Waits {
     /// The kernel's counts of losses at the last read.
     losses: [u64; 3],
     next_read_at: u64,
+    read_interval_ns: u64,
 }
 
 impl Waits {
     /// Attaches the eBPF programs. See [`WaitTables::new`] for when.
-    pub fn new(kernel: &mut Kernel, with_timeline: bool) -> Result<Self> {
+    pub fn new(kernel: &mut Kernel, every_wait: bool, wants_replies: bool) -> Result<Self> {
+        let tables = WaitTables::new(kernel)?;
+        tables.control.is_sampled.set((!every_wait).into());
         Ok(Self {
-            tables: WaitTables::new(kernel)?,
+            tables,
+            wants_replies,
             resolver: Resolver::default(),
             unnamed_code: Vec::new(),
             ended: Vec::new(),
-            timeline_room: if with_timeline { MAX_TIMELINE_WAITS } else { 0 },
+            timeline_room: if every_wait { MAX_TIMELINE_WAITS } else { u64::MAX },
             unfinished: Vec::new(),
             losses: [0; 3],
             next_read_at: 0,
+            read_interval_ns: 0,
         })
     }
 
-    /// Follows waits from now on. The waits of threads that are blocked already count from now, unless `is_launching`.
+    /// Follows waits from now on. The waits of threads that are blocked already count from now, unless `is_launching`
+    /// or waits are only sampled.
     pub fn start(&mut self, kernel: &mut Kernel, targets: &Targets, is_launching: bool) -> Result<()> {
         self.schedule_next_read();
         self.tables.start();
-        if !is_launching {
+        if !is_launching && self.tables.control.is_sampled.get() == 0 {
             WaitTables::open_initial_waits(kernel)?;
             for (pid, id, frames) in initial_stacks::walk_all(&self.tables, targets) {
                 self.define_stack(pid, id, &frames);
@@ -90,6 +101,16 @@ impl Waits {
     /// The generated code on the stacks that are new since the last call, by process, and the table for its names.
     pub fn take_unnamed_code(&mut self) -> (Vec<(u32, Vec<ModuleAddress>)>, Rc<Symbols>) {
         (std::mem::take(&mut self.unnamed_code), Rc::clone(&self.resolver.symbols))
+    }
+
+    /// Starts to time replies if `batch` shows an event loop. Every socket on the host pays a little for that.
+    pub fn follow_replies_if_needed(&mut self, kernel: &mut Kernel, batch: &WaitBatch, sink: &mut Sink) {
+        let has_event_loop = batch.totals.iter().any(|total| total.wait.cause == Cause::Poll);
+        if has_event_loop && std::mem::take(&mut self.wants_replies) && WaitTables::follow_replies(kernel).is_err() {
+            let message = "this kernel has no tracepoints on sockets, which came with Linux 6.3, so what an event loop \
+                           would gain from faster replies of other servers was not tested";
+            sink.warn("replies_not_seen", message);
+        }
     }
 
     /// Notes that a process has joined the recording, or has begun another program.
@@ -135,7 +156,8 @@ impl Waits {
     }
 
     fn schedule_next_read(&mut self) {
-        self.next_read_at = now() + READ_INTERVAL_NS;
+        self.read_interval_ns = (2 * self.read_interval_ns).clamp(FIRST_READ_NS, READ_INTERVAL_NS);
+        self.next_read_at = now() + self.read_interval_ns;
         let room = TIMELINE_WAITS_IN_READ.min(self.timeline_room / 2);
         self.tables.control.timeline_room.set(room);
         self.tables.control.timeline_reserve.set(room);
@@ -176,13 +198,14 @@ impl Waits {
         for (key, sum, is_unfinished) in finished.chain(unfinished) {
             by_key.entry((WaitKey { bucket: 0, ..key }, is_unfinished)).or_default().push((key.bucket, sum));
         }
-        let mut totals = Vec::new();
+        let (mut totals, mut replies) = (Vec::new(), Vec::new());
         for ((key, is_unfinished), buckets) in by_key {
             let count = buckets.iter().map(|(_, sum)| sum.count).sum();
             if let Some(wait) = self.resolver.resolve(&targets.modules, &key, is_unfinished) {
                 let total_ns = buckets.iter().map(|(_, sum)| sum.total_ns).sum();
                 let histogram = buckets.into_iter().map(|(bucket, sum)| (middle_of(bucket), sum.count)).collect();
-                totals.push(WaitTotal { wait, count, total_ns, histogram });
+                let total = WaitTotal { wait, count, total_ns, histogram };
+                if key.cause == cause::REPLY { replies.push((key.object, total)) } else { totals.push(total) }
             } else if !self.resolver.processes.contains_key(&key.pid) {
                 sink.count_losses("waits_of_process_left_out", count);
             }
@@ -198,7 +221,7 @@ impl Waits {
         self.resolver.end_read();
         self.report_losses(sink);
         self.schedule_next_read();
-        Ok(WaitBatch { totals, timeline, symbols: Rc::clone(&self.resolver.symbols) })
+        Ok(WaitBatch { totals, replies, timeline, symbols: Rc::clone(&self.resolver.symbols) })
     }
 
     fn report_losses(&mut self, sink: &mut Sink) {

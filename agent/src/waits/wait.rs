@@ -6,7 +6,7 @@ use std::{
 };
 
 use rprofd_proto::v1::off_cpu::Cause;
-use rprofd_shared::address::ModuleAddress;
+use rprofd_shared::{address::ModuleAddress, arch::blocking_call, wait::BlockingCall};
 use syscalls::Sysno;
 
 use super::Symbols;
@@ -85,6 +85,22 @@ pub struct Wait {
     pub is_idle: bool,
 }
 
+/// Whether a syscall waits for any of many descriptors, as an event loop does.
+pub fn is_event_loop_call(syscall: Sysno) -> bool {
+    blocking_call(syscall.id() as u64) == BlockingCall::EventQueue
+}
+
+impl Wait {
+    pub fn is_in_event_loop(&self) -> bool {
+        self.syscall.is_some_and(is_event_loop_call)
+    }
+
+    /// Whether a timer, a device or a process outside the recording has ended the wait.
+    pub fn is_own(&self) -> bool {
+        matches!(self.waker, Waker::Outside { .. } | Waker::Deadline | Waker::Device)
+    }
+}
+
 /// The waits of one kind that have ended since the last read.
 pub struct WaitTotal {
     pub wait: Wait,
@@ -109,7 +125,10 @@ pub struct WaitInterval {
 /// What one read gives. A wait is in the batch in which it ends, with its whole duration.
 pub struct WaitBatch {
     pub totals: Vec<WaitTotal>,
-    /// Some of the same waits one by one, if a collector has asked for a timeline.
+    /// The times from requests until their replies, if a collector has asked for those. Each total is of one peer, and
+    /// comes with the kernel's id of the peer's address.
+    pub replies: Vec<(u64, WaitTotal)>,
+    /// Some of the waits one by one.
     pub timeline: Vec<WaitInterval>,
     pub symbols: Rc<Symbols>,
 }

@@ -26,8 +26,9 @@ pub struct Causal {
     /// What a candidate is
     #[arg(long, requires = "causal", default_value = "function", ignore_case = true)]
     mode: Mode,
-    /// Test only this code, with all that it calls (repeatable)
-    #[arg(long, requires = "causal", value_name = "NAME|FILE:LINE|kokkos:LABEL")]
+    /// Test only this code, with its waits and all that it calls: NAME, FILE:LINE, syscall:NAME or kokkos:LABEL.
+    /// cpu:NAME and wait:NAME take only its CPU time, or only its own waits (repeatable)
+    #[arg(long, requires = "causal", value_name = "CODE")]
     select: Vec<String>,
     /// The speedups to try, in percent [default: 10,25,50,75]
     #[arg(long, requires = "causal", value_name = "LIST", value_delimiter = ',', value_parser = speedup)]

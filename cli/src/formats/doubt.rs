@@ -1,7 +1,7 @@
 //! Says what a causal report could not judge, and how much longer to record for that.
 
 use rprofd_estimate::{Analysis, Curve, MoreData};
-use rprofd_proto::v1::Point;
+use rprofd_proto::v1::{Point, candidate::Resource};
 
 /// The most candidates that one sentence of advice names.
 const MAX_NAMES: usize = 3;
@@ -10,7 +10,10 @@ const MAX_NAMES: usize = 3;
 pub fn name_hottest<'a>(curves: impl Iterator<Item = &'a Curve<'a>>) -> Option<String> {
     let mut hottest: Vec<_> = curves.collect();
     hottest.sort_by(|a, b| b.cpu_share.total_cmp(&a.cpu_share));
-    let name = |curve: &&Curve| format!("{} ({:.0}% of CPU)", curve.candidate.name, curve.cpu_share);
+    let name = |curve: &&Curve| match curve.candidate.resource() {
+        Resource::Wait => curve.candidate.name.clone(),
+        _ => format!("{} ({:.0}% of CPU)", curve.candidate.name, curve.cpu_share),
+    };
     let names: Vec<_> = hottest.iter().take(MAX_NAMES).map(name).collect();
     let more =
         if hottest.len() > MAX_NAMES { format!(" and {} more", hottest.len() - MAX_NAMES) } else { String::new() };

@@ -1,5 +1,6 @@
 //! The output formats. A format is a module that defines a [`Format`], and an entry in [`FORMATS`].
 
+mod advice;
 pub mod chosen_point;
 mod coz;
 mod doubt;

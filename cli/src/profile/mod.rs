@@ -3,6 +3,7 @@
 
 pub mod bench;
 pub mod category;
+pub mod causal_waits;
 pub mod collector_data;
 mod coz;
 pub mod files;
@@ -31,6 +32,7 @@ use rprofd_proto::v1::{Experiment, Module, Process, Warning, finished::Reason, r
 
 use self::{
     bench::{BenchItem, Runs},
+    causal_waits::CausalWaits,
     collector_data::{CollectorData, Timing},
     interner::IdInterner,
     memory::Memory,
@@ -71,6 +73,7 @@ pub struct Profile {
     pub attachments: BTreeMap<String, Vec<u8>>,
     /// The causal estimates.
     pub analysis: Analysis,
+    pub causal_waits: CausalWaits,
     pub experiments: Vec<Experiment>,
     pub processes: Vec<Process>,
     /// By name.
@@ -125,6 +128,12 @@ impl Profile {
             }
             Kind::Activity(activity) => {
                 activity.candidate_cpu_ns = self.candidate_ids.translate_keys(&activity.candidate_cpu_ns);
+                for wait in &mut activity.own_waits {
+                    wait.candidate = self.candidate_ids.translate(wait.candidate);
+                }
+                for wait in &mut activity.lock_waits {
+                    wait.holder_ns = self.candidate_ids.translate_keys(&wait.holder_ns);
+                }
                 activity.point_visits = self.point_ids.translate_keys(&activity.point_visits);
                 true
             }
@@ -166,7 +175,8 @@ impl Profile {
             Kind::Experiment(experiment) => self.experiments.push(experiment),
             // The search for a progress point goes on after a warning that it has failed.
             Kind::Point(_) => self.warnings.retain(|warning| warning.kind != "no_progress_point"),
-            Kind::Candidate(_) | Kind::Activity(_) => {}
+            Kind::Activity(activity) => self.causal_waits.add(activity),
+            Kind::Candidate(_) => {}
         }
     }
 

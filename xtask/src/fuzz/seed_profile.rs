@@ -77,6 +77,7 @@ fn causal() -> Vec<Kind> {
             hit_ns,
             pauses: 5,
             paused_ns: MS,
+            avoided_sleep_ns: MS,
             measurements: vec![measurement(1), measurement(2)],
         }));
     }
@@ -96,6 +97,19 @@ fn causal() -> Vec<Kind> {
         pauses: 50,
         unpausable: 1,
         timer_ns: MS,
+        own_waits: vec![activity::OwnWait {
+            candidate: 2,
+            description: "read".into(),
+            by_deadline: true,
+            waited_ns: MS,
+        }],
+        lock_waits: vec![activity::LockWait {
+            function: "lock".into(),
+            caller: "main".into(),
+            waited_ns: 900 * MS,
+            holder_ns: [(1, MS)].into(),
+        }],
+        has_hidden_waits: true,
     }));
     records
 }

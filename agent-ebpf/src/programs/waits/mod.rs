@@ -8,6 +8,7 @@
 pub mod cause;
 mod files;
 mod kernel_memory;
+pub mod replies;
 mod sockets;
 pub mod stack;
 mod sums;
@@ -22,14 +23,17 @@ use aya_ebpf::{
 };
 use rprofd_shared::{
     control::Control,
-    task::MAX_THREADS,
-    wait::{Field, ThreadWait},
+    selection::TimeFilter,
+    task::{MAX_THREADS, Thread},
+    wait::{Field, NO_SYSCALL, ThreadWait, sampling_weight},
 };
 
 use self::kernel_memory::Pointer;
 use super::{
     maps::{self, NO_PREALLOC},
-    task::{Task, now},
+    selected_waits,
+    stack_walk::Walk,
+    task::{Task, now, random},
 };
 
 // The kernel's task states.
@@ -71,25 +75,38 @@ pub fn waits_switch(context: BtfTracePointContext) -> u32 {
     }
     if task_state & TASK_DEAD != 0 {
         let _ = THREAD_WAITS.remove(previous.tid());
-    } else if maps::thread(previous).is_some()
+    } else if let Some(thread) = maps::thread(previous)
         // A ptrace stop is a pause or a hold of the profiler, and no wait of the program.
         && task_state & TASK_TRACED == 0
         && let Some(control) = enabled_control()
     {
-        begin_wait(control, previous, task_state);
+        begin_wait(control, thread, previous, task_state);
     }
     0
 }
 
 /// Opens a wait of the current thread. `task_state` is the kernel's, and zero if the thread stays runnable.
 #[inline(always)]
-fn begin_wait(control: &Control, task: Task, task_state: u32) {
+fn begin_wait(control: &Control, thread: &mut Thread, task: Task, task_state: u32) {
+    let is_sampled = control.waits.is_sampled.get() != 0;
+    if is_sampled && task_state == 0 {
+        return;
+    }
+    let (began, filter, user) = (now(), control.experiment.filter(), task.user_registers());
+    let is_thinned = is_sampled && task_state & TASK_UNINTERRUPTIBLE == 0;
+    let weight = if is_thinned { sampling_weight(&mut thread.wait_budget, began, random) } else { 1 };
+    let may_be_selected = task_state != 0
+        && filter.has(TimeFilter::OWN_WAITS)
+        && filter.takes_syscall(if user.in_syscall() { user.syscall() as u16 } else { NO_SYSCALL });
+    if weight == 0 && !may_be_selected {
+        return;
+    }
     let Some(wait) = wait_of(task).or_else(|| add_thread(task).then(|| wait_of(task)).flatten()) else {
         control.waits.lost_waits.add(1);
         return;
     };
-    wait.since = control.between.time_inside(now());
-    wait.registers = [0; 3];
+    wait.since = if weight == 0 { 0 } else { control.between.time_inside(began) };
+    (wait.weight, wait.registers) = (weight, [0; 3]);
     wait.key.pid = task.pid();
     wait.key.stack = stack::id_of_current_stack(control, task_state == 0);
     if task_state == 0 {
@@ -97,12 +114,17 @@ fn begin_wait(control: &Control, task: Task, task_state: u32) {
     } else {
         cause::describe(control, wait, task, task_state & TASK_UNINTERRUPTIBLE != 0, true);
     }
+    if may_be_selected && let Some(walk) = Walk::on_this_cpu() {
+        selected_waits::begin(control, thread, &wait.key, walk.class(), began);
+    }
 }
 
 #[btf_tracepoint(function = "sched_waking")]
 pub fn waits_waking(context: BtfTracePointContext) -> u32 {
     if let Some(wait) = wait_of(Task(context.arg(0)))
         && let Some(control) = enabled_control()
+        // A wake-up can come before its wait has begun, which only a recording of every wait needs to know.
+        && (wait.since != 0 || control.waits.is_sampled.get() == 0)
     {
         waker::describe(control, &mut wait.wake_up, context.as_ptr());
     }
@@ -137,7 +159,7 @@ fn open_initial_wait(task: Task) -> Option<()> {
         return None;
     }
     let (wait, user) = (wait_of(task)?, task.user_registers());
-    wait.registers = [user.ip(), user.sp(), user.bp()];
+    (wait.weight, wait.registers) = (1, [user.ip(), user.sp(), user.bp()]);
     (wait.key.pid, wait.key.stack) = (task.pid(), ThreadWait::initial_stack_id(task.tid()));
     cause::describe(control, wait, task, state & TASK_UNINTERRUPTIBLE != 0, false);
     // The thread may have got a CPU before it had its entry, and then nothing would end the wait.

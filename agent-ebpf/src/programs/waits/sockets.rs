@@ -29,13 +29,18 @@ pub struct Connection {
 }
 
 /// Fills in what can be read of the connection of `file`, which is a socket.
-#[inline(never)]
+#[inline(always)]
 pub fn describe(control: &Control, file: File, connection: &mut Connection) {
-    let Some(socket) =
+    if let Some(socket) =
         file.0.follow(control, Field::FileData).and_then(|data| data.follow(control, Field::SocketState))
-    else {
-        return;
-    };
+    {
+        describe_socket(control, socket, connection);
+    }
+}
+
+/// Like [`describe`], for the kernel's `struct sock`.
+#[inline(never)]
+pub fn describe_socket(control: &Control, socket: Pointer, connection: &mut Connection) {
     let _ = match socket.read::<u16>(control, Field::Family) {
         Some(AF_UNIX) => describe_unix(control, socket, connection),
         Some(family @ (AF_INET | AF_INET6)) => describe_internet(control, socket, family, connection),
@@ -71,7 +76,7 @@ fn describe_internet(control: &Control, socket: Pointer, family: u16, connection
 fn describe_unix(control: &Control, socket: Pointer, connection: &mut Connection) -> Option<()> {
     // An accepted socket shares the address of its listener, and a client seldom has one.
     let own = socket.follow(control, Field::UnixAddress);
-    connection.is_server = own.is_some();
+    (connection.is_server, connection.is_loopback) = (own.is_some(), true);
     let address = own.or_else(|| socket.follow(control, Field::UnixPeer)?.follow(control, Field::UnixAddress))?;
     let (name, len) =
         (address.member(control, Field::UnixAddressName), address.read::<u32>(control, Field::UnixAddressLength)?);

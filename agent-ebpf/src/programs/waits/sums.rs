@@ -36,10 +36,10 @@ pub fn end_wait(control: &Control, wait: &mut ThreadWait, tid: u32) {
         if is_counted {
             send_if_room(control, &event);
             if event.key.cause != cause::RUN_QUEUE {
-                add(control, &mut event.key, blocked_ns);
+                add(control, &mut event.key, blocked_ns, wait.weight);
             }
-            if queued_ns != 0 {
-                add(control, &mut event.key.for_run_queue(), queued_ns);
+            if queued_ns != 0 && control.waits.is_sampled.get() == 0 {
+                add(control, &mut event.key.for_run_queue(), queued_ns, 1);
             }
         }
     }
@@ -56,12 +56,14 @@ fn send_if_room(control: &Control, event: &WaitEnded) {
     }
 }
 
+/// Adds a wait of `ns` that stands for `weight` waits.
 #[inline(never)]
-fn add(control: &Control, key: &mut WaitKey, ns: u64) {
+pub fn add(control: &Control, key: &mut WaitKey, ns: u64, weight: u64) {
     key.bucket = bucket_of(ns);
+    let sum = WaitSum { count: weight, total_ns: weight * ns };
     let is_added = match control.waits.table.get() {
-        0 => add_to(&WAIT_SUMS_0, key, ns),
-        _ => add_to(&WAIT_SUMS_1, key, ns),
+        0 => add_to(&WAIT_SUMS_0, key, sum),
+        _ => add_to(&WAIT_SUMS_1, key, sum),
     };
     if !is_added {
         control.waits.lost_waits.add(1);
@@ -69,12 +71,12 @@ fn add(control: &Control, key: &mut WaitKey, ns: u64) {
 }
 
 #[inline(always)]
-fn add_to(sums: &Sums, key: &WaitKey, ns: u64) -> bool {
+fn add_to(sums: &Sums, key: &WaitKey, sum: WaitSum) -> bool {
     let add_to_entry = || {
         // SAFETY: the entry outlives the program, and consists of two aligned words.
         let entry = sums.get_ptr(key).map(|sum| unsafe { &*sum.cast::<[Word; 2]>() });
-        entry.inspect(|[count, total_ns]| _ = (count.add(1), total_ns.add(ns))).is_some()
+        entry.inspect(|[count, total_ns]| _ = (count.add(sum.count), total_ns.add(sum.total_ns))).is_some()
     };
     // Another CPU may insert the same key at the same moment.
-    add_to_entry() || sums.insert(key, WaitSum { count: 1, total_ns: ns }, BPF_NOEXIST.into()).is_ok() || add_to_entry()
+    add_to_entry() || sums.insert(key, sum, BPF_NOEXIST.into()).is_ok() || add_to_entry()
 }

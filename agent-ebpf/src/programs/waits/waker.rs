@@ -25,10 +25,26 @@ const PF_KTHREAD_OR_IO_WORKER: u32 = 0x20_0000 | 0x10;
 /// Whether the running program is part of a syscall of the current thread, as opposed to an interrupt of that syscall.
 /// The kernel serves such an interrupt on a stack of its own, and `context` lies on whichever stack is in use.
 #[inline(always)]
-fn runs_on_thread_stack(control: &Control, context: *const c_void) -> bool {
+pub fn runs_on_thread_stack(control: &Control, context: *const c_void) -> bool {
     let task = Task::current();
     let bottom = Pointer::from(task.0).read(control, Field::TaskStack).unwrap_or(u64::MAX);
     (bottom..Pointer::from(task.user_registers().0).0).contains(&Pointer::from(context).0)
+}
+
+/// Whether the current thread is in a syscall that sends on a connection within this host. Data that arrives meanwhile
+/// is most likely that thread's.
+#[inline(always)]
+pub fn is_sending_locally(control: &Control) -> bool {
+    let (task, mut connection) = (Task::current(), Connection::default());
+    let user = task.user_registers();
+    if user.in_syscall()
+        && blocking_call(user.syscall()) == BlockingCall::Write
+        && let Some(file) = File::of_descriptor(control, task, user.first_argument() as u32)
+        && file.kind(control) == Some(FileKind::Socket)
+    {
+        sockets::describe(control, file, &mut connection);
+    }
+    connection.is_loopback
 }
 
 /// Fills in the wake-up that is under way. `context` is that of the running program.

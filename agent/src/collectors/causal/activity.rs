@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use procfs::{CurrentSI, KernelStats};
-use rprofd_proto::v1::{Activity, activity::Outsider};
+use rprofd_proto::v1::{
+    Activity,
+    activity::{Outsider, OwnWait},
+};
 
 use crate::{
     process::describe,
@@ -41,6 +44,8 @@ pub struct ActivityTotals {
     start: Snapshot,
     samples: u64,
     candidate_cpu_ns: BTreeMap<u32, u64>,
+    /// By candidate, description, and whether a deadline has ended the waits.
+    own_wait_ns: BTreeMap<(u32, String, bool), u64>,
     point_visits: BTreeMap<u32, u64>,
 }
 
@@ -50,9 +55,9 @@ impl ActivityTotals {
         self.start.time
     }
 
-    /// Whether a sample has counted for a candidate since the present record began.
+    /// Whether a sample or a wait has counted for a candidate since the present record began.
     pub fn has_candidates(&self) -> bool {
-        !self.candidate_cpu_ns.is_empty()
+        !self.candidate_cpu_ns.is_empty() || !self.own_wait_ns.is_empty()
     }
 
     pub fn add_sample(&mut self, candidates: &[u32], cpu_ns: u64) {
@@ -62,6 +67,10 @@ impl ActivityTotals {
         }
     }
 
+    pub fn add_wait(&mut self, candidate: u32, description: String, by_deadline: bool, waited_ns: u64) {
+        *self.own_wait_ns.entry((candidate, description, by_deadline)).or_default() += waited_ns;
+    }
+
     pub fn add_visits(&mut self, point: u32, visits: u64) {
         *self.point_visits.entry(point).or_default() += visits;
     }
@@ -69,13 +78,19 @@ impl ActivityTotals {
     /// Ends and returns the present record, and begins the next.
     pub fn take_record(&mut self, clock: &mut VirtualClock) -> Activity {
         let end = Snapshot::take(clock);
-        let Self { start, samples, candidate_cpu_ns, point_visits } =
+        let Self { start, samples, candidate_cpu_ns, own_wait_ns, point_visits } =
             std::mem::replace(self, Self { start: end, ..Self::default() });
         let growth = |total: fn(&Snapshot) -> u64| total(&end).saturating_sub(total(&start));
 
         let mut wakers = clock.take_outside_wakers();
         wakers.sort_by_key(|&(_, waited_ns)| std::cmp::Reverse(waited_ns));
         wakers.truncate(MAX_OUTSIDE_WAKERS);
+        let own_wait = |((candidate, description, by_deadline), waited_ns)| OwnWait {
+            candidate,
+            description,
+            by_deadline,
+            waited_ns,
+        };
         Activity {
             elapsed_ns: growth(|at| at.time),
             cpu_ns: growth(|at| at.statistics.sampled_ns),
@@ -92,6 +107,8 @@ impl ActivityTotals {
             pauses: growth(|at| at.statistics.pauses),
             unpausable: growth(|at| at.statistics.unpausable),
             timer_ns: growth(|at| at.statistics.timer_ns),
+            own_waits: own_wait_ns.into_iter().map(own_wait).collect(),
+            ..Activity::default()
         }
     }
 }

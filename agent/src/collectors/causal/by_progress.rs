@@ -108,8 +108,8 @@ impl ByProgress {
 
     /// Sends the activity record and the warnings that are due.
     fn report(&mut self, context: &mut Context, time: u64) {
-        let is_due = time - self.runner.activity.began_at() >= self.pacer.activity_interval(time);
-        let has_first_candidates = !self.runner.has_candidates() && self.runner.activity.has_candidates();
+        let is_due = time - self.runner.attribution.activity.began_at() >= self.pacer.activity_interval(time);
+        let has_first_candidates = !self.runner.has_candidates() && self.runner.attribution.activity.has_candidates();
         if is_due || has_first_candidates {
             self.runner.report_activity(context.sink);
         }
@@ -164,7 +164,7 @@ impl ByProgress {
     /// Advances progress point discovery. Returns when to do so again, or `None` once discovery is over.
     fn advance_discovery(&mut self, context: &mut Context, mut discovery: Discovery) -> Option<u64> {
         self.points.retire_if_abandoned(context.probes);
-        let (scope, counters) = (&self.runner.index.scope, &self.counters);
+        let (scope, counters) = (&self.runner.attribution.index.scope, &self.counters);
         let mut program = ProbedProgram { context, scope, counters, group: self.discovery_probes };
         if !self.points.needs_discovery() {
             discovery.cancel(&mut program);
@@ -236,7 +236,11 @@ impl Collector for ByProgress {
         self.runner.handle(context, event);
         match (event, &mut self.phase) {
             (Event::Sample(sample), Phase::Discovering(discovery)) => {
-                discovery.add_sample(now(), sample.frames, sample.in_syscall);
+                discovery.add_sample(now(), sample.frames, sample.syscall.is_some());
+            }
+            (Event::Waits(batch), Phase::Discovering(discovery)) => {
+                let held_up = batch.totals.iter().filter(|total| !total.wait.is_idle && total.wait.syscall.is_some());
+                discovery.add_waits(now(), held_up.map(|total| (&total.wait.stack.frames[..], total.total_ns)));
             }
             (Event::Kernel(raw), Phase::Measuring { window, .. }) if let Some(&visit) = raw.get::<BoundaryVisit>() => {
                 self.second_point.iter_mut().for_each(SecondPoint::add_boundary_visit);

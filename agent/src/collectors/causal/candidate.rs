@@ -1,11 +1,17 @@
-//! A candidate is anything that an experiment can speed up. All that differs between the kinds is in this file.
+//! A candidate is anything that an experiment can speed up. All that differs between the kinds is in this file and in
+//! [`super::part`].
 
-use std::hash::{Hash, Hasher};
+use std::{
+    collections::HashSet,
+    hash::{Hash, Hasher},
+};
 
 use rprofd_code::{Frame, FunctionIdentity, file_name};
-use rprofd_proto::v1;
-use rprofd_shared::region::MAX_REGIONS;
+use rprofd_proto::v1::{self, candidate::Resource};
+use rprofd_shared::{region::MAX_REGIONS, selection::TimeFilter};
+use syscalls::Sysno;
 
+use super::part::{Part, in_syscall};
 use crate::{
     error::{Error, Result},
     parser::Module,
@@ -33,19 +39,26 @@ pub enum CandidateKind {
     NamedCode(NamedCode),
     /// A [region](rprofd_shared::region) of a runtime, which the user selected by `text`.
     Region { text: String, bit: u64 },
+    /// All the time inside a syscall that the user selected.
+    Syscall(Sysno),
+    /// A part of the time of a function or a line.
+    Part(Part),
 }
 
 /// A selection of code, which is identified by the text that the user wrote.
 #[derive(Clone)]
 pub struct NamedCode {
     spec: Spec,
+    resource: Resource,
+    /// `cpu:`, `wait:` or nothing, as the user wrote it.
+    prefix: &'static str,
     /// The bit of the region with the same name, where a bare name may mean a region too. Otherwise zero.
     region_bit: u64,
 }
 
 impl PartialEq for NamedCode {
     fn eq(&self, other: &Self) -> bool {
-        self.spec.text == other.spec.text
+        self.spec.text == other.spec.text && self.prefix == other.prefix
     }
 }
 
@@ -54,6 +67,16 @@ impl Eq for NamedCode {}
 impl Hash for NamedCode {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         self.spec.text.hash(hasher);
+    }
+}
+
+/// Takes `cpu:` or `wait:` off the front of a selection.
+fn split_resource(text: &str) -> (Resource, &'static str, &str) {
+    let prefixed = text.split_once(':').filter(|(_, rest)| !rest.starts_with(':'));
+    match prefixed.map(|(prefix, rest)| (prefix.trim().to_lowercase(), rest)) {
+        Some((prefix, rest)) if prefix == "cpu" => (Resource::Cpu, "cpu:", rest),
+        Some((prefix, rest)) if prefix == "wait" => (Resource::Wait, "wait:", rest),
+        _ => (Resource::All, "", text),
     }
 }
 
@@ -70,41 +93,64 @@ impl CandidateKind {
 
     /// Makes a candidate of each distinct text that the user selected, and has the kernel track those that are regions.
     /// With a `default_scheme`, a bare name means a region of that scheme as well as a function.
-    pub fn selections(texts: &[String], probes: &mut Probes, default_scheme: Option<&Scheme>) -> Result<Vec<Self>> {
-        let mut seen: Vec<String> = Vec::new();
-        let mut selections = Vec::new();
-        for text in texts {
-            let spec = probes.parse(text)?;
-            if seen.contains(&spec.text) {
-                continue;
-            }
-            seen.push(spec.text.clone());
+    /// Without `sees_waits`, a bare name means only CPU time.
+    pub fn selections(
+        texts: &[String],
+        probes: &mut Probes,
+        default_scheme: Option<&Scheme>,
+        sees_waits: bool,
+    ) -> Result<Vec<Self>> {
+        let select = |text: &String| {
+            let (resource, prefix, rest) = split_resource(text);
+            let spec = probes.parse(rest)?;
             let mut track = |scheme: &Scheme, name: &str| {
                 let bit = probes.track_region(scheme, name)?;
                 bit.ok_or_else(|| Error::Invalid(format!("select at most {MAX_REGIONS} Kokkos labels")))
             };
-            selections.push(match (&spec.kind, default_scheme) {
-                (Kind::Name(_), Some(scheme)) => {
-                    Self::NamedCode(NamedCode { region_bit: track(scheme, &spec.text)?, spec })
+            let refuse = |reason: &str| Err(Error::Invalid(format!("`{text}` cannot be selected: {reason}")));
+            let seen = if sees_waits { resource } else { Resource::Cpu };
+            Ok(match (&spec.kind, default_scheme) {
+                _ if resource == Resource::Wait && !sees_waits => return refuse("waits are not seen with --between"),
+                (Kind::Name(_), Some(scheme)) if resource != Resource::Wait => {
+                    Self::NamedCode(NamedCode { region_bit: track(scheme, &spec.text)?, spec, resource: seen, prefix })
                 }
-                (Kind::Name(_) | Kind::Line(_), _) => Self::NamedCode(NamedCode { spec, region_bit: 0 }),
-                (Kind::RuntimeName(scheme, name), _) if scheme.has_regions => {
+                (Kind::Name(_) | Kind::Line(_), _) => {
+                    Self::NamedCode(NamedCode { spec, resource: seen, prefix, region_bit: 0 })
+                }
+                (Kind::RuntimeName(scheme, name), _) if scheme.has_regions && resource != Resource::Wait => {
                     Self::Region { bit: track(scheme, name)?, text: spec.text }
                 }
+                (Kind::Syscall(syscall), _) if resource == Resource::All => Self::Syscall(*syscall),
                 _ => {
-                    let message = format!("`{text}` cannot be selected: give a function, FILE:LINE or kokkos:LABEL");
-                    return Err(Error::Invalid(message));
+                    return refuse(
+                        "give a function or FILE:LINE, which may follow cpu: or wait:, or syscall:NAME or kokkos:LABEL",
+                    );
                 }
-            });
-        }
-        Ok(selections)
+            })
+        };
+        let mut seen = HashSet::new();
+        texts.iter().filter(|text| seen.insert(text.trim())).map(select).collect()
+    }
+
+    /// Which of the time of a selection or a part is sped up. `None` for a function or a line that sampling has found.
+    pub fn filter(&self) -> Option<TimeFilter> {
+        Some(match self {
+            Self::Function { .. } | Self::Line { .. } => return None,
+            Self::NamedCode(NamedCode { resource: Resource::Wait, .. }) => TimeFilter::OWN_WAITS,
+            Self::NamedCode(NamedCode { resource: Resource::All, .. }) => TimeFilter::CPU.with(TimeFilter::OWN_WAITS),
+            Self::NamedCode(_) | Self::Region { .. } => TimeFilter::CPU,
+            Self::Syscall(syscall) => {
+                in_syscall(TimeFilter::KERNEL.with(TimeFilter::OWN_WAITS).with(TimeFilter::ANY_CODE), *syscall)
+            }
+            Self::Part(part) => part.filter(),
+        })
     }
 
     /// Whether the user named the candidate. Any other candidate is found by sampling.
     pub fn is_selection(&self) -> bool {
         match self {
-            Self::NamedCode(_) | Self::Region { .. } => true,
-            Self::Function { .. } | Self::Line { .. } => false,
+            Self::NamedCode(_) | Self::Region { .. } | Self::Syscall(_) => true,
+            Self::Function { .. } | Self::Line { .. } | Self::Part(_) => false,
         }
     }
 
@@ -113,7 +159,7 @@ impl CandidateKind {
         match self {
             Self::NamedCode(code) => code.region_bit,
             Self::Region { bit, .. } => *bit,
-            Self::Function { .. } | Self::Line { .. } => 0,
+            Self::Function { .. } | Self::Line { .. } | Self::Syscall(_) | Self::Part(_) => 0,
         }
     }
 
@@ -147,7 +193,7 @@ impl CandidateKind {
 
     /// The selection's spec, while no code matches it. A region shows only when it runs, so it is never missing.
     fn missing_spec(&self) -> Option<&Spec> {
-        let Self::NamedCode(NamedCode { spec, region_bit }) = self else { return None };
+        let Self::NamedCode(NamedCode { spec, region_bit, .. }) = self else { return None };
         (!spec.is_found && *region_bit == 0).then_some(spec)
     }
 
@@ -159,28 +205,37 @@ impl CandidateKind {
     pub fn reason_not_found(&self, modules: &ModuleCache) -> Option<String> {
         self.missing_spec().map(|spec| spec.reason_not_found(modules))
     }
-
-    /// The names that the candidate could have in a report, the most preferred first. There is at least one.
-    pub fn possible_names(&self) -> Vec<String> {
-        match self {
-            Self::Function { module, identity } => {
-                [identity.possible_names(), vec![format!("{} ({module})", identity.name)]].concat()
-            }
-            Self::Line { file, line } => vec![format!("{}:{line}", file_name(file)), format!("{file}:{line}")],
-            Self::NamedCode(code) => vec![code.spec.text.clone()],
-            Self::Region { text, .. } => vec![text.clone()],
-        }
-    }
 }
 
 impl Candidate {
-    /// The record that defines the candidate in a profile.
-    pub fn to_record(&self, id: u32, name: String, inclusive: bool) -> v1::Candidate {
-        let (file, line) = match &self.kind {
-            CandidateKind::Line { file, line } => (file.clone(), *line),
-            _ => (String::new(), 0),
-        };
+    /// The record that defines the candidate in a profile, with no id, and the names that it could have in a report,
+    /// the most preferred first. `code` is the record of the function or line that the candidate is a part of.
+    pub fn to_record(&self, inclusive: bool, code: Option<&v1::Candidate>) -> (v1::Candidate, Vec<String>) {
         let (module, selected) = (self.module.clone(), self.kind.is_selection());
-        v1::Candidate { id, name, module, inclusive, selected, file, line, ..v1::Candidate::default() }
+        let mut record = v1::Candidate { module, inclusive, selected, ..v1::Candidate::default() };
+        let names = match &self.kind {
+            CandidateKind::Function { module, identity } => {
+                [identity.possible_names(), vec![format!("{} ({module})", identity.name)]].concat()
+            }
+            CandidateKind::Line { file, line } => {
+                (record.file, record.line) = (file.clone(), *line);
+                vec![format!("{}:{line}", file_name(file)), format!("{file}:{line}")]
+            }
+            CandidateKind::NamedCode(NamedCode { spec, resource, prefix, .. }) => {
+                (record.resource, record.code) = ((*resource).into(), spec.text.clone());
+                vec![format!("{prefix}{}", spec.text)]
+            }
+            CandidateKind::Region { text, .. } => vec![text.clone()],
+            CandidateKind::Syscall(syscall) => {
+                record.set_resource(Resource::Syscall);
+                (record.code, record.syscall) = (syscall.to_string(), syscall.to_string());
+                vec![format!("syscall:{syscall}")]
+            }
+            CandidateKind::Part(part) => {
+                record = part.to_record(code);
+                vec![record.name.clone(), format!("{} ({})", record.name, record.code)]
+            }
+        };
+        (record, names)
     }
 }

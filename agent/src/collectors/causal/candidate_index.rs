@@ -224,12 +224,13 @@ impl CandidateIndex {
 
     /// Describes a candidate in the form by which the eBPF sampler recognises it.
     pub fn selection_of(&self, candidate: u32) -> Selection {
-        let changes =
-            if self.is_inclusive { self.inclusive_classes(candidate) } else { self.exclusive_classes(candidate) };
+        let code = self.registry.code_of(candidate).unwrap_or(candidate);
+        let changes = if self.is_inclusive { self.inclusive_classes(code) } else { self.exclusive_classes(code) };
         Selection {
             table: changes.into_iter().map(|(start, class)| class.entry_from(start)).collect(),
             regions: self.registry.get(candidate).map_or(0, |candidate| candidate.kind.region_bit()),
             is_inclusive: self.is_inclusive,
+            ..Selection::default()
         }
     }
 

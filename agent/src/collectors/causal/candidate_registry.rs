@@ -13,7 +13,8 @@ pub struct CandidateRegistry {
     ids: Interner<CandidateKind>,
     /// By id, which counts from zero. The user's selections come first.
     candidates: Vec<Candidate>,
-    announced: HashSet<u32>,
+    /// The record of each candidate that has been announced.
+    announced: HashMap<u32, v1::Candidate>,
     used_names: HashSet<String>,
     /// The nearest named caller of each function that has no name of its own.
     named_callers: HashMap<u32, String>,
@@ -67,7 +68,7 @@ impl CandidateRegistry {
 
     /// Gives a function that has no symbol, and has not been announced yet, the caller that `find` returns.
     pub fn name_caller(&mut self, id: u32, find: impl FnOnce() -> Option<String>) {
-        if !self.announced.contains(&id)
+        if !self.announced.contains_key(&id)
             && let Some(Candidate { kind: CandidateKind::Function { module, identity }, .. }) = self.get(id)
             && names::entry_of_unnamed(&identity.name, module).is_some()
         {
@@ -76,15 +77,22 @@ impl CandidateRegistry {
     }
 
     /// Returns the record for a candidate, with the shortest name that is still free. `None` after the first call.
+    /// The function or line that a candidate is a part of must have been announced before it.
     pub fn announce(&mut self, id: u32, is_inclusive: bool) -> Option<v1::Candidate> {
-        let candidate = self.candidates.get(id as usize)?;
-        if !self.announced.insert(id) {
-            return None;
-        }
-        let mut names = candidate.kind.possible_names();
+        let candidate = self.candidates.get(id as usize).filter(|_| !self.announced.contains_key(&id))?;
+        let code = self.code_of(id).and_then(|code| self.announced.get(&code));
+        let (record, mut names) = candidate.to_record(is_inclusive, code);
         names.push(format!("{} #{id}", names[0]));
         let name = names.into_iter().find(|name| self.used_names.insert(name.clone()))?;
         let named_caller = self.named_callers.remove(&id).unwrap_or_default();
-        Some(v1::Candidate { named_caller, ..candidate.to_record(id, name, is_inclusive) })
+        Some(self.announced.entry(id).or_insert(v1::Candidate { id, name, named_caller, ..record }).clone())
+    }
+
+    /// The candidate whose addresses are those of `id`: its function or line if `id` is a part, and otherwise itself.
+    pub fn code_of(&self, id: u32) -> Option<u32> {
+        match &self.get(id)?.kind {
+            CandidateKind::Part(part) => part.code(),
+            _ => Some(id),
+        }
     }
 }

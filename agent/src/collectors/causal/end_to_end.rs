@@ -60,7 +60,7 @@ impl EndToEnd {
             let record = self.runner.experiment_record(context.status.started_at, trial, &start, vec![measurement]);
             self.runner.publish(context.sink, Kind::Experiment(record));
         }
-        self.runner.activity.add_visits(EXIT_POINT, 1);
+        self.runner.attribution.activity.add_visits(EXIT_POINT, 1);
         self.runner.report_activity(context.sink);
         require_any_found(context.sink, self.runner.reasons_not_found(&context.targets.modules))
     }

@@ -4,7 +4,7 @@
 //!
 //! 1. **Samples find the candidates.** A timer samples each thread about once in every millisecond of its CPU time.
 //!    The [`candidate_index`] maps the sample's stack to the [`candidate`]s that it counts for, and [`activity`] adds up
-//!    the CPU time of each.
+//!    the CPU time of each. [`attribution`] does the same for waits, which are candidates too.
 //! 2. **An experiment starts.** [`pacing`] decides when, the [`baseline_schedule`] decides whether it is a baseline, and
 //!    otherwise the [planner](rprofd_estimate::Planner) or a [`script`] picks a candidate and a speedup. The [`runner`]
 //!    hands the candidate's addresses to the [virtual clock](crate::virtual_clock), as a
@@ -27,6 +27,7 @@
 //! kernel. They are given the time, and act through a trait or a returned command, so tests can simulate a program.
 
 mod activity;
+mod attribution;
 mod baseline_schedule;
 mod by_progress;
 mod call_sites;
@@ -37,10 +38,13 @@ mod code_ranges;
 mod discovery;
 mod end_to_end;
 mod in_process_counter;
+mod lock_holders;
 mod measurement;
 mod pacing;
+mod part;
 mod progress_point;
 mod progress_points;
+mod resources;
 mod runner;
 mod scope;
 mod script;

@@ -154,7 +154,7 @@ impl ProgressPoint {
             self.announce(context.sink, runner);
         }
         if self.is_announced {
-            runner.activity.add_visits(self.index.into(), present.visits - self.reported_visits);
+            runner.attribution.activity.add_visits(self.index.into(), present.visits - self.reported_visits);
             self.reported_visits = present.visits;
         }
     }

@@ -2,17 +2,15 @@
 
 use rprofd_estimate::{Analysis, Planner, Trial};
 use rprofd_proto::v1::{CausalOptions, Experiment, experiment::Measurement, record::Kind};
-use rprofd_shared::clock::PAUSES_PER_ITERATION;
+use rprofd_shared::{clock::PAUSES_PER_ITERATION, selection::TimeFilter};
 
 use super::{
-    activity::ActivityTotals,
+    attribution::Attribution,
     baseline_schedule::BaselineSchedule,
     candidate::CandidateKind,
-    candidate_index::CandidateIndex,
     measurement::{Instruments, Reading},
     pacing::Experiments,
     script::Script,
-    spin_loops::SpinLoops,
 };
 use crate::{
     collector::{Context, Event, Setup},
@@ -32,13 +30,11 @@ const MIN_DEFERRED_DELAY_NS: u64 = MILLISECOND / 2;
 const MAX_DEFERRED_DELAY_NS: u64 = 2 * MILLISECOND;
 
 pub struct ExperimentRunner {
-    pub index: CandidateIndex,
-    pub activity: ActivityTotals,
+    pub attribution: Attribution,
     pub schedule: BaselineSchedule,
     clock: VirtualClock,
     counters: ProgressCounters,
     sampling: SamplingSwitch,
-    spin_loops: SpinLoops,
     /// The analysis of every record that has been published, from which the next trial is chosen.
     analysis: Analysis,
     planner: Planner,
@@ -56,15 +52,19 @@ impl ExperimentRunner {
         let runs = options.end_to_end_runs as usize;
         let total_trials = (runs > 0).then_some(BaselineSchedule::trials_among(runs));
         let default_scheme = setup.default_region_scheme();
-        let selections = CandidateKind::selections(&options.select, setup.probes, default_scheme)?;
+        // Waits are timed by a clock that `--between` stops, and that cannot follow virtual time.
+        let may_see_waits = setup.request.between.is_none();
+        let selections = CandidateKind::selections(&options.select, setup.probes, default_scheme, may_see_waits)?;
+        let has_waits = |kind: &CandidateKind| kind.filter().is_some_and(|filter| filter.has(TimeFilter::OWN_WAITS));
+        let sees_waits = may_see_waits && (selections.is_empty() || selections.iter().any(has_waits));
+        setup.needs.waits |= sees_waits;
+        setup.needs.replies |= sees_waits && selections.is_empty();
         Ok(Self {
-            index: CandidateIndex::new(options, selections)?,
-            activity: ActivityTotals::default(),
+            attribution: Attribution::new(options, selections, sees_waits, !may_see_waits)?,
             schedule: BaselineSchedule::default(),
             clock: setup.take_virtual_clock()?,
             counters: setup.progress_counters(),
             sampling: setup.sampling_switch(),
-            spin_loops: SpinLoops::default(),
             analysis: Analysis::default(),
             planner: Planner::new(speedups, options.seed.unwrap_or_else(rand::random), total_trials),
             script: options.scripted.then(|| Script::new(setup.handle())),
@@ -87,41 +87,20 @@ impl ExperimentRunner {
         sink.send(record);
     }
 
-    /// Publishes the record of each of these candidates that has had none yet.
-    fn announce(&mut self, sink: &mut Sink, candidates: &[u32]) {
-        for &id in candidates {
-            if let Some(record) = self.index.registry.announce(id, self.index.is_inclusive) {
-                self.publish(sink, Kind::Candidate(record));
-            }
-        }
-    }
-
-    /// Finds candidates in samples and in new modules.
+    /// Finds candidates in samples, waits and new modules, and publishes the record of each that is new.
     pub fn handle(&mut self, context: &mut Context, event: &Event) {
-        let modules = &context.targets.modules;
-        match *event {
-            Event::Sample(sample) => {
-                let is_spinning = sample.frames.first().is_some_and(|&ip| self.spin_loops.contains(modules, ip));
-                let candidates =
-                    if is_spinning { Vec::new() } else { self.index.attribute(sample, context.targets, context.sink) };
-                self.announce(context.sink, &candidates);
-                self.activity.add_sample(&candidates, sample.cpu_ns);
+        self.attribution.handle(context, event);
+        for id in self.attribution.take_found() {
+            let index = &mut self.attribution.index;
+            if let Some(record) = index.registry.announce(id, index.is_inclusive) {
+                self.publish(context.sink, Kind::Candidate(record));
             }
-            Event::NewModule(id, module) => {
-                self.index.add_module(id, module);
-                let found = self.index.registry.selections().filter(|(_, kind)| kind.is_found());
-                let found: Vec<u32> = found.map(|(id, _)| id).collect();
-                self.announce(context.sink, &found);
-            }
-            Event::GeneratedCodeChanged(changes) => self.index.follow_generated_code(changes),
-            Event::ProgramEnded(pid) => self.index.forget_process(context.targets, pid),
-            _ => {}
         }
     }
 
     /// For each selection, why it has not been found, if it has not.
     pub fn reasons_not_found(&self, modules: &ModuleCache) -> Vec<Option<String>> {
-        self.index.reasons_not_found(modules)
+        self.attribution.index.reasons_not_found(modules)
     }
 
     /// Switches sampling on or off. What happens while sampling is off is left out of the activity records.
@@ -133,7 +112,7 @@ impl ExperimentRunner {
     }
 
     pub fn report_activity(&mut self, sink: &mut Sink) {
-        let activity = self.activity.take_record(&mut self.clock);
+        let activity = self.attribution.take_activity(&mut self.clock);
         if self.sampling.is_on() {
             self.publish(sink, Kind::Activity(activity));
         }
@@ -153,9 +132,7 @@ impl ExperimentRunner {
         let trial = self.schedule.next_experiment(|| scripted.or_else(|| self.planner.next(&self.analysis)));
         match trial {
             Some(Trial { candidate, speedup }) => {
-                let mut selection = self.index.selection_of(candidate);
-                selection.table.extend(self.spin_loops.table_entries());
-                self.clock.start_speedup(&selection, speedup);
+                self.clock.start_speedup(&self.attribution.selection_of(candidate), speedup);
             }
             None => self.clock.reset(),
         }
@@ -195,6 +172,7 @@ impl ExperimentRunner {
             duration_ns: end.time - start.time,
             hits: end.statistics.selected_samples - start.statistics.selected_samples,
             hit_ns: end.statistics.selected_ns - start.statistics.selected_ns,
+            avoided_sleep_ns: end.statistics.avoided_sleep_ns - start.statistics.avoided_sleep_ns,
             pauses: end.statistics.pauses - start.statistics.pauses,
             paused_ns: end.statistics.paused_ns - start.statistics.paused_ns,
         }
@@ -212,7 +190,8 @@ impl Experiments for ExperimentRunner {
     }
 
     fn has_candidates(&self) -> bool {
-        self.analysis.candidates().any(|candidate| candidate.selected || self.analysis.samples(candidate.id) > 0.0)
+        !self.attribution.awaits_first_waits
+            && self.analysis.candidates().any(|candidate| candidate.selected || self.analysis.time(candidate.id) > 0.0)
     }
 
     fn is_settled(&self) -> bool {

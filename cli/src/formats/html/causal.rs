@@ -1,21 +1,27 @@
 //! The causal parts of the page: the main conclusion, and a card for each curve.
 
 use maud::{Markup, html};
-use rprofd_estimate::{Analysis, Curve, Estimate, Verdict};
-use rprofd_proto::v1::point::Kind;
+use rprofd_estimate::{Curve, Estimate, Verdict};
+use rprofd_proto::v1::{candidate::Resource, point::Kind};
 
 use super::{MAX_NAME_BYTES, MAX_ROWS, bar, charts, name, omitted_note, signed_percent};
 use crate::formats::{
-    chosen_point, doubt,
+    advice, chosen_point, doubt,
     humanise::shortened,
-    text::{describe_code, describe_extent, describe_overhead, rate},
+    text::{describe_code, describe_extent, describe_overhead, describe_untested_waits, rate},
 };
+use crate::profile::Profile;
 
 /// Returns the CSS class and the caption for a curve's verdict.
-fn verdict(curve: &Curve) -> (&'static str, &'static str) {
+fn verdict(profile: &Profile, curve: &Curve) -> (&'static str, &'static str) {
+    let is_part = || {
+        advice::may_have_untested_waits(profile, curve.candidate)
+            || advice::has_other_parts(&profile.analysis, curve.candidate)
+    };
     match curve.verdict().0 {
         Verdict::Gain => ("gain", "Worth optimising"),
         Verdict::Loss => ("loss", "Would make it slower"),
+        Verdict::Negligible if is_part() => ("", "Nothing to gain in its CPU time"),
         Verdict::Negligible if curve.cpu_share >= 10.0 => ("hot", "Hot, but irrelevant"),
         Verdict::Negligible => ("", "Nothing to gain"),
         Verdict::Unsure => ("", "Too little data"),
@@ -23,7 +29,9 @@ fn verdict(curve: &Curve) -> (&'static str, &'static str) {
 }
 
 /// Renders the conclusion at the top of the page: what to optimise, and which hot code is not worth it.
-pub fn answer(analysis: &Analysis, curves: &[Curve]) -> Markup {
+pub fn answer(profile: &Profile, curves: &[Curve]) -> Markup {
+    let analysis = &profile.analysis;
+    let is_partly_tested = |curve: &Curve| advice::may_have_untested_waits(profile, curve.candidate);
     let overhead = html! { @if let Some(sentence) = describe_overhead(analysis) { p.note { (sentence) } } };
     let doubt_at =
         |point| doubt::describe(analysis, point, curves).map(|sentence| shortened(&sentence, 4 * MAX_NAME_BYTES));
@@ -34,13 +42,18 @@ pub fn answer(analysis: &Analysis, curves: &[Curve]) -> Markup {
         return html! {
             h1 { @if is_sure { "None of the code that was tried holds the program back" } @else { "There is too little data to say what to optimise" } }
             @if let Some(doubt) = doubt { p { (doubt) } }
+            @else if let Some(names) = doubt::name_hottest(curves.iter().filter(|curve| is_partly_tested(curve))) {
+                p { (shortened(&describe_untested_waits(profile, &names), 4 * MAX_NAME_BYTES)) }
+            }
             (overhead)
         };
     };
     let (speedup, estimate @ Estimate { gain, low, high, experiments }) = best.verdict().1;
-    let hot_but_irrelevant = curves.iter().filter(|curve| curve.point.id == best.point.id && verdict(curve).0 == "hot");
+    let hot_but_irrelevant =
+        curves.iter().filter(|curve| curve.point.id == best.point.id && verdict(profile, curve).0 == "hot");
+    let at_point: Vec<&Curve> = curves.iter().filter(|curve| curve.point.id == best.point.id).collect();
     html! {
-        h1 { "Optimise " (name(&describe_code(best))) }
+        h1 { (advice::verb(best.candidate)) " " (name(&describe_code(best))) }
         div.headline {
             p.figure { (format!("{gain:.1}%")) }
             p {
@@ -53,6 +66,8 @@ pub fn answer(analysis: &Analysis, curves: &[Curve]) -> Markup {
                 }
             }
         }
+        @if let Some(wait) = advice::describe_wait(profile, best.candidate) { p { (shortened(&wait, 4 * MAX_NAME_BYTES)) } }
+        @for lock in advice::contended_locks(profile) { p { (shortened(&lock.describe(&at_point), 4 * MAX_NAME_BYTES)) } }
         @if let Some(choice) = chosen_point::describe(analysis, best.point) { p.note { "Check that this is your unit of work: " (choice) "." } }
         @if let Some(curve) = hot_but_irrelevant.max_by(|a, b| a.cpu_share.total_cmp(&b.cpu_share)) {
             p { "Do not bother with " (name(&curve.candidate.name)) (format!(". It has {:.0}% of the CPU time, and there is little or nothing to gain.", curve.cpu_share)) }
@@ -63,7 +78,7 @@ pub fn answer(analysis: &Analysis, curves: &[Curve]) -> Markup {
 }
 
 /// Renders the cards of the curves, which arrive ranked by their sure gain. Returns `None` if there is no curve.
-pub fn curves(curves: &[Curve]) -> Option<Markup> {
+pub fn curves(profile: &Profile, curves: &[Curve]) -> Option<Markup> {
     // Curves with a gain come first. The rest are ordered by CPU time, so that hot code which does not matter is next.
     let mut shown: Vec<(usize, &Curve)> = curves.iter().enumerate().collect();
     shown
@@ -91,7 +106,7 @@ pub fn curves(curves: &[Curve]) -> Option<Markup> {
         }
         div.cards #curves {
             @for (position, (rank, curve)) in shown.iter().enumerate() {
-                @let ((speedup, estimate), (class, caption)) = (curve.verdict().1, verdict(curve));
+                @let ((speedup, estimate), (class, caption)) = (curve.verdict().1, verdict(profile, curve));
                 @let label = shortened(&curve.candidate.name, MAX_NAME_BYTES);
                 article data-place=(position) data-rank=(rank) data-cpu=(-curve.cpu_share) data-name=(label) {
                     h3 title=(label) { (name(&curve.candidate.name)) }
@@ -99,7 +114,10 @@ pub fn curves(curves: &[Curve]) -> Option<Markup> {
                     @if has_many_points { p.note { "At " (name(&curve.point.name)) } }
                     (charts::curve(&curve.gains, scale.clone()))
                     div.meter { span { "Gain at " (speedup) "%" } (bar("series0", estimate.gain / meter_scale)) b { (signed_percent(estimate.gain)) } }
-                    div.meter { span { "CPU time" } (bar("series1", curve.cpu_share / meter_scale)) b { (format!("{:.1}%", curve.cpu_share)) } }
+                    @if curve.candidate.resource() != Resource::Wait {
+                        div.meter { span { "CPU time" } (bar("series1", curve.cpu_share / meter_scale)) b { (format!("{:.1}%", curve.cpu_share)) } }
+                    }
+                    @if profile.analysis.waiting_threads(curve.candidate.id) > 0.0 { p.note { (advice::describe_load(&profile.analysis, curve)) } }
                 }
             }
         }

@@ -99,7 +99,7 @@ fn render(profile: &Profile) -> String {
     let (curves, targets, warnings, findings) =
         (profile.analysis.curves(), describe_targets(profile), profile.warnings(), findings(profile));
     let sections = [
-        ("causal", "Causal curves", causal::curves(&curves)),
+        ("causal", "Causal curves", causal::curves(profile, &curves)),
         ("source", "Source", source::render(profile, &curves)),
         ("bench", "Benchmark", bench(profile)),
         ("waits", "Waits", off_cpu::render(&profile.off_cpu)),
@@ -126,7 +126,7 @@ fn render(profile: &Profile) -> String {
                     nav { @for (id, title, _) in &sections { a href={ "#" (id) } { (title) } } }
                 }
                 section #answer {
-                    @if profile.has_collector("causal") { (causal::answer(&profile.analysis, &curves)) } @else { h1 { @if findings.is_empty() { "Nothing was measured" } @else { "Where the time goes" } } }
+                    @if profile.has_collector("causal") { (causal::answer(profile, &curves)) } @else { h1 { @if findings.is_empty() { "Nothing was measured" } @else { "Where the time goes" } } }
                     @if !findings.is_empty() { ul.findings { @for finding in findings { li { (finding) } } } }
                     @if !profile.has_collector("causal") { p.note { "What is busiest need not be what holds the program back. " code { "--causal" } " finds that." } }
                     @for warning in warnings.iter().take(MAX_ROWS) { p.warning { b { "Warning:" } " " (warning.message) } }

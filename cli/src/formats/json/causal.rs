@@ -1,11 +1,17 @@
 //! The `causal` object of the JSON report.
 
 use rprofd_estimate::{Curve, Estimate, MoreData, Verdict};
-use rprofd_proto::v1::{Point, point::Kind};
+use rprofd_proto::v1::{Candidate, Point, candidate::Resource, point::Kind};
 use serde_json::{Value, json};
 
 use super::rounded;
-use crate::{formats::chosen_point, profile::Profile};
+use crate::{
+    formats::{
+        advice::{self, ContendedLock},
+        chosen_point,
+    },
+    profile::Profile,
+};
 
 fn kind(point: &Point) -> &'static str {
     match point.kind() {
@@ -14,7 +20,27 @@ fn kind(point: &Point) -> &'static str {
     }
 }
 
-fn curve(curve: &Curve) -> Value {
+fn resource(candidate: &Candidate) -> &'static str {
+    match candidate.resource() {
+        Resource::Cpu => "cpu",
+        Resource::Wait => "wait",
+        Resource::All => "all",
+        Resource::Syscall => "syscall",
+    }
+}
+
+fn lock(lock: &ContendedLock) -> Value {
+    let holder = |&(candidate, share): &(&Candidate, f64)| json!({"code": advice::bare_name(candidate), "resource": resource(candidate), "share": rounded(share)});
+    json!({
+        "function": lock.function,
+        "caller": lock.caller,
+        "waiting_threads": rounded(lock.waiting_threads),
+        "holders": lock.holders.iter().map(holder).collect::<Value>(),
+    })
+}
+
+fn curve(profile: &Profile, curve: &Curve) -> Value {
+    let (candidate, wait) = (curve.candidate, profile.causal_waits.longest_of(curve.candidate.id));
     let gain = |&(speedup, estimate): &(u32, Estimate)| {
         json!({
             "speedup": speedup,
@@ -32,7 +58,14 @@ fn curve(curve: &Curve) -> Value {
         Verdict::Unsure => "unsure",
     };
     json!({
-        "code": curve.candidate.name,
+        "code": advice::bare_name(candidate),
+        "name": candidate.name,
+        "resource": resource(candidate),
+        "syscall": Some(&candidate.syscall).filter(|name| !name.is_empty()),
+        "waiting_threads": rounded(profile.analysis.waiting_threads(candidate.id)),
+        "waits_for": wait.map(|(description, _)| description),
+        "ends_by_deadline": wait.is_some_and(|(_, by_deadline)| by_deadline),
+        "may_have_untested_waits": advice::may_have_untested_waits(profile, candidate),
         "module": curve.candidate.module,
         "named_caller": Some(&curve.candidate.named_caller).filter(|name| !name.is_empty()),
         "inclusive": curve.candidate.inclusive,
@@ -75,6 +108,7 @@ pub fn render(profile: &Profile) -> Value {
         "sampled_seconds": rounded(analysis.seconds()),
         "overhead": rounded(analysis.overhead()),
         "progress": analysis.points().map(point).collect::<Value>(),
-        "curves": curves.iter().map(curve).collect::<Value>(),
+        "curves": curves.iter().map(|one| curve(profile, one)).collect::<Value>(),
+        "locks": advice::contended_locks(profile).iter().map(lock).collect::<Value>(),
     })
 }

@@ -7,7 +7,7 @@ use rprofd_proto::v1::{Point, finished::Reason, point::Kind};
 use super::{describe_targets, paragraph};
 use crate::{
     formats::{
-        chosen_point,
+        advice, chosen_point,
         doubt::{self, name_hottest},
     },
     profile::Profile,
@@ -67,11 +67,14 @@ fn chart(estimate: &Estimate, full_scale: f64) -> String {
 }
 
 /// Draws one curve: a heading, and a bar for each speedup.
-fn draw(rank: usize, curve: &Curve, full_scale: f64) -> String {
+fn draw(analysis: &Analysis, rank: usize, curve: &Curve, full_scale: f64) -> String {
     let extent = describe_extent(curve);
     let rank = if curve.is_ranked() { format!("{rank}.") } else { "-".to_owned() };
-    let mut out =
-        format!("{rank:>4} {}  ({:.1}% of CPU, {extent})\n", escape_controls(&describe_code(curve)), curve.cpu_share);
+    let mut out = format!(
+        "{rank:>4} {}  ({}, {extent})\n",
+        escape_controls(&describe_code(curve)),
+        advice::describe_load(analysis, curve)
+    );
     for (speedup, estimate) in &curve.gains {
         let Estimate { gain, low, high, experiments } = estimate;
         let interval =
@@ -83,12 +86,12 @@ fn draw(rank: usize, curve: &Curve, full_scale: f64) -> String {
 }
 
 /// Draws the leading curves of one progress point, on a common scale.
-fn ranking(point: &Point, per_second: f64, curves: &[&Curve]) -> String {
+fn ranking(analysis: &Analysis, point: &Point, curves: &[&Curve]) -> String {
     let what = if point.kind() == Kind::Latency { "Latency of" } else { "Progress at" };
     let mut out = format!(
         "\n{what} {} ({})\n{:55}{:>6}  {:>16}  {:>4}\n",
         escape_controls(&point.name),
-        rate(per_second),
+        rate(analysis.rate(point.id)),
         "",
         "gain",
         "95% interval",
@@ -98,39 +101,63 @@ fn ranking(point: &Point, per_second: f64, curves: &[&Curve]) -> String {
         (1..).zip(curves).filter(|(rank, curve)| *rank <= MAX_CURVES || curve.candidate.selected).collect();
     let full_scale =
         shown.iter().flat_map(|(_, curve)| &curve.gains).map(|(_, estimate)| 1.1 * estimate.gain).fold(10.0, f64::max);
-    out.extend(shown.iter().map(|(rank, curve)| draw(*rank, curve, full_scale)));
+    out.extend(shown.iter().map(|(rank, curve)| draw(analysis, *rank, curve, full_scale)));
     if shown.len() < curves.len() {
         out += &format!("     and {} more, which --format json lists\n", curves.len() - shown.len());
     }
     out
 }
 
+/// Says of the code with these `names` that its CPU time does not matter, while its waits might.
+pub fn describe_untested_waits(profile: &Profile, names: &str) -> String {
+    let reason = match profile.causal_waits.has_hidden_waits {
+        true => {
+            " A call's waits cannot be seen while its thread does something else, as in an event loop or in Go, nor with --between."
+        }
+        false => "",
+    };
+    format!("Only the CPU time of {names} was tested, and there is little or nothing to gain in that.{reason}")
+}
+
 /// Says in sentences what to optimise for one progress point, and what is not worth it.
-fn advice(analysis: &Analysis, point: &Point, curves: &[Curve]) -> String {
+fn conclusions_at(profile: &Profile, point: &Point, curves: &[Curve]) -> String {
+    let analysis = &profile.analysis;
     let at_point = || curves.iter().filter(|curve| curve.point.id == point.id);
     let with_verdict = |verdict: Verdict| at_point().filter(move |curve| curve.verdict().0 == verdict);
-    let names = |verdict: Verdict| name_hottest(with_verdict(verdict));
     let measure = if point.kind() == Kind::Latency { "the latency of" } else { "the time for each" };
     let mut sentences: Vec<String> = Vec::new();
-    for (curve, opening) in with_verdict(Verdict::Gain).zip(["Optimise", "Next,", "Next,"]) {
+    for (position, curve) in with_verdict(Verdict::Gain).take(3).enumerate() {
+        let opening = if position == 0 { advice::verb(curve.candidate) } else { "Next," };
+        let wait = advice::describe_wait(profile, curve.candidate).map(|wait| format!(" {wait}")).unwrap_or_default();
         let (speedup, estimate @ Estimate { gain, low, high, .. }) = curve.verdict().1;
         let (code, point) = (describe_code(curve), &point.name);
         let interval =
             if estimate.has_interval() { format!("{low:.1} to {high:.1}") } else { "a rough figure".to_owned() };
         sentences.push(format!(
-            "{opening} {code}: making it {speedup}% faster would cut {measure} {point} by {gain:.1}% ({interval})."
+            "{opening} {code}: making it {speedup}% faster would cut {measure} {point} by {gain:.1}% ({interval}).{wait}"
         ));
     }
     let doubt = doubt::describe(analysis, point, curves);
-    if sentences.is_empty() && doubt.is_none() {
+    let (partly_tested, tested): (Vec<_>, Vec<_>) =
+        with_verdict(Verdict::Negligible).partition(|curve| advice::may_have_untested_waits(profile, curve.candidate));
+    if sentences.is_empty() && doubt.is_none() && partly_tested.is_empty() {
         sentences.push(format!("None of the code that was tried holds {} back.", point.name));
     }
+    sentences
+        .extend(advice::contended_locks(profile).iter().map(|lock| lock.describe(&at_point().collect::<Vec<_>>())));
+    let (user_parts, wholes): (Vec<_>, Vec<_>) =
+        tested.into_iter().partition(|curve| advice::has_other_parts(analysis, curve.candidate));
     sentences.extend(
-        names(Verdict::Negligible)
+        name_hottest(wholes.into_iter())
             .map(|names| format!("Do not bother with {names}: there is little or nothing to gain.")),
     );
     sentences.extend(
-        names(Verdict::Loss)
+        name_hottest(user_parts.into_iter())
+            .map(|names| format!("Apart from its waits and syscalls, there is little to gain in {names}.")),
+    );
+    sentences.extend(name_hottest(partly_tested.into_iter()).map(|names| describe_untested_waits(profile, &names)));
+    sentences.extend(
+        name_hottest(with_verdict(Verdict::Loss))
             .map(|names| format!("Speeding up {names} would make things worse, which points to contention.")),
     );
     sentences.extend(doubt);
@@ -153,8 +180,8 @@ pub fn render(profile: &Profile) -> String {
         out.extend(chosen_point::describe(analysis, point).map(|choice| paragraph(&format!("Note: {choice}."), "  ")));
         let point_curves: Vec<&Curve> = curves.iter().filter(|curve| curve.point.id == point.id).collect();
         if !point_curves.is_empty() {
-            out += &ranking(point, analysis.rate(point.id), &point_curves);
-            conclusions += &format!("\n{}", advice(analysis, point, &curves));
+            out += &ranking(analysis, point, &point_curves);
+            conclusions += &format!("\n{}", conclusions_at(profile, point, &curves));
         }
     }
     out += if curves.is_empty() { "\nThere is too little data to say what to optimise.\n" } else { &conclusions };

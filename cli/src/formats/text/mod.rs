@@ -13,7 +13,7 @@ use std::io::IsTerminal;
 
 use anstyle::AnsiColor;
 
-pub use self::causal::{describe_code, describe_extent, describe_overhead, rate};
+pub use self::causal::{describe_code, describe_extent, describe_overhead, describe_untested_waits, rate};
 use super::{
     Format, Renderer,
     humanise::{describe_targets, run_statistics_cells, shortened, size, time},

@@ -82,6 +82,17 @@ impl Discovery {
         }
     }
 
+    /// Lets the stacks of waits, each with its total time, stand in for samples in a program that hardly runs.
+    pub fn add_waits<'a>(&mut self, time: u64, waits: impl Iterator<Item = (&'a [ModuleAddress], u64)>) {
+        if self.stacks.len() < MIN_STACKS {
+            for (frames, total_ns) in waits {
+                for _ in 0..total_ns.min(SAMPLING_TIMEOUT_NS) * MIN_STACKS as u64 / SAMPLING_TIMEOUT_NS {
+                    self.add_sample(time, frames, true);
+                }
+            }
+        }
+    }
+
     /// The most that counting calls can have cost the target by `time`.
     pub fn max_cost_ns(&self, time: u64) -> u64 {
         self.count.as_ref().map_or(0, |count| count.max_cost_ns().min(time - self.began_at))
