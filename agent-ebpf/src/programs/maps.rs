@@ -49,7 +49,15 @@ pub fn thread(task: Task) -> Option<&'static mut Thread> {
 pub fn thread_by_id(tid: u32, pid: u32) -> Option<&'static mut Thread> {
     // SAFETY: the entry outlives the program. Only the thread's own CPU writes the entry while the thread runs, and
     // only the thread's waker, under the scheduler's locks, while it does not.
-    THREADS.get_ptr_mut(tid).map(|thread| unsafe { &mut *thread }).filter(|thread| thread.pid == u64::from(pid))
+    let thread = unsafe { &mut *THREADS.get_ptr_mut(tid)? };
+    if thread.pid != u64::from(pid) {
+        // This side effect keeps a branch here. The compiler would otherwise pick the result without one, and repeat the
+        // comparison later, and the verifier would not see that the two agree.
+        // SAFETY: the reference is valid.
+        unsafe { (&raw const thread.pid).read_volatile() };
+        return None;
+    }
+    Some(thread)
 }
 
 /// Like [`thread`], but quicker to drop other tasks. For the programs that only run beside a persistent tracer.
