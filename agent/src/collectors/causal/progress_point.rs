@@ -132,7 +132,7 @@ impl ProgressPoint {
         if !self.is_hot && !self.is_latency && must_keep_probes && self.has_period_below(HOT_PERIOD_NS) {
             self.is_hot = true;
             let message = format!(
-                "{} is reached over 100,000 times a second, so its probe slows the program and bends its own curves; a rarer point is more exact",
+                "{} is reached over 100,000 times a second at its peak, so its probe slows the program and bends its own curves; a rarer point is more exact",
                 self.name
             );
             context.sink.warn("hot_point", message);

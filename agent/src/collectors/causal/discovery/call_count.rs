@@ -1,5 +1,7 @@
 //! The second step of discovery: counts the visits of many possible points at once, until one can be picked.
 
+use std::collections::HashSet;
+
 use rprofd_estimate::point_choice::{Contender, LEAST_VISITS, rank};
 use rprofd_proto::v1::point::Rate;
 
@@ -129,6 +131,9 @@ impl CallCount {
         let probes = self.countable(Kind::Usdt).filter(|probe| probe.contender.visits >= REGULAR_VISITS).collect();
         let mut ranking =
             [probes, self.rank_functions(Kind::FunctionInScope), self.rank_functions(Kind::Callee)].concat();
+        // A wrapper and the function that it wraps can share a name, and `--progress` could not tell them apart.
+        let mut names = HashSet::new();
+        ranking.retain(|point| names.insert(&point.name));
         if ranking.is_empty() {
             ranking.extend(self.points.iter().find(|point| point.is_too_hot && may_be_hot(point, self.allows_hot)));
         }
