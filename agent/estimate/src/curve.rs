@@ -148,6 +148,14 @@ mod tests {
     }
 
     #[test]
+    fn single_experiments_that_share_a_faulty_baseline_are_no_gain() {
+        let mut gains = [5, 30, 35, 65, 80].map(|speedup| (speedup, 16.0, 0.0, 1)).to_vec();
+        assert_eq!(verdict(gains.clone()), Verdict::Unsure);
+        gains.push((90, 13.0, 100.0, 3));
+        assert_eq!(verdict(gains), Verdict::Unsure);
+    }
+
+    #[test]
     fn a_curve_that_loses_at_every_speedup_is_not_in_doubt() {
         let losing = |loss: f64| (1..=6).map(|step| (10 * step, -loss * f64::from(1 + step % 3), 40.0, 3)).collect();
         assert_eq!([verdict(losing(8.0)), verdict(losing(0.5))], [Verdict::Loss, Verdict::Negligible]);

@@ -9,6 +9,8 @@ use crate::{
     estimate::{MIN_EXPERIMENTS, MIN_NOTABLE_GAIN, max_negligible_gain},
     planner::SCREENING_SPEEDUP,
     settling::MIN_EXPERIMENTS_TO_CONFIRM,
+    statistics::median,
+    trend::Trend,
 };
 
 /// Before any experiment has been timed, an experiment with its share of the baselines is taken to last for this many
@@ -38,7 +40,10 @@ impl fmt::Display for MoreData {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self::Seconds(seconds) if seconds < 120.0 => write!(formatter, "record for about {seconds:.0} s longer"),
-            Self::Seconds(seconds) => write!(formatter, "record for about {:.0} minutes longer", seconds / 60.0),
+            Self::Seconds(seconds) if seconds < 7200.0 => {
+                write!(formatter, "record for about {:.0} minutes longer", seconds / 60.0)
+            }
+            Self::Seconds(_) => formatter.write_str("that would take a recording of several hours or more"),
             Self::WouldNotHelp => formatter.write_str("a longer recording would not help, so check with a real change"),
             Self::Unknown => formatter.write_str("record for longer"),
         }
@@ -73,6 +78,23 @@ fn round_up(seconds: f64) -> f64 {
     (seconds / step).ceil().max(1.0) * step
 }
 
+/// Returns the half-width within which a gain must be known for a verdict.
+fn distance_to_verdict(gain: f64, chance_error: f64, negligible_gain: f64) -> f64 {
+    let distance = (gain - MIN_NOTABLE_GAIN).max(negligible_gain - gain);
+    // An estimate that lies far from both verdicts' bounds owes some of that distance to chance.
+    (distance - chance_error).max(negligible_gain).min(distance)
+}
+
+/// Returns by what multiple of its experiments a curve of Coz must grow, at all its speedups alike, to get a verdict.
+fn growth_needed(curve: &Curve) -> f64 {
+    let Some(Trend { gain, low, high, negligible_gain, .. }) = Trend::of(&curve.gains) else {
+        let experiments: usize = curve.gains.iter().map(|(_, estimate)| estimate.experiments).sum();
+        return MIN_EXPERIMENTS_TO_CONFIRM as f64 / experiments.max(1) as f64;
+    };
+    let half_width = (high - low) / 2.0;
+    (POWER_FACTOR * (half_width / distance_to_verdict(gain, half_width, negligible_gain)).powi(2) - 1.0).max(1.0)
+}
+
 impl Analysis {
     /// Returns how much longer to record for a verdict at a progress point: on each of its `curves` that is
     /// [in doubt](Curve::is_in_doubt), and on each candidate without a curve that takes enough time to matter. Curves
@@ -80,14 +102,12 @@ impl Analysis {
     pub fn more_data(&self, point: u32, curves: &[Curve]) -> MoreData {
         let curves: Vec<&Curve> = curves.iter().filter(|curve| curve.point.id == point).collect();
         let in_doubt: Vec<&Curve> = curves.iter().copied().filter(|curve| curve.is_in_doubt()).collect();
-        let needs = in_doubt.iter().filter_map(|curve| Some((curve, self.experiments_needed(curve)?)));
         let seconds = if self.has_unpaired {
-            // Coz gives each candidate a fixed share of its experiments, so the curve that lacks the most decides.
-            let growth = needs.map(|(curve, needed)| needed / curve.headline.1.experiments.max(1) as f64);
-            self.seconds() * growth.fold(0.0, f64::max)
+            // Coz gives each candidate a fixed share of its experiments, so some are in doubt after any recording.
+            self.seconds() * median(in_doubt.iter().copied().map(growth_needed).collect())
         } else {
             let untried = self.untried_count(&curves) as f64 * self.experiments_from_scratch(point, SCREENING_SPEEDUP);
-            let experiments = untried + needs.map(|(_, needed)| needed).sum::<f64>();
+            let experiments = untried + in_doubt.iter().filter_map(|curve| self.experiments_needed(curve)).sum::<f64>();
             if experiments == 0.0 && !in_doubt.is_empty() {
                 return MoreData::WouldNotHelp;
             }
@@ -130,10 +150,7 @@ impl Analysis {
         let fit = self.running_fit(curve.point.id, Trial { candidate: curve.candidate.id, speedup });
         let (chance_error, method_error) =
             fit.map_or((estimate.half_width(), 0.0), |fit| (fit.chance_error, fit.method_error));
-        let negligible_gain = max_negligible_gain(speedup);
-        let distance = (estimate.gain - MIN_NOTABLE_GAIN).max(negligible_gain - estimate.gain);
-        // An estimate that lies far from both verdicts' bounds owes some of that distance to chance.
-        let to_verdict = (distance - chance_error).max(negligible_gain).min(distance);
+        let to_verdict = distance_to_verdict(estimate.gain, chance_error, max_negligible_gain(speedup));
         let room_for_chance = Some(to_verdict.powi(2) - method_error.powi(2)).filter(|&room| room > 0.0)?;
         Some((POWER_FACTOR * count * chance_error.powi(2) / room_for_chance - count).max(MIN_EXPERIMENTS as f64))
     }

@@ -1,6 +1,10 @@
 //! Sums a whole curve up as one weighted mean gain with an interval, so that no verdict rests on one lucky speedup.
 
-use crate::{Estimate, estimate::max_negligible_gain, statistics::t_half_width};
+use crate::{
+    Estimate,
+    estimate::max_negligible_gain,
+    statistics::{median, t_half_width},
+};
 
 /// With this many speedups, the scatter of a curve's gains shows their error even if each has only one experiment.
 /// Such curves come from Coz, which spreads its experiments over twenty speedups.
@@ -21,8 +25,9 @@ pub struct Trend {
     pub negligible_gain: f64,
 }
 
-/// Returns the half-width of the gain of one experiment, judged from how the gains scatter around a straight line.
-/// Returns `None` if the speedups are too few for that.
+/// Returns the half-width of the gain of one experiment, judged from how the gains scatter around a straight line
+/// through the origin. A faulty baseline shifts all gains alike, which a free line would hide. Returns `None` if the
+/// speedups are too few.
 fn half_width_from_scatter(gains: &[(u32, Estimate)]) -> Option<f64> {
     if gains.len() < MANY_SPEEDUPS {
         return None;
@@ -30,12 +35,9 @@ fn half_width_from_scatter(gains: &[(u32, Estimate)]) -> Option<f64> {
     let sum = |term: &dyn Fn(f64, f64) -> f64| -> f64 {
         gains.iter().map(|(speedup, one)| one.experiments as f64 * term(f64::from(*speedup), one.gain)).sum()
     };
-    let count = sum(&|_, _| 1.0);
-    let (mean_speedup, mean_gain) = (sum(&|speedup, _| speedup) / count, sum(&|_, gain| gain) / count);
-    let slope = sum(&|speedup, gain| (speedup - mean_speedup) * (gain - mean_gain))
-        / sum(&|speedup, _| (speedup - mean_speedup).powi(2));
-    let squares = sum(&|speedup, gain| (gain - mean_gain - slope * (speedup - mean_speedup)).powi(2));
-    let degrees_of_freedom = (gains.len() - 2) as f64;
+    let slope = sum(&|speedup, gain| speedup * gain) / sum(&|speedup, _| speedup * speedup);
+    let squares = sum(&|speedup, gain| (gain - slope * speedup).powi(2));
+    let degrees_of_freedom = (gains.len() - 1) as f64;
     Some(t_half_width(0.95, squares / degrees_of_freedom, degrees_of_freedom)).filter(|width| width.is_finite())
 }
 
@@ -43,11 +45,14 @@ impl Trend {
     /// Returns `None` if the error of no gain is known.
     pub fn of(gains: &[(u32, Estimate)]) -> Option<Self> {
         let scatter = half_width_from_scatter(gains);
+        // A gain with fewer experiments is no more precise than the typical gain with more.
+        let known_widths = gains.iter().filter(|(_, one)| one.has_interval()).map(|(_, one)| one.half_width());
+        let min_half_width = median(known_widths.collect());
         let with_interval = |&(speedup, one): &(u32, Estimate)| {
             if one.has_interval() {
                 return Some((speedup, one));
             }
-            let half_width = scatter? / (one.experiments.max(1) as f64).sqrt();
+            let half_width = (scatter? / (one.experiments.max(1) as f64).sqrt()).max(min_half_width);
             Some((speedup, Estimate { low: one.gain - half_width, high: one.gain + half_width, ..one }))
         };
         let known: Vec<(u32, Estimate)> = gains.iter().filter_map(with_interval).collect();

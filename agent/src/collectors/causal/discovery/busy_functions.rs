@@ -132,7 +132,7 @@ mod tests {
     #[test]
     fn destructors_are_told_from_other_functions() {
         let is = |raw| is_destructor(&names::readable(raw));
-        assert!(is("_ZN5QueueIiED2Ev") && is("_ZN4core3ptr28drop_in_place$LT$app..Job$GT$17h0123456789abcdefE"));
+        assert!(is("_ZN5QueueIiED2Ev") && is("_ZN4core3ptr29drop_in_place$LT$app..Job$GT$17h0123456789abcdefE"));
         assert!(is("_ZN50_$LT$app..Job$u20$as$u20$core..ops..drop..Drop$GT$4drop17h0123456789abcdefE"));
         assert!(!is("_ZN5QueueIiE3popEv") && !is("_ZN4BitscoEv") && !is("drop_table"));
     }
