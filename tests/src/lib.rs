@@ -14,6 +14,7 @@ pub mod memory;
 pub mod off_cpu;
 mod opencl;
 pub mod perfetto;
+pub mod preload;
 mod report;
 mod running;
 pub mod servers;
