@@ -34,6 +34,8 @@ const MAX_HIT_COST_NS: u64 = 5_000;
 const MAX_ALTERNATIVES: usize = 3;
 /// The probe of the second point, which checks the first, may cost the target this percentage of its time.
 const MAX_SECOND_POINT_PERCENT: u64 = 1;
+/// A function that is this many times rarer than the chosen point may run once for each batch of work.
+const MIN_BATCH_SIZE: u64 = 8;
 
 pub struct CallCount {
     points: Vec<PossiblePoint>,
@@ -126,7 +128,7 @@ impl CallCount {
     }
 
     /// The points that could serve, the best first: USDT probes, functions in scope, and the functions that those call.
-    /// If there are none, the first of the too hot points that may be hot will do.
+    /// If there are none, a too hot point that may be hot will do, in the same order.
     fn ranking(&self) -> Vec<&PossiblePoint> {
         let probes = self.countable(Kind::Usdt).filter(|probe| probe.contender.visits >= REGULAR_VISITS).collect();
         let mut ranking =
@@ -135,26 +137,31 @@ impl CallCount {
         let mut names = HashSet::new();
         ranking.retain(|point| names.insert(&point.name));
         if ranking.is_empty() {
-            ranking.extend(self.points.iter().find(|point| point.is_too_hot && may_be_hot(point, self.allows_hot)));
+            let hot = self.points.iter().filter(|point| point.is_too_hot && may_be_hot(point, self.allows_hot));
+            ranking.extend(hot.min_by_key(|point| point.kind != Kind::Usdt));
         }
         ranking
     }
 
-    /// Whether a point can check the one that is picked, after a count of `elapsed_ns`.
-    fn can_check(&self, point: &PossiblePoint, elapsed_ns: u64) -> bool {
+    /// Whether a point can check the `chosen` one, after a count of `elapsed_ns`.
+    fn can_check(&self, point: &PossiblePoint, chosen: &PossiblePoint, elapsed_ns: u64) -> bool {
         // The point will be visited more often once the other probes are gone.
         let probes_ns = self.points.iter().filter(|point| !point.is_too_hot).map(PossiblePoint::cost_ns).sum();
         let unprobed_ns = elapsed_ns.saturating_sub(probes_ns).max(elapsed_ns / 10);
-        // A function that is often in a syscall may handle a batch in each call, and pauses change the size of a batch.
-        let Contender { in_syscall, samples, .. } = point.contender;
-        4 * in_syscall <= samples && 100 * point.cost_ns() <= MAX_SECOND_POINT_PERCENT * unprobed_ns
+        // Pauses change the size of a batch. A function may run once for each batch if it is often in a syscall, or if it
+        // is much rarer than the chosen point and does not call that point.
+        let Contender { in_syscall, samples, visits, loops_over, .. } = &point.contender;
+        let calls_chosen = loops_over.iter().any(|&callee| self.points[callee].name == chosen.name);
+        let is_rare = MIN_BATCH_SIZE * visits <= chosen.contender.visits && point.kind != Kind::Usdt;
+        let may_count_batches = 4 * in_syscall > *samples || (is_rare && !calls_chosen);
+        !may_count_batches && 100 * point.cost_ns() <= MAX_SECOND_POINT_PERCENT * unprobed_ns
     }
 
     /// The best point by the counts that were read at `time`, if any will do.
     pub fn best_point(&self, time: u64) -> Option<DiscoveredPoint> {
         let (ranking, elapsed_ns) = (self.ranking(), time - self.began_at);
         let best = ranking.first()?;
-        let second = (1..ranking.len()).find(|&position| self.can_check(ranking[position], elapsed_ns));
+        let second = (1..ranking.len()).find(|&position| self.can_check(ranking[position], best, elapsed_ns));
         let reported = (0..ranking.len()).filter(|&position| position <= MAX_ALTERNATIVES || Some(position) == second);
         let relative_rate = |position: usize| Rate {
             name: ranking[position].name.clone(),

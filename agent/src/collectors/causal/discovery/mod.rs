@@ -31,8 +31,8 @@ const MAX_NAMES_IN_WARNING: usize = 8;
 
 /// What discovery needs of the program and the kernel.
 pub trait Program {
-    /// The USDT probes that mark the end of a unit of work, the best first, and then the functions that are most often
-    /// on these stacks, the busiest first.
+    /// The functions that are most often on these stacks, the busiest first, and then the USDT probes that mark the end
+    /// of a unit of work, the best first. The functions refer to each other by their positions.
     fn possible_points(&self, stacks: &[SampledStack]) -> Vec<PossiblePoint>;
     /// Counts, from zero, the visits of each of `points` that is not too hot. Returns the time at which counting began.
     fn start_counting(&mut self, points: &[PossiblePoint]) -> u64;
@@ -288,9 +288,10 @@ mod tests {
             ("poll", 100, 9 * MILLISECOND),
             ("stepped", 90, 400_000),
             ("cheap_but_busy", 80, 50_000),
+            ("after_poll", 30, 20 * MILLISECOND),
             ("cheap", 20, 250_000),
         ];
-        assert_eq!((second(&functions).as_deref(), second(&functions[..4])), (Some("cheap"), None));
+        assert_eq!((second(&functions).as_deref(), second(&functions[..5])), (Some("cheap"), None));
     }
 
     #[test]

@@ -37,7 +37,7 @@ fn counter_index(position: usize) -> u8 {
 impl Program for ProbedProgram<'_, '_> {
     fn possible_points(&self, stacks: &[SampledStack]) -> Vec<PossiblePoint> {
         let modules = &self.context.targets.modules;
-        [work_probes::find(modules), busy_functions::find(stacks, modules, self.scope)].concat()
+        [busy_functions::find(stacks, modules, self.scope), work_probes::find(modules)].concat()
     }
 
     fn start_counting(&mut self, points: &[PossiblePoint]) -> u64 {
