@@ -82,8 +82,13 @@ impl Process {
     }
 
     /// Whether the main thread has exited. The other threads may go on.
-    pub fn has_lost_main_thread(&self) -> bool {
+    fn has_lost_main_thread(&self) -> bool {
         self.proc.stat().is_ok_and(|stat| stat.state == 'Z')
+    }
+
+    /// The id of the main thread or, once that has exited, of the oldest thread that runs.
+    pub fn live_thread(&self) -> u32 {
+        self.with_live_folder(|folder| folder.pid as u32)
     }
 
     /// Calls `read` with the folder in `/proc` that shows the process as it runs. Once the main thread has exited, the
@@ -143,7 +148,7 @@ impl Process {
     }
 
     pub fn has_seccomp_filter(&self) -> bool {
-        Self::status_of(self.pid).is_some_and(|status| status.seccomp.unwrap_or(0) != 0)
+        Self::status_of(self.live_thread()).is_some_and(|status| status.seccomp.unwrap_or(0) != 0)
     }
 
     /// The identity of one of the process's namespaces, such as `net`.

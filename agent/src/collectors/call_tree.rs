@@ -38,7 +38,9 @@ impl CallTreeCollector {
     fn read_rss(&mut self, members: &Members, started_at: u64) {
         self.rss_read_at = now();
         let time_ns = self.rss_read_at - started_at;
-        let pages = members.processes().filter_map(|process| Some((process.pid, process.proc.statm().ok()?.resident)));
+        let pages = members.processes().filter_map(|process| {
+            Some((process.pid, process.with_live_folder(|folder| folder.statm()).ok()?.resident))
+        });
         let rss: FxHashMap<u32, u64> = pages.map(|(pid, pages)| (pid, pages * procfs::page_size())).collect();
         let mut spans = self.spans.borrow_mut();
         let before = spans.note_rss(rss.clone());

@@ -16,7 +16,7 @@ use super::{Kernel, btf};
 use crate::{
     error::{Attempt, Error, Result},
     sys::{
-        bpf::UprobeProgram,
+        bpf::{UprobeCode, UprobeProgram},
         shared_memory::{SharedMemory, Words},
     },
 };
@@ -114,10 +114,17 @@ fn map_array<T: Words>(ebpf: &Ebpf, name: &str) -> Result<SharedMemory<T>> {
 fn load_probe_program(ebpf: &Ebpf) -> io::Result<UprobeProgram> {
     let mut object = aya_obj::Object::parse(OBJECT).map_err(io::Error::other)?;
     let maps = std::mem::take(&mut object.maps);
-    let maps =
-        maps.iter().filter_map(|(name, map)| Some((name.as_str(), descriptor(ebpf.map(name)?)?.as_raw_fd(), map)));
+    let copy = |name: &String| Some(descriptor(ebpf.map(name)?)?.try_clone_to_owned());
+    let copies = maps.iter().filter_map(|(name, map)| Some(copy(name)?.map(|copy| (name.as_str(), copy, map))));
+    let copies = copies.collect::<io::Result<Vec<_>>>()?;
+    let maps = copies.iter().map(|(name, copy, map)| (*name, copy.as_raw_fd(), *map));
     let code_sections = object.functions.keys().map(|&(section, _)| section).collect();
     object.relocate_maps(maps, &code_sections).map_err(io::Error::other)?;
     object.relocate_calls(&code_sections).map_err(io::Error::other)?;
-    UprobeProgram::load(&object.functions[&object.programs["probe"].function_key()].instructions, &object.license)
+    let instructions = object.functions[&object.programs["probe"].function_key()].instructions.clone();
+    UprobeProgram::load(UprobeCode {
+        instructions,
+        license: object.license,
+        _maps: copies.into_iter().map(|(_, copy, _)| copy).collect(),
+    })
 }

@@ -202,7 +202,9 @@ impl Probes {
             return Ok(false);
         }
         let process = &*member.process;
-        let batch = &missing[..missing.len().min(if self.program.has_uprobe_multi { MAX_BATCH_SITES } else { 1 })];
+        let tid = process.live_thread();
+        let is_in_batches = self.program.has_uprobe_multi && tid == key.pid;
+        let batch = &missing[..missing.len().min(if is_in_batches { MAX_BATCH_SITES } else { 1 })];
         let permit = targets.caller.account.probes.take(batch.len())?;
 
         let untried = batch.iter().filter(|site| !self.refused.contains(&(key.module, site.address)));
@@ -215,11 +217,14 @@ impl Probes {
             for on_return in [true, false] {
                 let of_kind = located.iter().filter(|(site, _)| site.on_return == on_return);
                 let probes: Vec<_> = of_kind.map(|(site, probe)| (site.address, *probe)).collect();
-                let attach = |probes: &[Uprobe]| program.attach(file, key.pid, probes, on_return);
+                let attach = |probes: &[Uprobe]| match tid == key.pid {
+                    true => program.attach(file, tid, probes, on_return),
+                    false => program.attach_by_thread(file, tid, probes, on_return),
+                };
                 outcome.merge(attach_accepted(&probes, process, &attach));
             }
-            // The kernel found the process by its id, which meant the right process only if that is still alive.
-            if !process.is_alive() {
+            // The kernel found the process by an id, which meant the right process only if that still has the id.
+            if !process.is_alive() || (tid != key.pid && process.proc.task_from_tid(tid as i32).is_err()) {
                 return Vec::new();
             }
             refused = outcome.refused;

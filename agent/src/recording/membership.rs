@@ -58,10 +58,6 @@ impl Recording {
         if self.targets.members.get(process.pid).is_some() {
             return Ok(());
         }
-        if self.needs_main_thread && process.has_lost_main_thread() {
-            let reason = "its main thread has exited, so it can be sampled, but neither probed nor paused".to_owned();
-            return Err(Error::Unsuitable { pid: process.pid, reason });
-        }
         self.tracer.attach(&process)?;
         // The process may have exec'd since it was first authorised. From here on each exec is reported.
         self.targets.caller.authorise(&process)?;

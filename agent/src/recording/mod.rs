@@ -69,8 +69,6 @@ struct Recording {
     has_released_a_process: bool,
     /// See `unwind_rows_early` in [`Setup::needs`].
     loads_unwind_rows_early: bool,
-    /// Whether the recording has probes or a persistent tracer. The kernel binds both to a process's main thread.
-    needs_main_thread: bool,
     /// The number of batches of events that have been taken.
     batch_count: u64,
 }
@@ -139,7 +137,6 @@ pub fn record(
         waits,
         unwind_queue: UnwindQueue::default(),
         loads_unwind_rows_early: needs.unwind_rows_early,
-        needs_main_thread: uses_probes,
         batch_count: 0,
     };
     recording.attach_to(named_processes, request.children)?;

@@ -6,6 +6,7 @@ use std::{
     fs::{self, File},
     io, mem,
     os::fd::{AsRawFd, OwnedFd},
+    sync::OnceLock,
 };
 
 use aya_obj::generated::{
@@ -40,26 +41,47 @@ unsafe fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<
     }
 }
 
+fn path_of(file: &File) -> io::Result<CString> {
+    Ok(CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?)
+}
+
+/// The instructions of the program for uprobes.
+pub struct UprobeCode {
+    pub instructions: Vec<bpf_insn>,
+    pub license: CString,
+    /// The descriptors that the instructions refer to, which must stay open for as long as the code may be loaded.
+    pub _maps: Vec<OwnedFd>,
+}
+
+impl UprobeCode {
+    /// The kernel lets a program be attached either by `uprobe_multi` or by perf events.
+    fn load(&self, for_uprobe_multi: bool) -> io::Result<OwnedFd> {
+        // SAFETY: both pointers are borrowed for the whole call.
+        unsafe {
+            bpf(bpf_cmd::BPF_PROG_LOAD, |attributes| {
+                let load = &mut attributes.__bindgen_anon_3;
+                load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
+                load.expected_attach_type = if for_uprobe_multi { BPF_TRACE_UPROBE_MULTI as u32 } else { 0 };
+                (load.insns, load.insn_cnt, load.license) =
+                    (self.instructions.as_ptr() as u64, self.instructions.len() as u32, self.license.as_ptr() as u64);
+            })
+        }
+    }
+}
+
 pub struct UprobeProgram {
-    program: OwnedFd,
+    code: UprobeCode,
+    for_uprobe_multi: OwnedFd,
+    /// It is loaded when first needed.
+    for_perf_events: OnceLock<OwnedFd>,
     /// Whether the kernel has a `uprobe_multi` that works.
     pub has_uprobe_multi: bool,
 }
 
 impl UprobeProgram {
-    pub fn load(code: &[bpf_insn], license: &CStr) -> io::Result<Self> {
-        // SAFETY: both pointers are borrowed for the whole call.
-        let load = |has_uprobe_multi: bool| unsafe {
-            let program = bpf(bpf_cmd::BPF_PROG_LOAD, |attributes| {
-                let load = &mut attributes.__bindgen_anon_3;
-                load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-                load.expected_attach_type = if has_uprobe_multi { BPF_TRACE_UPROBE_MULTI as u32 } else { 0 };
-                (load.insns, load.insn_cnt, load.license) =
-                    (code.as_ptr() as u64, code.len() as u32, license.as_ptr() as u64);
-            });
-            program.map(|program| Self { program, has_uprobe_multi })
-        };
-        let modern = load(true)?;
+    pub fn load(code: UprobeCode) -> io::Result<Self> {
+        let (for_uprobe_multi, for_perf_events) = (code.load(true)?, Default::default());
+        let modern = Self { code, for_uprobe_multi, for_perf_events, has_uprobe_multi: true };
         // A folder cannot be probed, and only a kernel that has the call gets far enough to say so. The first kernels
         // with the call probed only one thread of a process, and can be told by not refusing a negative process id.
         let refusal = |pid: u32| {
@@ -68,17 +90,36 @@ impl UprobeProgram {
         if (refusal(std::process::id()), refusal(u32::MAX)) == (Some(libc::EBADF), Some(libc::EINVAL)) {
             Ok(modern)
         } else {
-            load(false)
+            Ok(Self { has_uprobe_multi: false, ..modern })
         }
     }
 
     /// Attaches probes, which last as long as the descriptors that are returned. Closing a descriptor takes tens of milliseconds.
     pub fn attach(&self, file: &File, pid: u32, probes: &[Uprobe], on_return: bool) -> io::Result<Vec<OwnedFd>> {
         assert_ne!(pid, 0, "process 0 would mean every process");
-        let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
         match self.has_uprobe_multi {
-            true => Ok(vec![self.attach_many(&path, pid, probes, on_return)?]),
-            false => probes.iter().map(|probe| self.attach_one(&path, pid, probe, on_return)).collect(),
+            true => Ok(vec![self.attach_many(&path_of(file)?, pid, probes, on_return)?]),
+            false => self.attach_by_thread(file, pid, probes, on_return),
+        }
+    }
+
+    /// Like [`Self::attach`], for the process that has the thread `tid`, which need not be its main thread. The probes
+    /// end with that thread.
+    pub fn attach_by_thread(
+        &self,
+        file: &File,
+        tid: u32,
+        probes: &[Uprobe],
+        on_return: bool,
+    ) -> io::Result<Vec<OwnedFd>> {
+        let path = path_of(file)?;
+        probes.iter().map(|probe| self.attach_one(&path, tid, probe, on_return)).collect()
+    }
+
+    fn for_perf_events(&self) -> io::Result<&OwnedFd> {
+        match self.for_perf_events.get() {
+            Some(program) => Ok(program),
+            None => self.code.load(false).map(|program| self.for_perf_events.get_or_init(|| program)),
         }
     }
 
@@ -90,7 +131,7 @@ impl UprobeProgram {
         unsafe {
             bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
                 let link = &mut attributes.link_create;
-                link.__bindgen_anon_1.prog_fd = self.program.as_raw_fd() as u32;
+                link.__bindgen_anon_1.prog_fd = self.for_uprobe_multi.as_raw_fd() as u32;
                 link.attach_type = BPF_TRACE_UPROBE_MULTI as u32;
                 let multi = &mut link.__bindgen_anon_3.uprobe_multi;
                 (multi.path, multi.pid, multi.cnt) = (path.as_ptr() as u64, pid, probes.len() as u32);
@@ -101,6 +142,7 @@ impl UprobeProgram {
     }
 
     fn attach_one(&self, path: &CStr, pid: u32, probe: &Uprobe, on_return: bool) -> io::Result<OwnedFd> {
+        let program = self.for_perf_events()?;
         let mut attributes = bindings::perf_event_attr::default();
         attributes.size = size_of_val(&attributes) as u32;
         attributes.type_ = fs::read_to_string(UPROBE_TYPE)?.trim().parse().map_err(io::Error::other)?;
@@ -115,7 +157,7 @@ impl UprobeProgram {
             bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
                 let link = &mut attributes.link_create;
                 (link.__bindgen_anon_1.prog_fd, link.__bindgen_anon_2.target_fd) =
-                    (self.program.as_raw_fd() as u32, event.as_raw_fd() as u32);
+                    (program.as_raw_fd() as u32, event.as_raw_fd() as u32);
                 (link.attach_type, link.__bindgen_anon_3.perf_event.bpf_cookie) = (BPF_PERF_EVENT as u32, probe.cookie);
             })
         }

@@ -45,6 +45,11 @@ impl Tracees {
         self.by_tid.iter().filter(|(_, tracee)| wanted(tracee)).map(|(&tid, _)| tid).collect()
     }
 
+    /// A tracee of the process `pid`, which is its main thread unless that had exited before the tracer attached.
+    fn any_of(&self, pid: u32) -> Option<&Tracee> {
+        self.by_tid.get(&pid).or_else(|| self.by_tid.values().find(|tracee| tracee.pid == pid))
+    }
+
     fn add(&mut self, tid: u32, pid: u32, forked_by: Option<u32>) {
         self.shared.handle.threads().insert(tid, pid);
         self.shared.open_perf_events(tid);
@@ -71,6 +76,7 @@ impl Tracees {
                     // The thread has exited, or its id now belongs to another process. In the second case the
                     // interrupt makes it stop, and the tracer detaches from it then.
                     Ok(()) => sys::ptrace::interrupt(tid),
+                    Err(_) if tid == pid && process.live_thread() != pid => {}
                     Err(errno) => refusal(pid, tid, errno).map_or(Ok(()), Err)?,
                 }
             }
@@ -89,7 +95,7 @@ impl Tracees {
         let pid = status.tgid as u32;
         if pid == tid && self.shared.options.follow_children {
             self.add(tid, pid, Some(status.ppid as u32));
-        } else if self.by_tid.get(&pid).is_some_and(|leader| !leader.is_detaching) {
+        } else if self.any_of(pid).is_some_and(|sibling| !sibling.is_detaching) {
             self.add(tid, pid, None);
         }
         self.by_tid.contains_key(&tid)

@@ -79,6 +79,10 @@ fn a_process_outlives_its_main_thread_during_one_recording_and_before_the_next()
     session.until("the worker is still sampled", |report| report.samples.total > before + 600);
     assert_eq!(session.stop().report().ended, "stopped");
     sample_stacks(target.pid(), "").stacks().expect(90, &["work", "outer", "leaf"]);
+    record_until(&target, "--progress outer", "probes and experiments work", |report| {
+        report.find_curve("leaf", "outer").is_some()
+    });
+    assert!(!target.is_traced());
 }
 
 mod slow {
