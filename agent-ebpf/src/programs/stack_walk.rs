@@ -6,6 +6,7 @@ use aya_ebpf::{btf_maps::PerCpuArray, helpers::generated::bpf_loop, macros::btf_
 use rprofd_shared::{
     Word,
     address::{MAX_MAPPINGS, Mapping, ModuleAddress},
+    arch::GeneralRegisters,
     control::Control,
     event::{MAX_FRAMES, StackFrames, StackSample},
     selection::{FrameClass, spin_loop_key},
@@ -17,8 +18,19 @@ use super::{
     events, location_cache,
     maps::{self, TABLES},
     open_calls,
+    python_stack::PythonStack,
     task::{current_pid, read_user},
 };
+
+/// The most frames that a walk steps through.
+const MAX_STEPS: u32 = 2048;
+/// A stack that is too deep keeps this many of its innermost frames.
+const INNER_FRAMES: usize = 192;
+/// Whenever the frames are full, this many of the outermost move up to just after the mark of the omitted ones.
+const OUTER_FRAMES: usize = 32;
+/// A rule may use any register in this many of the innermost frames. Hand-written code keeps its CFA in a scratch
+/// register while it calls subroutines of its own.
+const FRAMES_WITH_ALL_REGISTERS: u64 = 2;
 
 /// The state of a walk. It lies in a map because the verifier forgets values there, and so checks a loop's body only once.
 #[repr(C)]
@@ -27,7 +39,14 @@ pub struct Walk {
     pub sample: StackSample,
     frames: StackFrames,
     registers: Registers,
+    /// The registers of the innermost frame.
+    sampled_registers: GeneralRegisters,
+    /// The number of entries in `frames`.
     depth: Word,
+    /// Non-zero once the walk has reached the root of the stack.
+    is_whole: Word,
+    /// The frame that was last looked up in the selection table.
+    last_classified: Word,
     /// The [`FrameClass`] of the whole sample, which is out of scope until a frame decides it.
     class: Word,
     /// The bounds of a binary search, and the key that it looks for.
@@ -43,7 +62,7 @@ type LoopBody = extern "C" fn(u64, *mut c_void) -> i64;
 
 /// Calls `body` up to `times` times, until it returns non-zero.
 #[inline(always)]
-fn repeat(times: u32, body: LoopBody) {
+pub fn repeat(times: u32, body: LoopBody) {
     // SAFETY: `body` has the signature that the helper expects, and ignores the context.
     unsafe { bpf_loop(times, body as *mut c_void, core::ptr::null_mut(), 0) };
 }
@@ -58,10 +77,19 @@ impl Walk {
     /// Walks the stack from `user`.
     #[inline(always)]
     pub fn run(&mut self, user: UserRegisters) {
-        self.registers = Registers { ip: user.ip(), sp: user.sp(), bp: user.bp() };
+        self.registers = Registers { ip: user.ip(), sp: user.sp(), bp: user.bp(), bx: user.bx() };
+        user.store_all(&mut self.sampled_registers);
         self.depth.set(0);
+        self.is_whole.set(0);
+        self.last_classified.set(ModuleAddress::UNKNOWN.0);
         self.class.set(FrameClass::OutOfScope as u64);
-        repeat(MAX_FRAMES as u32, frame_step);
+        if let Some(python) = PythonStack::on_this_cpu() {
+            python.read();
+        }
+        repeat(MAX_STEPS, frame_step);
+        if self.is_whole.get() == 0 {
+            self.push(ModuleAddress::CUT);
+        }
     }
 
     /// After a walk: the frames, and how many of them were found.
@@ -87,6 +115,19 @@ impl Walk {
     #[inline(always)]
     pub fn is_in_spin_loop(&self, control: &Control) -> bool {
         self.classify(control, spin_loop_key(self.frames[0])) == FrameClass::Selected
+    }
+
+    /// Adds the next outer frame. If there is no room, frames from the middle of the stack are left out.
+    #[inline(always)]
+    fn push(&mut self, frame: ModuleAddress) {
+        if self.depth.get() >= MAX_FRAMES as u64 {
+            self.frames[INNER_FRAMES] = ModuleAddress::OMITTED;
+            repeat(OUTER_FRAMES as u32, move_outer_frame);
+            self.depth.set((INNER_FRAMES + 1 + OUTER_FRAMES) as u64);
+        }
+        let depth = self.depth.get();
+        self.frames[depth as usize % MAX_FRAMES] = frame;
+        self.depth.set(depth + 1);
     }
 
     /// The index of the last entry that is at most `key`, among `len` sorted entries from the index `first` on.
@@ -164,6 +205,13 @@ fn mapping(index: u64) -> Option<&'static Mapping> {
     Some(&maps::address_space(current_pid())?.mappings[index as usize % MAX_MAPPINGS])
 }
 
+extern "C" fn move_outer_frame(index: u64, _: *mut c_void) -> i64 {
+    let Some(walk) = Walk::on_this_cpu() else { return 1 };
+    let index = index as usize % OUTER_FRAMES;
+    walk.frames[INNER_FRAMES + 1 + index] = walk.frames[MAX_FRAMES - OUTER_FRAMES + index];
+    0
+}
+
 /// Records the frame that the walk has reached, and steps to its caller. `None` ends the walk.
 #[inline(always)]
 fn next_frame() -> Option<()> {
@@ -176,13 +224,32 @@ fn next_frame() -> Option<()> {
     {
         return Some(());
     }
-    let (frame, rule) = found.unwrap_or((ModuleAddress::UNKNOWN, Rule::UNKNOWN));
-    let depth = walk.depth.get();
-    walk.frames[depth as usize % MAX_FRAMES] = frame;
-    walk.depth.set(depth + 1);
-    walk.update_class(control, frame);
-    walk.registers = rule.step(walk.registers, read_user)?;
-    Some(())
+    let (native_frame, rule) = found.unwrap_or_else(|| (generated_code(walk.registers.ip), Rule::UNKNOWN));
+    let other_register =
+        |index: usize| (walk.depth.get() < FRAMES_WITH_ALL_REGISTERS).then(|| walk.sampled_registers[index % 16]);
+    let caller = rule.step(walk.registers, other_register, read_user);
+    // The Python frames that a native frame runs come before it. If the walk ends here, all that are left do.
+    let frame = match PythonStack::on_this_cpu()?.take_frame_below(caller.map_or(u64::MAX, |caller| caller.sp)) {
+        Some(bytecode) => generated_code(bytecode),
+        None => {
+            walk.is_whole.set((rule == Rule::OUTERMOST).into());
+            walk.registers = caller.unwrap_or_default();
+            native_frame
+        }
+    };
+    walk.push(frame);
+    // Recursion repeats a frame, which need not be looked up again.
+    if walk.last_classified.get() != frame.0 {
+        walk.last_classified.set(frame.0);
+        walk.update_class(control, frame);
+    }
+    (walk.registers.sp != 0).then_some(())
+}
+
+/// The frame of an instruction or of bytecode that lies in no module.
+#[inline(always)]
+fn generated_code(ip: u64) -> ModuleAddress {
+    maps::address_space(current_pid()).map_or(ModuleAddress::UNKNOWN, |space| ModuleAddress::generated(space.slot, ip))
 }
 
 extern "C" fn frame_step(_: u64, _: *mut c_void) -> i64 {

@@ -2,11 +2,11 @@
 
 use std::{cell::RefCell, rc::Rc};
 
-use rprofd_code::{Frame, names, system_code::is_system_library};
+use rprofd_code::{Frame, generated::Author, runtime::Runtime, system_code::is_system_library};
 use rprofd_shared::address::ModuleAddress;
 use rustc_hash::FxHashMap;
 
-use crate::target::ModuleCache;
+use crate::target::{ModuleCache, NamedFrame, Targets, UNKNOWN_FUNCTION};
 
 #[derive(Clone, Default, Eq, Hash, PartialEq)]
 pub struct Function {
@@ -27,24 +27,40 @@ impl Symbols {
     pub fn frames_at(&self, modules: &ModuleCache, address: ModuleAddress) -> NamedFrames {
         Rc::clone(self.0.borrow_mut().entry(address).or_insert_with(|| symbolise(modules, address)))
     }
+
+    /// Keeps the present names of `frames`, which are generated code, since the process may have gone when they are used.
+    /// Under a runtime, code with no name counts as the program's own.
+    pub fn remember_generated_code(&self, targets: &Targets, pid: u32, frames: &[ModuleAddress]) {
+        let has_runtime = targets.members.get(pid).is_some_and(|member| member.coverage.runtime().is_some());
+        for &address in frames {
+            let frame = match targets.generated_function(pid, address) {
+                Some(function) => {
+                    with_scope(targets.modules.names.of_generated(function), function.author != Author::Library)
+                }
+                None => with_scope(NamedFrame::plain(UNKNOWN_FUNCTION, ""), has_runtime),
+            };
+            self.0.borrow_mut().insert(address, [frame].into());
+        }
+    }
 }
 
-/// Code without a symbol is named after its module. An address in no module is out of scope, since a walk
-/// that has lost its way ends in one.
+fn with_scope(NamedFrame { function, module, file, line }: NamedFrame, is_in_scope: bool) -> (Function, u32) {
+    (Function { name: function, module, file, is_in_scope }, line)
+}
+
+/// An address in no module is out of scope, since a walk that has lost its way ends in one. So is a runtime's code, if
+/// stacks show the code that the runtime runs.
 fn symbolise(modules: &ModuleCache, location: ModuleAddress) -> NamedFrames {
-    let Some(module) = modules.get(location.module()) else {
-        return [(Function { name: "[unknown]".to_owned(), ..Function::default() }, 0)].into();
+    let own_module = modules.get(location.module()).filter(|module| {
+        let runs_visible_code =
+            matches!(module.runtime(), Some(Runtime::Jvm | Runtime::Node)) || module.python_interpreter().is_some();
+        !is_system_library(module.name()) && !runs_visible_code
+    });
+    let is_in_scope = |frame: Option<Frame>| match (own_module, frame) {
+        (Some(module), Some(frame)) => {
+            !module.origins().is_system_or_third_party(&frame.function, frame.file.as_deref())
+        }
+        _ => own_module.is_some(),
     };
-    let (address, is_own_module) = (location.address().into(), !is_system_library(module.name()));
-    let in_module = |name, file, is_in_scope| Function { name, module: module.name().to_owned(), file, is_in_scope };
-    let Some(symbol) = module.function_at(address) else {
-        let name = format!("[{}]", module.name().trim_matches(['[', ']']));
-        return [(in_module(name, String::new(), is_own_module), 0)].into();
-    };
-    let name_frame = |Frame { function, arguments, file, line }| {
-        let is_in_scope = is_own_module && !module.origins().is_system_or_third_party(&function, file.as_deref());
-        let name = names::readable(&function) + &arguments.unwrap_or_default();
-        (in_module(name, file.unwrap_or_default(), is_in_scope), line)
-    };
-    module.frames(&symbol, address).into_iter().map(name_frame).collect()
+    modules.named_frames(location).into_iter().map(|(named, frame)| with_scope(named, is_in_scope(frame))).collect()
 }

@@ -26,6 +26,14 @@ pub fn describe_extent(curve: &Curve) -> &'static str {
     if curve.candidate.inclusive { "with all that it calls" } else { "own time" }
 }
 
+/// The name of a curve's candidate. A function with no symbol is followed by its nearest named caller.
+pub fn describe_code(curve: &Curve) -> String {
+    match curve.candidate.named_caller.as_str() {
+        "" => curve.candidate.name.clone(),
+        caller => format!("{} under {caller}", curve.candidate.name),
+    }
+}
+
 pub fn rate(per_second: f64) -> String {
     format!("{per_second:.*} a second", usize::from(per_second < 100.0))
 }
@@ -63,7 +71,7 @@ fn draw(rank: usize, curve: &Curve, full_scale: f64) -> String {
     let extent = describe_extent(curve);
     let rank = if curve.is_ranked() { format!("{rank}.") } else { "-".to_owned() };
     let mut out =
-        format!("{rank:>4} {}  ({:.1}% of CPU, {extent})\n", escape_controls(&curve.candidate.name), curve.cpu_share);
+        format!("{rank:>4} {}  ({:.1}% of CPU, {extent})\n", escape_controls(&describe_code(curve)), curve.cpu_share);
     for (speedup, estimate) in &curve.gains {
         let Estimate { gain, low, high, experiments } = estimate;
         let interval =
@@ -106,7 +114,7 @@ fn advice(analysis: &Analysis, point: &Point, curves: &[Curve]) -> String {
     let mut sentences: Vec<String> = Vec::new();
     for (curve, opening) in with_verdict(Verdict::Gain).zip(["Optimise", "Next,", "Next,"]) {
         let (speedup, estimate @ Estimate { gain, low, high, .. }) = curve.verdict().1;
-        let (code, point) = (&curve.candidate.name, &point.name);
+        let (code, point) = (describe_code(curve), &point.name);
         let interval =
             if estimate.has_interval() { format!("{low:.1} to {high:.1}") } else { "a rough figure".to_owned() };
         sentences.push(format!(

@@ -2,6 +2,7 @@
 //! other, beside Coz.
 
 mod real_programs;
+mod runtimes;
 mod shapes;
 mod summary;
 mod truth;
@@ -21,6 +22,8 @@ enum Group {
     /// Small programs with more busy threads than CPUs.
     Oversubscribed,
     Real,
+    /// Programs in Java, JavaScript and Python.
+    Runtimes,
     /// Programs in which a wait is shortened.
     Waits,
     /// Programs whose predictions may be wrong, provided that the report warns of the disturbance.
@@ -28,13 +31,15 @@ enum Group {
 }
 
 impl Group {
-    const ALL: [Self; 5] = [Self::Shapes, Self::Oversubscribed, Self::Real, Self::Waits, Self::Disturbed];
+    const ALL: [Self; 6] =
+        [Self::Shapes, Self::Oversubscribed, Self::Real, Self::Runtimes, Self::Waits, Self::Disturbed];
 
     fn name(self) -> &'static str {
         match self {
             Self::Shapes => "shapes",
             Self::Oversubscribed => "oversubscribed",
             Self::Real => "real",
+            Self::Runtimes => "runtimes",
             Self::Waits => "waits",
             Self::Disturbed => "disturbed",
         }
@@ -136,6 +141,8 @@ pub fn run(options: &Options) {
         shapes::ALL.iter().filter(|shape| is_wanted(shape.name, shape.group)).map(|shape| shape.measure(options));
     let real =
         real_programs::ALL.iter().filter(|real| is_wanted(real.name, real.group)).map(|real| real.measure(options));
-    let outcomes: Vec<Outcome> = shapes.chain(real).inspect(|outcome| outcome.print("")).collect();
+    let managed =
+        runtimes::ALL.iter().filter(|one| is_wanted(one.name, Group::Runtimes)).map(|one| one.measure(options));
+    let outcomes: Vec<Outcome> = shapes.chain(real).chain(managed).inspect(|outcome| outcome.print("")).collect();
     summary::print(&outcomes);
 }

@@ -54,7 +54,7 @@ pub const ALL: [Shape; 28] = [
     calibrated("busy-neighbour", Group::Disturbed),
 ];
 
-fn cost(target: &mut Running, (function, percent): Speedup) -> f64 {
+pub fn cost(target: &mut Running, (function, percent): Speedup) -> f64 {
     knobs::cost(target, std::array::from_fn(|index| if index == function { percent } else { 0 }))
 }
 
