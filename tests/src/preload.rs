@@ -65,7 +65,8 @@ pub struct LoadedProgram {
     servers: Vec<Server>,
     pub knob: Knob,
     /// What to give `--select` for the code whose time the knob changes, and `--progress` for what the knob counts.
-    pub selection: &'static str,
+    /// With no `selection`, the knob changes the time of the backend's replies.
+    pub selection: Option<&'static str>,
     pub point: &'static str,
 }
 
@@ -73,13 +74,18 @@ impl LoadedProgram {
     fn new(knob: Knob, servers: Vec<Server>, load: Running) -> Self {
         let before = knob.visits();
         eventually("the load has begun", || knob.visits() > before + 100.0);
-        Self { load, servers, knob, selection: "added", point: "counted" }
+        Self { load, servers, knob, selection: Some("added"), point: "counted" }
     }
 
     /// The processes to record: the load, and the first server.
     pub fn pids(&self) -> String {
         let server = self.servers.first().map(|server| server.process.pid());
         server.into_iter().chain([self.load.pid()]).map(|pid| pid.to_string()).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The `code` that a report gives to what the knob changes.
+    pub fn code(&self) -> String {
+        self.selection.map_or_else(|| format!("127.0.0.1:{}", self.servers[1].port), str::to_owned)
     }
 
     pub fn server_pid(&self) -> String {
@@ -139,7 +145,7 @@ impl LoadedProgram {
         let knob = Knob::new();
         let server = Server::go_service(None, &knob.environment("COUNTS=requests WORK_US=30"));
         let load = server.wrk(16);
-        Self { selection: "main.added", point: "main.counted", ..Self::new(knob, vec![server], load) }
+        Self { selection: Some("main.added"), point: "main.counted", ..Self::new(knob, vec![server], load) }
     }
 
     /// A Go service that holds a lock while it calls a backend. The knob shortens the backend's delay.
@@ -148,6 +154,6 @@ impl LoadedProgram {
         let backend = Server::go_service(None, &knob.environment("WAIT_US=5000"));
         let server = Server::go_service(Some(&backend), &knob.environment("COUNTS=requests"));
         let load = server.wrk(16);
-        Self { selection: "main.refresh", point: "main.counted", ..Self::new(knob, vec![server, backend], load) }
+        Self { selection: None, point: "main.counted", ..Self::new(knob, vec![server, backend], load) }
     }
 }

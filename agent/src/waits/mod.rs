@@ -142,7 +142,10 @@ impl Waits {
             {
                 frames = &frames[..=last_sure];
                 self.tables.forget_stack(stack.id);
-                sink.count_loss("wait_stack_in_new_code");
+                // Where waits are only sampled, one that is left out is no loss.
+                if self.tables.control.is_sampled.get() == 0 {
+                    sink.count_loss("wait_stack_in_new_code");
+                }
             }
             self.define_stack(stack.header.pid, stack.id, frames);
         } else {

@@ -2,6 +2,7 @@
 
 use std::{
     hash::{Hash, Hasher},
+    ops::Range,
     rc::Rc,
 };
 
@@ -120,6 +121,14 @@ pub struct WaitInterval {
     pub ended_at: u64,
     pub blocked_ns: u64,
     pub queued_ns: u64,
+}
+
+impl WaitInterval {
+    /// From when to when the thread was blocked.
+    pub fn blocked(&self) -> Range<u64> {
+        let woken_at = self.ended_at.saturating_sub(self.queued_ns);
+        woken_at.saturating_sub(self.blocked_ns)..woken_at
+    }
 }
 
 /// What one read gives. A wait is in the batch in which it ends, with its whole duration.

@@ -43,10 +43,14 @@ pub fn may_have_untested_waits(profile: &Profile, candidate: &Candidate) -> bool
         || (profile.causal_waits.has_hidden_waits && (candidate.selected || candidate.resource() == Resource::Cpu))
 }
 
-/// Whether the report has another candidate for a wait or a syscall of the same code.
+/// Whether the candidate is CPU time of code whose waits or syscalls are other candidates.
 pub fn has_other_parts(analysis: &Analysis, candidate: &Candidate) -> bool {
-    candidate.resource() == Resource::Cpu
-        && analysis.candidates().any(|other| other.id != candidate.id && other.code == bare_name(candidate))
+    let is_other_part = |other: &Candidate| match candidate.resource() {
+        Resource::Cpu => other.id != candidate.id,
+        Resource::Syscall => other.resource() == Resource::Wait,
+        Resource::Wait | Resource::All => false,
+    };
+    analysis.candidates().any(|other| is_other_part(other) && other.code == bare_name(candidate))
 }
 
 /// Says what a recommended candidate waits for, if much of its time is waiting.

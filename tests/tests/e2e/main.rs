@@ -10,6 +10,7 @@
 
 mod bench;
 mod causal;
+mod causal_waits;
 mod code;
 mod compare;
 mod coz;
@@ -35,6 +36,7 @@ mod mpi;
 mod names;
 mod off_cpu;
 mod opencl;
+mod overhead;
 mod points;
 mod probe_safety;
 mod processes;

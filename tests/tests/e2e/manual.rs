@@ -43,9 +43,11 @@ mod timing {
         let xtask = format!("{} --prepared", binary("xtask").display());
         let script =
             script.replace("xtask test", "xtask test --help").replace("cargo xtask", &xtask).replace("sudo ", "");
-        // The demo has a fixed duration, and the other recordings are shortened.
+        // The demo ends by itself, and the other recordings are shortened.
         let printed = sh(folder.path(), &script.replace("PID", &target.pid().to_string()).replace("-d 10s", "-d 3s"));
-        for words in ["Optimise work<Slow>", "Run all tests", "1. slow_core", "Time for each unit of progress"] {
+        for words in
+            ["Shorten the wait in look_up_price", "Run all tests", "1. slow_core", "Time for each unit of progress"]
+        {
             assert!(printed.contains(words), "no `{words}` in: {printed}");
         }
         assert!(fs::read_to_string(folder.path().join("report.html")).unwrap().contains("slow_core"));

@@ -15,7 +15,7 @@ use rprofd_shared::{
     control::Control,
     selection::TimeFilter,
     task::Thread,
-    wait::{Field, WaitKey, cause, flag, sampling_weight, waker},
+    wait::{Field, NO_SYSCALL, WaitKey, cause, flag, sampling_weight, waker},
 };
 
 use super::{
@@ -186,6 +186,7 @@ fn note_reply(control: &Control, request: &Request) -> Option<()> {
         let mut key = WaitKey {
             pid: request.pid,
             object: request.peer,
+            syscall: NO_SYSCALL,
             cause: cause::REPLY,
             flags: flag::PEER_IS_SERVER,
             waker: if is_local { waker::THREAD } else { waker::KERNEL },

@@ -139,9 +139,8 @@ impl Attribution {
 
         let Some(mut lock_holders) = self.lock_holders.take() else { return };
         for interval in &batch.timeline {
-            let woken_at = interval.ended_at.saturating_sub(interval.queued_ns);
             let candidates = self.candidates_of_wait(context, &interval.wait);
-            lock_holders.add_span(interval.tid, woken_at, interval.blocked_ns, &candidates);
+            lock_holders.add_span(interval.tid, interval.blocked().end, interval.blocked_ns, &candidates);
         }
         lock_holders.add_batch(batch, &context.targets.modules, now());
         self.lock_holders = Some(lock_holders);

@@ -111,9 +111,7 @@ fn ranking(analysis: &Analysis, point: &Point, curves: &[&Curve]) -> String {
 /// Says of the code with these `names` that its CPU time does not matter, while its waits might.
 pub fn describe_untested_waits(profile: &Profile, names: &str) -> String {
     let reason = match profile.causal_waits.has_hidden_waits {
-        true => {
-            " A call's waits cannot be seen while its thread does something else, as in an event loop or in Go, nor with --between."
-        }
+        true => " This recording cannot see every wait of a call, as when its thread does something else meanwhile.",
         false => "",
     };
     format!("Only the CPU time of {names} was tested, and there is little or nothing to gain in that.{reason}")
@@ -151,10 +149,9 @@ fn conclusions_at(profile: &Profile, point: &Point, curves: &[Curve]) -> String 
         name_hottest(wholes.into_iter())
             .map(|names| format!("Do not bother with {names}: there is little or nothing to gain.")),
     );
-    sentences.extend(
-        name_hottest(user_parts.into_iter())
-            .map(|names| format!("Apart from its waits and syscalls, there is little to gain in {names}.")),
-    );
+    sentences.extend(name_hottest(user_parts.into_iter()).map(|names| {
+        format!("There is little to gain in the CPU time of {names}. Waits and syscalls are ranked by themselves.")
+    }));
     sentences.extend(name_hottest(partly_tested.into_iter()).map(|names| describe_untested_waits(profile, &names)));
     sentences.extend(
         name_hottest(with_verdict(Verdict::Loss))
