@@ -12,6 +12,7 @@ use crate::{
     more_data::Pace,
     pairing::{Noise, Observation, Pairing},
     pooled::Pools,
+    steady_state::SteadyState,
     validity::{Conditions, overhead_warning},
 };
 
@@ -25,13 +26,14 @@ struct TrialResults {
     /// The fit that the planner reads. It is recomputed only when the observations have grown by a twentieth or the
     /// point's baselines by a quarter, which keeps the total work linear in the number of experiments.
     running_fit: Option<Fit>,
-    /// The point's number of baselines when `running_fit` was computed.
+    /// The number of observations, and the point's number of baselines, when `running_fit` was computed.
+    observations_at_fit: usize,
     baselines_at_fit: u32,
 }
 
 impl TrialResults {
     fn is_fit_stale(&self, baselines: u32) -> bool {
-        let fitted = self.running_fit.map_or(0, |fit| fit.estimate.experiments);
+        let fitted = self.observations_at_fit;
         self.observations.len() > fitted + fitted / 20 || baselines > self.baselines_at_fit + self.baselines_at_fit / 4
     }
 }
@@ -148,6 +150,7 @@ impl Analysis {
         for (trial, fit) in fits {
             if let Some(results) = self.points.get_mut(&point).and_then(|at_point| at_point.trials.get_mut(&trial)) {
                 (results.running_fit, results.baselines_at_fit) = (Some(fit), baselines);
+                results.observations_at_fit = results.observations.len();
             }
         }
     }
@@ -234,6 +237,11 @@ impl Analysis {
         let often_measured =
             self.points.values().filter(move |at_point| 2 * at_point.pairing.baselines >= most_baselines);
         often_measured.filter_map(move |at_point| at_point.trials.get(&trial)?.running_fit)
+    }
+
+    /// Returns whether the next experiment with `trial` needs a long warm-up, for the program's queues to fill or drain.
+    pub fn needs_long_warm_up(&self, trial: Trial) -> bool {
+        self.running_fits(trial).any(|fit| fit.steady_state != SteadyState::Reached)
     }
 
     /// Returns the running fit of a trial at one progress point.

@@ -9,6 +9,7 @@ use crate::{
     method_error::MethodError,
     pairing::{Noise, Observation, Reference},
     statistics::{MAD_TO_DEVIATION, median, t_half_width},
+    steady_state::SteadyState,
 };
 
 /// A residual that is more than this many standard deviations from zero is an outlier.
@@ -60,6 +61,7 @@ pub struct Fit {
     pub method_error: f64,
     /// Whether the experiments show, beyond their error, a larger gain than the code can give.
     pub exceeds_limit: bool,
+    pub steady_state: SteadyState,
 }
 
 /// Returns the gains with outliers clipped (winsorised), and how many were clipped.
@@ -157,6 +159,9 @@ fn phase_errors(gain: f64, delay_fraction: f64, count: usize, background: &Backg
 /// A gain in throughput is cut down to the most that the code can give: the time that the speedup takes off the code,
 /// and never more than the speedup, plus the sleeps that are avoided. What is cut off is an error too, and lowers the interval.
 pub fn fit(observations: &[Observation], background: &Background) -> Fit {
+    let steady_state = SteadyState::of(observations);
+    let counts = |one: &&Observation| one.had_long_warm_up || steady_state != SteadyState::NeedsLongWarmUp;
+    let observations = &observations.iter().filter(counts).cloned().collect::<Vec<_>>();
     let count = observations.len();
     let delay_fraction = observations.iter().map(|observation| observation.delay_fraction).mean();
     let (gains, clipped) = clip_outliers(observations);
@@ -169,6 +174,7 @@ pub fn fit(observations: &[Observation], background: &Background) -> Fit {
             (gains, errors)
         }
     };
+    let overstated = if let SteadyState::InDoubt(doubt) = steady_state { overstated.hypot(doubt) } else { overstated };
     let chance_error = chance_error(observations, &gains, clipped, background.noise);
     let avoided_sleeps = observations.iter().map(|observation| observation.avoided_sleep_fraction).mean();
     // However many threads are credited at once, the global delay grows no faster than the speedup.
@@ -187,6 +193,7 @@ pub fn fit(observations: &[Observation], background: &Background) -> Fit {
         estimate,
         chance_error: 100.0 * chance_error.hypot(overstated.max(understated)),
         method_error: 100.0 * method_error,
+        steady_state,
         exceeds_limit: estimate.has_interval() && excess > half_width,
     }
 }
@@ -215,6 +222,8 @@ mod tests {
     fn paired(gains: &[(f64, f64)]) -> Vec<Observation> {
         let observation = |(&(gain, delay_fraction), index): (&(f64, f64), u32)| Observation {
             avoided_sleep_fraction: 0.0,
+            missing_work: 0.0,
+            had_long_warm_up: false,
             gain,
             delay_fraction,
             reference: Reference::Baselines { before: 2 * index, after: 2 * index + 1, variance: 0.0 },
@@ -241,6 +250,8 @@ mod tests {
     fn experiments_beside_one_stalled_baseline_show_no_sure_gain() {
         let beside = |before| Observation {
             avoided_sleep_fraction: 0.0,
+            missing_work: 0.0,
+            had_long_warm_up: false,
             gain: 0.17,
             delay_fraction: 0.3,
             reference: Reference::Baselines { before, after: before + 1, variance: 0.085 },

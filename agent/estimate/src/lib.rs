@@ -52,6 +52,7 @@ mod settling;
 #[cfg(test)]
 mod simulation;
 mod statistics;
+mod steady_state;
 mod trend;
 mod validity;
 

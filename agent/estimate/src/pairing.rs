@@ -18,6 +18,9 @@ const MAX_NOISE_STEPS: usize = 256;
 /// measurements. A gain, which compares one measurement with the mean of two, has the variance of one and a half.
 const GAIN_TO_STEP_VARIANCE: f64 = 0.75;
 
+/// No queue is taken to matter in an experiment with more units of progress than this.
+const MAX_QUEUED_UNITS: u64 = 1000;
+
 /// The result of one experiment at one progress point. The numbers are fractions, not percentages.
 #[derive(Clone, Debug)]
 pub struct Observation {
@@ -28,6 +31,10 @@ pub struct Observation {
     pub delay_fraction: f64,
     /// The same fraction for the sleeps and wake-ups that the speedup would have made unnecessary.
     pub avoided_sleep_fraction: f64,
+    /// The share by which the CPU time for a unit of progress was lower than in the baselines. Zero if the experiment had
+    /// more units than a queue is likely to hold.
+    pub missing_work: f64,
+    pub had_long_warm_up: bool,
     pub reference: Reference,
 }
 
@@ -59,6 +66,9 @@ struct WaitingExperiment {
     /// The time that the speedup took off the candidate, divided by the experiment's own duration.
     delay_fraction: f64,
     avoided_sleep_fraction: f64,
+    /// The CPU time for each visit.
+    work: f64,
+    had_long_warm_up: bool,
     /// The samples that fell in the candidate.
     hits: u64,
     /// What one sample in the candidate adds to `delay_fraction`.
@@ -74,6 +84,8 @@ pub struct Pairing {
     /// For a latency point: the requests that were already in flight when counting began.
     in_flight_before: u64,
     latest_baseline: Option<Measurement>,
+    /// The CPU time for each visit in the latest baseline, and in the one before it.
+    baseline_work: [f64; 2],
     waiting: Vec<WaitingExperiment>,
     /// The number of baselines so far, which is also the serial number of the latest.
     pub baselines: u32,
@@ -111,6 +123,8 @@ impl Pairing {
         if measurement.visits == 0 || measurement.real_ns == 0 || experiment.duration_ns == 0 {
             return Vec::new();
         }
+        let busy_cpus = experiment.cpu_ns as f64 / experiment.duration_ns as f64;
+        let work = busy_cpus * measurement.real_ns as f64 / measurement.visits as f64;
         if experiment.speedup > 0 {
             let fraction_per_hit_ns = f64::from(experiment.speedup) / 100.0 / experiment.duration_ns as f64;
             self.waiting.push(WaitingExperiment {
@@ -118,6 +132,8 @@ impl Pairing {
                 measurement: *measurement,
                 delay_fraction: experiment.hit_ns as f64 * fraction_per_hit_ns,
                 avoided_sleep_fraction: experiment.avoided_sleep_ns as f64 / experiment.duration_ns as f64,
+                work,
+                had_long_warm_up: experiment.had_long_warm_up,
                 hits: experiment.hits,
                 delay_fraction_per_hit: SAMPLE_PERIOD as f64 * fraction_per_hit_ns,
                 ran_at_own_pace: experiment.paused_ns as f64
@@ -129,6 +145,7 @@ impl Pairing {
             return Vec::new();
         }
         let before = self.latest_baseline.replace(*measurement);
+        self.baseline_work = [work, self.baseline_work[0]];
         if let Some(before) = &before {
             self.steps.push_front((self.cost(measurement) / self.cost(before)).ln().abs());
             self.steps.truncate(MAX_NOISE_STEPS);
@@ -163,6 +180,8 @@ impl Pairing {
         let pace = |side: &Measurement| side.real_ns as f64 / side.visits as f64;
         let baseline_pace = sides.iter().map(pace).sum::<f64>() / 2.0;
 
+        let baseline_work = (self.baseline_work[0] + self.baseline_work[usize::from(before.is_some())]) / 2.0;
+
         let observe = |waiting: WaitingExperiment| {
             let own_real_time = Reference::OwnRealTime {
                 variance: waiting.delay_fraction_per_hit.powi(2) * waiting.hits.max(1) as f64,
@@ -187,7 +206,13 @@ impl Pairing {
             };
             let [delay_fraction, avoided_sleep_fraction] =
                 [waiting.delay_fraction, waiting.avoided_sleep_fraction].map(|fraction| fraction * slowdown);
-            (waiting.trial, Observation { gain, delay_fraction, avoided_sleep_fraction, reference })
+            let may_queue = baseline_work > 0.0 && waiting.measurement.visits <= MAX_QUEUED_UNITS;
+            let missing_work = if may_queue { 1.0 - waiting.work / baseline_work } else { 0.0 };
+            let had_long_warm_up = waiting.had_long_warm_up;
+            (
+                waiting.trial,
+                Observation { gain, delay_fraction, avoided_sleep_fraction, missing_work, had_long_warm_up, reference },
+            )
         };
         waiting.into_iter().map(observe).collect()
     }

@@ -5,6 +5,7 @@
 use crate::{
     estimate::{MIN_EXPERIMENTS, MIN_NOTABLE_GAIN, max_negligible_gain},
     interval::Fit,
+    steady_state::SteadyState,
 };
 
 /// A gain is not accepted with fewer experiments than this. A recording that stopped at the first sure-looking result
@@ -37,6 +38,9 @@ impl Need {
         else {
             return matches!(self, Self::Nothing);
         };
+        if matches!(fit, Some(Fit { steady_state: SteadyState::InDoubt(_), .. })) {
+            return matches!(self, Self::Nothing);
+        }
         let is_confirmed = estimate.experiments >= MIN_EXPERIMENTS_TO_CONFIRM;
         let target_error = TARGET_ERROR.max(TARGET_RELATIVE_ERROR * estimate.gain).max(method_error);
         let is_precise = is_confirmed && chance_error <= target_error;

@@ -78,6 +78,8 @@ fn causal() -> Vec<Kind> {
             pauses: 5,
             paused_ns: MS,
             avoided_sleep_ns: MS,
+            cpu_ns: 100 * MS,
+            had_long_warm_up: index > 4,
             measurements: vec![measurement(1), measurement(2)],
         }));
     }

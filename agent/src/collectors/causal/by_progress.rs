@@ -154,7 +154,10 @@ impl ByProgress {
                 self.second_point.iter_mut().for_each(SecondPoint::start_experiment);
                 let points = self.points.active();
                 let trial = self.runner.start_experiment(points.iter().map(|point| point.period_ns).max().unwrap_or(0));
-                let window = MeasurementWindow::new(now(), self.runner.clock().experiment_id(), points, window_ns);
+                let mut window = MeasurementWindow::new(now(), self.runner.clock().experiment_id(), points, window_ns);
+                if trial.is_some_and(|trial| self.runner.needs_long_warm_up(trial)) {
+                    window.lengthen_warm_up();
+                }
                 self.phase = Phase::Measuring { trial, window };
                 Next::At(time)
             }
@@ -204,7 +207,8 @@ impl ByProgress {
                 if let Some(second) = &mut self.second_point {
                     second.end_measurement(trial);
                 }
-                let record = self.runner.experiment_record(context.status.started_at, trial, &start, measurements);
+                let mut record = self.runner.experiment_record(context.status.started_at, trial, &start, measurements);
+                record.had_long_warm_up = window.has_long_warm_up;
                 self.runner.end_experiment();
                 if let Some(budget) = &mut self.pacer.budget {
                     budget.charge_experiment(now() - window.began_at(), &record);

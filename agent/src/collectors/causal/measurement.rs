@@ -12,6 +12,11 @@ use crate::{
     virtual_clock::Statistics,
 };
 
+/// A long warm-up lasts for this many periods of the slowest point, within the two bounds below.
+const LONG_WARM_UP_PERIODS: u64 = 50;
+const MIN_LONG_WARM_UP_NS: u64 = 300 * MILLISECOND;
+const MAX_LONG_WARM_UP_NS: u64 = 2 * SECOND;
+
 /// What a measurement needs of the kernel. Points are known by their index.
 pub trait Instruments {
     /// Asks that the point's next visit be reported as a boundary visit, or withdraws that request.
@@ -81,6 +86,7 @@ pub struct MeasurementWindow {
     stage: Stage,
     stage_deadline: u64,
     start: Option<Reading>,
+    pub has_long_warm_up: bool,
 }
 
 impl MeasurementWindow {
@@ -96,7 +102,15 @@ impl MeasurementWindow {
             stage: Stage::WarmingUp,
             stage_deadline: time + length_ns / 3,
             start: None,
+            has_long_warm_up: false,
         }
+    }
+
+    /// Makes the warm-up long enough for the queues of most programs to fill or drain. Call this at the start.
+    pub fn lengthen_warm_up(&mut self) {
+        let length_ns =
+            (LONG_WARM_UP_PERIODS * self.slowest_period_ns()).clamp(MIN_LONG_WARM_UP_NS, MAX_LONG_WARM_UP_NS);
+        (self.stage_deadline, self.has_long_warm_up) = (self.began_at + length_ns, true);
     }
 
     /// When the warm-up began.

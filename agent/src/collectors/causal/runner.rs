@@ -139,6 +139,10 @@ impl ExperimentRunner {
         trial
     }
 
+    pub fn needs_long_warm_up(&self, trial: Trial) -> bool {
+        self.analysis.needs_long_warm_up(trial)
+    }
+
     /// Ends the virtual speedup, sets every thread's delay to zero, and lets every thread run.
     pub fn end_experiment(&mut self) {
         self.clock.reset();
@@ -173,6 +177,8 @@ impl ExperimentRunner {
             hits: end.statistics.selected_samples - start.statistics.selected_samples,
             hit_ns: end.statistics.selected_ns - start.statistics.selected_ns,
             avoided_sleep_ns: end.statistics.avoided_sleep_ns - start.statistics.avoided_sleep_ns,
+            cpu_ns: end.statistics.sampled_ns - start.statistics.sampled_ns,
+            had_long_warm_up: false,
             pauses: end.statistics.pauses - start.statistics.pauses,
             paused_ns: end.statistics.paused_ns - start.statistics.paused_ns,
         }
