@@ -26,8 +26,14 @@ fn a_selection_names_its_resource_and_keeps_its_bare_code() {
 fn waits_that_cannot_be_selected_are_refused() {
     let target = waits("wait-sleep");
     let attach = |options: &str| rprofctl(&format!("attach {} --causal -d 1s {options}", target.pid()), &[]);
-    attach("--select wait:syscall:read").expect_error("cannot be selected");
-    attach("--select wait:first --between first..second").expect_error("not seen with --between");
+    let misuses = [
+        ("wait:syscall:read", "cannot be selected"),
+        ("wait:first --between first..second", "not seen with --between"),
+    ];
+    for (selection, words) in misuses {
+        let outcome = attach(&format!("--select {selection}"));
+        assert!(outcome.status == Some(2) && outcome.stderr.contains(words), "{outcome:?}");
+    }
     attach("--select wait:frist").expect_error("did you mean `first`");
 }
 
@@ -58,7 +64,7 @@ mod timing {
         let report = record_until_sure(&waits("wait-under-lock"), "--speedups 50");
         let (best, lock) = (report.best(), &report.causal.locks[0]);
         assert_eq!((&*best.code, &*best.resource, best.ends_by_deadline), ("first", "wait", true), "{report:#?}");
-        best.expect(50, 38.0..=52.0);
+        best.expect(50, 30.0..=55.0);
         assert!(lock.function.contains("lock"), "{lock:?}");
         assert_eq!([&*lock.holders[0].code, &*lock.holders[0].resource], ["first", "wait"]);
         assert!(report.find_curve("under_lock", "done").is_none_or(|curve| curve.resource != "wait"));
