@@ -73,6 +73,8 @@ pub struct Experiment {
     pub selection_len: Word,
     /// The bits of the [regions](crate::region) that are selected.
     pub selected_regions: Word,
+    /// How much more may be credited for avoided sleeps, as a signed number.
+    pub sleep_credit_left: Word,
     /// A [`TimeFilter`].
     pub time_filter: Word,
     /// The id of the [peer's address](crate::event::WaitObject) whose replies are selected, or zero.

@@ -88,6 +88,7 @@ fn credit_sample(control: &Control, thread: &mut Thread, walk: &Walk, period: u6
     if is_selected {
         statistics.selected_samples.add(1);
         statistics.selected_time.add(period);
+        experiment.sleep_credit_left.add(period * experiment.speedup.get() / 100);
         if was_spread {
             statistics.spread_samples.add(1);
         } else {

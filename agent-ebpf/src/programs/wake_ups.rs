@@ -123,14 +123,18 @@ fn count_outside_waker(slept: u64) {
 
 /// Accounts for the wake-up of a thread that is still behind its waker. Had the speedup been real, that thread would not
 /// yet have gone to sleep, and neither thread would have paid for the sleep.
+///
+/// Nothing is saved if another thread has used the sleeper's CPU, since that takes a switch either way. Clocks also
+/// differ for other reasons than the speedup, so this credit is kept within what the speedup itself has earned.
 #[inline(always)]
 fn credit_avoidable_wake_up(control: &Control, waker: &mut Thread, sleeper: &mut Thread) {
-    if control.experiment.speedup.get() != 0 {
-        let cost = if sleeper.left_cpu_idle != 0 { control.costs.wake_up.get() } else { 0 };
+    let (credit_left, cost) = (&control.experiment.sleep_credit_left, control.costs.wake_up.get());
+    if sleeper.left_cpu_idle != 0 && credit_left.get() as i64 > 0 {
+        credit_left.add(cost.wrapping_neg());
         waker.clock.local_delay += cost;
         raise_global_delay(control, waker);
         sleeper.is_sleep_avoidable = 1;
-        control.statistics.avoided_sleep_time.add(cost.max(control.costs.sleep.get()));
+        control.statistics.avoided_sleep_time.add(cost);
     }
 }
 

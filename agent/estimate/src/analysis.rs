@@ -170,6 +170,7 @@ impl Analysis {
             speedup,
             noise,
             method_error: self.conditions.method_error(),
+            cpu_use: self.conditions.cpu_use(at_point.pairing.busy_cpus()),
             min_delay_fraction: speedup * self.load(trial.candidate),
             throughput: (at_point.point.kind() == point::Kind::Throughput).then_some(throughput),
         };
@@ -202,6 +203,11 @@ impl Analysis {
     /// that is largest. The daemon has measured this cost, and left it out of the gains.
     pub fn overhead(&self) -> f64 {
         self.points.values().map(|at_point| at_point.pairing.overhead()).fold(0.0, f64::max)
+    }
+
+    /// Returns the nanoseconds that the recording added to each syscall on the host, if it had to hook syscalls.
+    pub fn syscall_cost_ns(&self) -> Option<u64> {
+        self.conditions.syscall_cost_ns
     }
 
     /// Returns each progress point, with its number of visits in the whole recording.

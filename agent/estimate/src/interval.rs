@@ -6,7 +6,7 @@ use statrs::statistics::Statistics;
 
 use crate::{
     Estimate,
-    method_error::MethodError,
+    method_error::{CpuUse, MethodError},
     pairing::{Noise, Observation, Reference},
     statistics::{MAD_TO_DEVIATION, median, t_half_width},
     steady_state::SteadyState,
@@ -33,6 +33,7 @@ pub struct Background {
     pub speedup: f64,
     pub noise: Noise,
     pub method_error: MethodError,
+    pub cpu_use: CpuUse,
     /// The least that the trial's inserted delay fraction can be, on average over the recording.
     pub min_delay_fraction: f64,
     /// `None` at a latency point. A latency can fall by more than the time that is taken off the code, since the
@@ -187,7 +188,11 @@ pub fn fit(observations: &[Observation], background: &Background) -> Fit {
     });
     let measured = gains.mean();
     let (gain, excess) = (measured.min(limit), (measured - limit).max(0.0));
-    let ends = [gain - half_width.hypot(overstated).hypot(excess), gain + half_width.hypot(understated)];
+    let placement_error = background.cpu_use.placement_error(gain, delay_fraction, background.speedup);
+    let ends = [
+        gain - half_width.hypot(overstated).hypot(excess),
+        gain + half_width.hypot(understated).hypot(placement_error),
+    ];
     let estimate = Estimate::from_fractions(gain, ends, (limit + method_error).min(1.0), count);
     Fit {
         estimate,

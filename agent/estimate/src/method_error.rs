@@ -33,3 +33,37 @@ impl MethodError {
             .hypot(AVOIDED_SLEEP_ERROR * avoided_sleep_fraction)
     }
 }
+
+/// How busy the CPUs are in a baseline.
+#[derive(Clone, Copy, Default)]
+pub struct CpuUse {
+    /// Zero if the recording does not say.
+    pub cpus: f64,
+    pub busy_cpus: f64,
+    /// The share of their runnable time that the targets' threads wait for each other's CPUs.
+    pub queued_share: f64,
+}
+
+impl CpuUse {
+    /// Returns by how much `gain` may be understated because threads would queue while CPUs are idle. The kernel places
+    /// threads by their real CPU time, so after a real speedup it may place them better than in the experiment.
+    pub fn placement_error(&self, gain: f64, delay_fraction: f64, speedup: f64) -> f64 {
+        if self.cpus == 0.0 {
+            return 0.0;
+        }
+        let idle_share = 1.0 - (self.busy_cpus - delay_fraction) / ((1.0 - gain) * self.cpus).max(f64::EPSILON);
+        idle_share.clamp(0.0, self.queued_share) * delay_fraction.min(speedup)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn placement_matters_only_where_threads_queue_and_cpus_are_idle() {
+        let error =
+            |busy_cpus, queued_share| CpuUse { cpus: 2.0, busy_cpus, queued_share }.placement_error(0.25, 0.5, 0.5);
+        assert_eq!([error(2.0, 0.5), error(1.0, 0.0), error(1.625, 0.5)], [0.0, 0.0, 0.125]);
+    }
+}

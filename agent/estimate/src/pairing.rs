@@ -95,6 +95,7 @@ pub struct Pairing {
     baseline_real_ns: f64,
     /// The virtual time of all baselines together, which is their real time less the profiler's own cost.
     baseline_virtual_ns: f64,
+    baseline_cpu_ns: f64,
     /// The latest steps between consecutive baselines, each as the absolute logarithm of the ratio of their costs.
     steps: VecDeque<f64>,
 }
@@ -151,6 +152,7 @@ impl Pairing {
             self.steps.truncate(MAX_NOISE_STEPS);
         }
         self.baselines += 1;
+        self.baseline_cpu_ns += work * measurement.visits as f64;
         self.baseline_visits += measurement.visits as f64;
         self.baseline_real_ns += measurement.real_ns as f64;
         self.baseline_virtual_ns += measurement.virtual_ns as f64;
@@ -220,6 +222,11 @@ impl Pairing {
     /// Returns the visits per second of real time during baselines.
     pub fn rate(&self) -> f64 {
         1e9 * self.baseline_visits / self.baseline_real_ns.max(1.0)
+    }
+
+    /// Returns how many CPUs the targets keep busy during baselines.
+    pub fn busy_cpus(&self) -> f64 {
+        self.baseline_cpu_ns / self.baseline_real_ns.max(1.0)
     }
 
     /// Returns the percentage by which the profiler's own cost has lengthened the baselines.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rprofd_proto::v1::{Activity, Warning};
 
-use crate::method_error::MethodError;
+use crate::method_error::{CpuUse, MethodError};
 
 /// The share of their runnable time that the targets' threads must wait for each other's CPU, for an impossible gain to
 /// be put down to that.
@@ -28,8 +28,8 @@ const MAX_OVERHEAD_PERCENT: f64 = 3.0;
 /// Returns a warning if recording alone has slowed the targets by too large a `percent`.
 pub fn overhead_warning(percent: f64) -> Option<Warning> {
     let message = format!(
-        "recording alone slowed the program by about {percent:.1}%. That cost was taken off the clock, but not \
-         exactly, so the gains may be off; a progress point that is reached less often may cost less"
+        "recording alone slowed the program by about {percent:.1}%, or more if that made its threads sleep more often. \
+         That cost was taken off the clock, but not exactly, so the gains may be off; a progress point that is reached less often may cost less"
     );
     (percent > MAX_OVERHEAD_PERCENT).then(|| Warning::new("high_overhead", message))
 }
@@ -40,6 +40,8 @@ pub struct Conditions {
     pub elapsed_ns: f64,
     pub samples: f64,
     pub cpu_ns: f64,
+    cpus: u32,
+    pub syscall_cost_ns: Option<u64>,
     queued_behind_own_ns: f64,
     queued_behind_others_ns: f64,
     stolen_ns: f64,
@@ -70,6 +72,8 @@ impl Conditions {
         ] {
             *sum += more as f64;
         }
+        self.cpus = activity.cpus;
+        self.syscall_cost_ns = self.syscall_cost_ns.max(activity.syscall_cost_ns);
         for outsider in &activity.outsiders {
             *self.waited_ns_by_outsider.entry(outsider.name.clone()).or_default() += outsider.waited_ns as f64;
         }
@@ -117,6 +121,16 @@ impl Conditions {
         }
     }
 
+    fn queued_share(&self) -> f64 {
+        self.queued_behind_own_ns / (self.queued_behind_own_ns + self.cpu_ns).max(1.0)
+    }
+
+    /// `own_cpus` is how many CPUs the targets keep busy in a baseline.
+    pub fn cpu_use(&self, own_cpus: f64) -> CpuUse {
+        let other_cpus = (self.host_busy_ns - self.cpu_ns).max(0.0) / self.elapsed_ns.max(1.0);
+        CpuUse { cpus: self.cpus.into(), busy_cpus: own_cpus + other_cpus, queued_share: self.queued_share() }
+    }
+
     /// Returns the time for which the targets' threads could run, divided by the time for which they did.
     pub fn runnable_per_cpu_time(&self) -> f64 {
         1.0 + (self.queued_behind_own_ns + self.queued_behind_others_ns + self.stolen_ns) / self.cpu_ns.max(1.0)
@@ -124,8 +138,7 @@ impl Conditions {
 
     /// Returns the warning that experiments on the code with this name have shown more gain than that code can give.
     pub fn impossible_gain_warning(&self, name: &str) -> Warning {
-        let queued_share = self.queued_behind_own_ns / (self.queued_behind_own_ns + self.cpu_ns).max(1.0);
-        let (kind, cause) = if queued_share > MAX_QUEUED_BEHIND_OWN {
+        let (kind, cause) = if self.queued_share() > MAX_QUEUED_BEHIND_OWN {
             ("oversubscribed", "The threads wait for each other's CPUs, and a paused thread frees a CPU")
         } else {
             ("impossible_gain", "Pauses may have eased contention, or the progress point is not the unit of work")

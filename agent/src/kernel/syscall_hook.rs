@@ -25,6 +25,11 @@ impl SyscallHook {
         self.control.syscall_hook.is_attached.get() != 0
     }
 
+    /// What the hook adds to a syscall, in nanoseconds.
+    pub fn cost_ns(&self) -> u64 {
+        self.control.costs.syscall.get()
+    }
+
     /// Attaches the hook for the rest of the recording, and measures what it adds to a syscall.
     fn attach(&self) -> io::Result<()> {
         let mut link = self.link.lock().unwrap_or_else(PoisonError::into_inner);

@@ -36,6 +36,12 @@ impl VirtualClock {
         let _ = self.tracer.syscall_hook().attach_if_wanted();
     }
 
+    /// What the recording adds to each syscall on the host, in nanoseconds, if it hooks syscalls.
+    pub fn syscall_cost_ns(&self) -> Option<u64> {
+        let hook = self.tracer.syscall_hook();
+        hook.is_attached().then(|| hook.cost_ns())
+    }
+
     /// Changes the hooks if the `elapsed_ns` since the reading `start` have shown that others would serve better.
     /// Tells whether it did, in which case that time cannot be compared with what follows.
     pub fn adapt_hooks(&mut self, start: &Statistics, elapsed_ns: u64) -> bool {

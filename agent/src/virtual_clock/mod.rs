@@ -115,6 +115,7 @@ impl VirtualClock {
         experiment.speedup.set(0);
         experiment.granted_delay(id).set(0);
         experiment.leading_wait(id).set(0);
+        experiment.sleep_credit_left.set(0);
         experiment.largest_delay(id).set(0);
         experiment.started_at.set(now());
         experiment.id.set(id);

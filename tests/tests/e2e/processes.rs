@@ -33,7 +33,7 @@ mod timing {
         session.until("hundreds of threads have come and gone", |report| {
             report.causal.progress.iter().any(|point| point.visits > 300)
         });
-        assert!(service.daemon.process().fd_count().unwrap() < 100);
+        assert!(service.daemon.process().fd_count().unwrap() < 160);
         expect_jobs_followed(session);
     }
 

@@ -5,10 +5,10 @@ use rprofd_tests::{Running, Session, compile, preload::LoadedProgram, sleep};
 
 use super::{heading, median};
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 7;
 const WINDOW_SECONDS: f64 = 0.5;
 /// The time that a recording gets to choose its hooks and probe sites.
-const WARM_UP_SECONDS: f64 = 0.8;
+const WARM_UP_SECONDS: f64 = 1.2;
 
 /// The median slowdown of `program` by a recording of `pids`, and the median of the overheads that were reported.
 fn slowdown(program: &LoadedProgram, pids: &str, options: &str, rounds: usize) -> [f64; 2] {

@@ -112,6 +112,8 @@ fn causal() -> Vec<Kind> {
             holder_ns: [(1, MS)].into(),
         }],
         has_hidden_waits: true,
+        cpus: 2,
+        syscall_cost_ns: Some(100),
     }));
     records
 }

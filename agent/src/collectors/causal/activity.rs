@@ -1,6 +1,6 @@
 //! Sums up what the targets and the host have been doing, for the ranking by CPU time and for the validity warnings.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, thread};
 
 use procfs::{CurrentSI, KernelStats};
 use rprofd_proto::v1::{
@@ -108,6 +108,8 @@ impl ActivityTotals {
             unpausable: growth(|at| at.statistics.unpausable),
             timer_ns: growth(|at| at.statistics.timer_ns),
             own_waits: own_wait_ns.into_iter().map(own_wait).collect(),
+            cpus: thread::available_parallelism().map_or(0, |cpus| cpus.get() as u32),
+            syscall_cost_ns: clock.syscall_cost_ns(),
             ..Activity::default()
         }
     }

@@ -107,6 +107,7 @@ pub fn render(profile: &Profile) -> Value {
         "first_experiment_seconds": first_experiment.map(|first| rounded(first.start_ns as f64 / 1e9)),
         "sampled_seconds": rounded(analysis.seconds()),
         "overhead": rounded(analysis.overhead()),
+        "syscall_cost_ns": analysis.syscall_cost_ns(),
         "progress": analysis.points().map(point).collect::<Value>(),
         "curves": curves.iter().map(|one| curve(profile, one)).collect::<Value>(),
         "locks": advice::contended_locks(profile).iter().map(lock).collect::<Value>(),

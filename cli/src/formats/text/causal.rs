@@ -41,8 +41,12 @@ pub fn rate(per_second: f64) -> String {
 /// Says how much recording alone slowed the program. Returns `None` if that was not measured.
 pub fn describe_overhead(analysis: &Analysis) -> Option<String> {
     let percent = analysis.overhead();
-    (percent > 0.0)
-        .then(|| format!("Recording alone slowed the program by about {percent:.1}%, which the gains allow for."))
+    let of_host = analysis.syscall_cost_ns().map_or_else(String::new, |ns| {
+        format!(" It had to hook syscalls, which added about {ns} ns to each syscall of every process on the host.")
+    });
+    (percent > 0.0).then(|| {
+        format!("Recording alone slowed the program by about {percent:.1}%, which the gains allow for.{of_host}")
+    })
 }
 
 /// Draws a bar from zero to the gain. The confidence interval is shaded inside the bar, and dotted outside it. A gain
