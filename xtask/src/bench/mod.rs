@@ -5,6 +5,7 @@ mod barrier;
 mod coz;
 mod faults;
 mod memory;
+mod names;
 mod needle;
 mod off_cpu;
 mod opencl;
@@ -31,6 +32,8 @@ enum Benchmark {
     Overhead,
     /// What recording costs real servers, and a server that is not recorded
     Servers,
+    /// The share of whole stacks in real programs, and the time to attach to a JVM, Node and CPython
+    Names,
     /// What tracing costs, beside bpftrace
     Tracing,
     /// What recording waits costs and how exact their times are, beside bpftrace
@@ -70,6 +73,7 @@ pub fn run(options: &Options) {
             Benchmark::Needle => needle::run(options),
             Benchmark::Overhead => overhead::run(),
             Benchmark::Servers => servers::run(),
+            Benchmark::Names => names::run(),
             Benchmark::Tracing => tracing::run(),
             Benchmark::OffCpu => off_cpu::run(),
             Benchmark::Opencl => opencl::run(),

@@ -35,7 +35,7 @@ fn row(target: &str, Cost { delay, cpu, megabytes, report }: &Cost) {
 }
 
 /// Starts rustc on a source file that takes it long to optimise.
-fn compiler(folder: &std::path::Path) -> Running {
+pub fn compiler(folder: &std::path::Path) -> Running {
     let function = |number: u32| {
         format!(
             "pub fn f{number}(v: &mut Vec<[u8; {number}]>) -> String {{ v.sort(); v.dedup(); format!(\"{{v:?}}\") }}\n"
