@@ -21,6 +21,9 @@ pub fn java(flags: &str) -> Running {
     )
 }
 
+/// The flags with which Node names each function, and keeps it apart from its callers.
+pub const NODE_NAMES: &str = "--perf-basic-prof --no-turbo-inlining";
+
 /// Starts Node in the target folder, since a flag for a perf map makes it leave a log in its working folder.
 pub fn node(flags: &str) -> Running {
     let mut command = Command::new("node");

@@ -20,7 +20,7 @@ pub enum Runtime {
 const RUNTIMES: [(Runtime, &[&str], &[&str]); 7] = [
     (
         Runtime::Jvm,
-        &["java", "libjvm", "libjli", "libjava", "libnio", "libjimage"],
+        &["java", "libjvm", "libjli", "libjava", "libnio", "libnet", "libzip", "libjimage"],
         &["JLI_", "JNI_", "JVM_", "JNU_", "JIMAGE_"],
     ),
     (Runtime::Node, &["node", "nodejs", "libnode"], &["_ZN4node"]),
@@ -31,9 +31,17 @@ const RUNTIMES: [(Runtime, &[&str], &[&str]); 7] = [
     (Runtime::Lua, &["lua", "liblua", "luajit", "libluajit"], &["lua_pcall"]),
 ];
 
+/// Whether `path` lies in Python's standard library or in an installed package.
+pub(crate) fn is_python_library(path: &str) -> bool {
+    ["/lib/python3", "/lib64/python3"].iter().any(|part| path.contains(part))
+}
+
 impl Module {
-    /// The runtime that the module is a part of.
+    /// The runtime that the module is a part of. The extension modules of Python's libraries count as parts of Python.
     pub fn runtime(&self) -> Option<Runtime> {
+        if self.path().to_str().is_some_and(is_python_library) {
+            return Some(Runtime::Python);
+        }
         let file_name = self.path().file_name()?.to_str()?;
         let stem = file_name.split(|letter: char| letter == '.' || letter.is_ascii_digit()).next()?;
         let (runtime, _, symbols) =

@@ -71,6 +71,8 @@ impl Default for Needs {
 
 pub struct Setup<'a> {
     pub request: &'a RecordRequest,
+    /// The user who has sent the request.
+    pub caller_uid: u32,
     pub probes: &'a mut Probes,
     pub sink: &'a mut Sink,
     pub needs: Needs,
@@ -84,7 +86,7 @@ pub struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     pub fn new(
-        request: &'a RecordRequest,
+        (request, caller_uid): (&'a RecordRequest, u32),
         registry: &'a [CollectorType],
         kernel: &'a mut Kernel,
         probes: &'a mut Probes,
@@ -95,6 +97,7 @@ impl<'a> Setup<'a> {
         let (spans, runs) = (Rc::default(), Rc::new(Runs::new(request.bench.as_ref())));
         Self {
             request,
+            caller_uid,
             probes,
             sink,
             needs: Needs { max_pause_ns: request.max_pause_ns, ..Needs::default() },

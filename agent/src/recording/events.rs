@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use rprofd_shared::event::{CodeMapped, ProcessExeced, ProcessExited, ProcessForked};
+use rprofd_shared::{
+    address::ModuleAddress,
+    event::{CodeMapped, ProcessExeced, ProcessExited, ProcessForked},
+};
 
 use super::{Recording, membership::Origin};
 use crate::{
     collector::Event,
     error::Result,
-    kernel::{BATCH, RawEvent},
+    kernel::{BATCH, RawEvent, Sample},
     time::now,
 };
 
@@ -37,10 +40,29 @@ impl Recording {
         Ok(())
     }
 
-    /// Handles a batch of events. A sample whose stack ran into a module without unwind rows is guesswork, and is dropped.
+    /// Passes a sample to the collectors. A sample is guesswork, and is dropped, if its stack ran into a module that the
+    /// walk did not know of, or had no unwind rows for. The walk had none for the modules in `just_loaded`.
+    fn handle_sample(&mut self, sample: &Sample, just_loaded: &BTreeSet<u32>) -> Result<()> {
+        let members = &self.targets.members;
+        // The walk never learns of the mappings beyond its limit.
+        let member = members.get(sample.pid).filter(|member| !member.has_too_many_mappings());
+        let unready_module = |&frame: &ModuleAddress| match frame.generated_address() {
+            Some(address) => Some(member?.module_address(address).module()).filter(|&module| module != 0),
+            None => Some(frame.module()).filter(|module| just_loaded.contains(module) || !members.can_unwind(*module)),
+        };
+        if let Some(module) = sample.frames.iter().find_map(unready_module) {
+            self.unwind_queue.push_urgent(module);
+            return self.dispatch(&Event::SampleDropped);
+        }
+        self.name_generated_code(sample)?;
+        self.dispatch(&Event::Sample(sample))
+    }
+
+    /// Handles a batch of events.
     pub(super) fn handle_events(&mut self) -> Result<EventRate> {
         let (mut remapped, just_loaded) = (BTreeSet::new(), std::mem::take(&mut self.unwind_queue.just_loaded));
         let (time, batch) = (now(), self.events.receive());
+        let mut rescanned = BTreeSet::new();
         self.batch_count += 1;
         self.status.has_lost_events = self.kernel.control().losses.ring_full.get() > 0;
         for event in batch.events() {
@@ -59,20 +81,13 @@ impl Recording {
             } else if event.get::<CodeMapped>().is_some() {
                 remapped.insert(pid);
             } else if let Some(sample) = event.as_sample() {
-                let had_no_rows =
-                    |module: &u32| just_loaded.contains(module) || !self.targets.members.can_unwind(*module);
-                let lacking = sample
-                    .frames
-                    .iter()
-                    .filter(|frame| frame.is_in_module())
-                    .map(|frame| frame.module())
-                    .find(had_no_rows);
-                if let Some(module) = lacking {
-                    self.unwind_queue.push_urgent(module);
-                } else {
-                    self.name_generated_code(&sample)?;
+                // Code in no known module may be that of a module which the process has just mapped.
+                let has_unknown_code = sample.frames.iter().any(|frame| frame.generated_address().is_some());
+                if has_unknown_code && remapped.contains(&pid) && rescanned.insert(pid) {
+                    remapped.remove(&pid);
+                    self.rescan(pid)?;
                 }
-                self.dispatch(&if lacking.is_none() { Event::Sample(&sample) } else { Event::SampleDropped })?;
+                self.handle_sample(&sample, &just_loaded)?;
             } else {
                 self.dispatch(&Event::Kernel(event))?;
             }

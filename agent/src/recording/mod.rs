@@ -92,7 +92,8 @@ pub fn record(
     let between = Between::new(request.between.as_ref(), &kernel, &mut probes)?;
     let (tracer, inbox) = TracerHandle::new(&mut kernel)?;
     let (collectors, needs) =
-        Setup::new(&request, REGISTRY, &mut kernel, &mut probes, &mut sink, &tracer, &handle).build_all()?;
+        Setup::new((&request, caller.uid), REGISTRY, &mut kernel, &mut probes, &mut sink, &tracer, &handle)
+            .build_all()?;
 
     let uses_probes = needs.pauses || needs.hold_for_new_code || probes.has_requests();
     // Only a tracer can keep an exec'd setuid program from running before the probes have left it.

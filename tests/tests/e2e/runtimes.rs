@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::chown, process::Command};
 
 use rprofd_tests::{
-    runtimes::{CONDA_PYTHONS, DEBIAN_PYTHON, POINT, conda_python_folder, java, node, perf_map_of, python},
+    runtimes::{CONDA_PYTHONS, DEBIAN_PYTHON, NODE_NAMES, POINT, conda_python_folder, java, node, perf_map_of, python},
     *,
 };
 
@@ -76,7 +76,7 @@ fn a_damaged_perf_map_costs_a_warning_and_another_users_is_not_read() {
 
 #[test]
 fn node_is_named_by_its_perf_map() {
-    let target = node("--perf-basic-prof");
+    let target = node(NODE_NAMES);
     let _map = perf_map_of(&target);
     sample_stacks(target.pid(), "").stacks().expect(40, &["node::Start", "first"]);
     expect_candidates(&target, "", ["first", "second"]);
@@ -91,6 +91,17 @@ fn a_runtime_with_no_names_gets_a_warning_and_no_advice() {
 
     let target = Running::ready(Command::new("perl").args(["-e", r#"$| = 1; print "ready\n"; 1 while 1"#]));
     assert!(sample_stacks(target.pid(), "").report().warning("runtime_unnamed").contains("Perl"));
+}
+
+#[test]
+fn time_in_a_package_alone_is_put_down_to_inlining() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = "function spin() { for (let i = 0; i < 1e6; i++); } console.log('ready'); setInterval(spin, 0);";
+    sh(folder.path(), &format!(r#"mkdir node_modules; echo "{script}" > node_modules/main.js"#));
+    let target =
+        Running::ready(Command::new("node").args(["--perf-basic-prof", "node_modules/main.js"]).current_dir(&folder));
+    let _map = perf_map_of(&target);
+    assert!(sample_stacks(target.pid(), "").report().warning("inlined_into_library").contains("--no-turbo-inlining"));
 }
 
 #[test]
@@ -111,6 +122,15 @@ fn python_functions_and_lines_are_candidates_and_can_be_selected() {
     let target = python(DEBIAN_PYTHON);
     expect_candidates(&target, "", ["first", "Follower.second"]);
     expect_candidates(&target, "--select lead --select Follower.second", ["lead", "Follower.second"]);
+    let script = "import json, os
+def encode(): json.dumps([0.5] * 20000)
+print('ready', flush=True)
+while os.access('/', 0): encode()";
+    let encoder = Running::ready(Command::new(DEBIAN_PYTHON).args(["-c", script]));
+    let report = record_until(&encoder, &format!("--progress {POINT}"), "there is a curve", |report| {
+        !report.causal.curves.is_empty()
+    });
+    assert!(report.curve("encode", POINT).cpu_share > 80.0, "the time of a library is its caller's: {report:#?}");
     let line = line_of("runtimes/stages.py", "the body of first");
     record_until(&target, &format!("--progress {POINT} --mode line"), "the line has a curve", |report| {
         report.ranked_code().contains(&line.as_str())

@@ -4,7 +4,7 @@ use std::{process::Command, time::Instant};
 
 use rprofd_tests::{
     Running, Session, compile_with_kokkos, rprofctl,
-    runtimes::{DEBIAN_PYTHON, java, node, perf_map_of, python},
+    runtimes::{DEBIAN_PYTHON, NODE_NAMES, java, node, perf_map_of, python},
     servers::{Environment, Server},
     sleep,
 };
@@ -48,6 +48,6 @@ pub fn run() {
 
     heading(&["Runtime", "Recording begins after"]);
     print_attach_time("JVM", java(""));
-    print_attach_time("Node", node("--perf-basic-prof"));
+    print_attach_time("Node", node(NODE_NAMES));
     print_attach_time("CPython", python(DEBIAN_PYTHON));
 }

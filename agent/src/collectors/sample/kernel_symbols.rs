@@ -15,6 +15,7 @@ fn permits(uid: u32, kptr_restrict: i32, perf_event_paranoid: i32) -> bool {
     (uid == 0 && kptr_restrict < 2) || (kptr_restrict == 0 && perf_event_paranoid <= 1)
 }
 
+#[derive(Default)]
 pub struct KernelSymbols {
     text: String,
     /// The address of each function, in order, with the offset of its name in `text`.

@@ -2,7 +2,12 @@
 
 mod kernel_symbols;
 
-use std::{cell::LazyCell, collections::BTreeMap, mem::take, ops::Range};
+use std::{
+    collections::BTreeMap,
+    mem::take,
+    ops::Range,
+    thread::{self, JoinHandle},
+};
 
 use rprofd_code::names;
 use rprofd_proto::v1::{
@@ -51,6 +56,8 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
             SECOND / SAMPLE_PERIOD
         )));
     }
+    let read_kernel_symbols = || thread::Builder::new().spawn(KernelSymbols::read).ok();
+    let kernel_symbol_reader = kernel_symbols::may_be_read_by(setup.caller_uid).then(read_kernel_symbols).flatten();
     setup.needs.stacks = true;
     setup.needs.unwind_rows_early = true;
     setup.needs.sample_period_ns = period_ns;
@@ -59,7 +66,8 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
         functions: Interner::default(),
         control: setup.control(),
         frames_at: BTreeMap::new(),
-        kernel_symbols: LazyCell::new(KernelSymbols::read),
+        kernel_symbol_reader,
+        kernel_symbols: KernelSymbols::default(),
         kernel_functions: FxHashMap::default(),
         kernel_stacks: FxHashMap::default(),
         stacks: Interner::with_limit(MAX_STACKS),
@@ -76,7 +84,9 @@ struct SampleCollector {
     functions: Interner<[String; 3]>,
     /// The function id and line of each frame at an address, outermost first. There are several where code is inlined.
     frames_at: BTreeMap<ModuleAddress, Vec<(u32, u32)>>,
-    kernel_symbols: LazyCell<KernelSymbols>,
+    /// The thread that reads the kernel's symbols while the recording is being set up.
+    kernel_symbol_reader: Option<JoinHandle<KernelSymbols>>,
+    kernel_symbols: KernelSymbols,
     /// The function id of each address in the kernel.
     kernel_functions: FxHashMap<u64, u32>,
     /// By thread, the kernel's frames of a sample that has yet to arrive.
@@ -122,15 +132,9 @@ impl SampleCollector {
     }
 
     /// Returns the function id of each frame of a sample in the kernel, outermost first.
-    fn kernel_frames(&mut self, context: &mut Context, sample: &Sample) -> Vec<u32> {
+    fn kernel_frames(&mut self, sample: &Sample) -> Vec<u32> {
         let stack = self.kernel_stacks.remove(&sample.tid.into()).filter(|stack| stack.time == sample.time);
         let Some(KernelStack { frames, .. }) = stack else { return Vec::new() };
-        if self.kernel_symbols.is_empty() {
-            self.control.wants_kernel_stacks.set(0);
-            let message = "stacks have no kernel frames, because rprofd needs CAP_SYSLOG to read /proc/kallsyms";
-            context.sink.warn("no_kernel_symbols", message);
-            return Vec::new();
-        }
         let addresses = frames.into_iter().enumerate().filter(|&(_, address)| address != 0).rev();
         // A return address can be the first byte of the next function, so the byte before it is looked up.
         addresses.map(|(depth, address)| self.kernel_function(address - u64::from(depth > 0))).collect()
@@ -152,7 +156,7 @@ impl SampleCollector {
     }
 
     fn add_sample(&mut self, context: &mut Context, sample: &Sample) {
-        let (user, kernel) = (self.user_frames(context, sample), self.kernel_frames(context, sample));
+        let (user, kernel) = (self.user_frames(context, sample), self.kernel_frames(sample));
         let mut stack = 0;
         for (function, line) in user.into_iter().chain(kernel.into_iter().map(|function| (function, 0))) {
             let key = (stack, function, line);
@@ -179,7 +183,14 @@ impl SampleCollector {
 
 impl Collector for SampleCollector {
     fn start(&mut self, context: &mut Context) -> Result<()> {
-        self.control.wants_kernel_stacks.set(kernel_symbols::may_be_read_by(context.targets.caller.uid).into());
+        if let Some(reader) = self.kernel_symbol_reader.take() {
+            self.kernel_symbols = reader.join().unwrap_or_default();
+            if self.kernel_symbols.is_empty() {
+                let message = "stacks have no kernel frames, because rprofd needs CAP_SYSLOG to read /proc/kallsyms";
+                context.sink.warn("no_kernel_symbols", message);
+            }
+        }
+        self.control.wants_kernel_stacks.set((!self.kernel_symbols.is_empty()).into());
         self.sampling.set(true);
         Ok(())
     }

@@ -22,6 +22,8 @@ pub struct Coverage {
     unnamed: u64,
     /// The samples whose innermost generated code has a name.
     named: u64,
+    /// The samples that are in a library's generated code, with none of the program's on their stack.
+    only_in_libraries: u64,
 }
 
 impl Coverage {
@@ -44,6 +46,10 @@ impl Coverage {
             Some(Runtime::Python) => code.python.is_none(),
             Some(Runtime::Ruby | Runtime::Perl | Runtime::Php | Runtime::Lua) => true,
         };
+        let author_at = |frame: &ModuleAddress| Some(code.function_at(*frame)?.1.author);
+        let is_only_in_libraries = frames.first().and_then(author_at) == Some(Author::Library)
+            && frames.iter().filter_map(author_at).all(|author| author == Author::Library);
+        self.only_in_libraries += u64::from(is_only_in_libraries);
         self.samples += 1;
         match author {
             Some(Author::Program | Author::Library) => self.named += 1,
@@ -65,6 +71,14 @@ impl Coverage {
                  {FRAME_POINTER_FLAG} for whole stacks, and for --inclusive and --select to cover callees"
             );
             warnings.push(Warning::new("no_frame_pointers", message));
+        }
+        if self.runtime == Some(Runtime::Node) && is_large(self.only_in_libraries) {
+            let message = format!(
+                "{}% of the samples of process {pid} are in JavaScript of Node or of packages, into which V8 may have \
+                 inlined the program's own functions; start node with --no-turbo-inlining to tell them apart",
+                100 * self.only_in_libraries / self.samples
+            );
+            warnings.push(Warning::new("inlined_into_library", message));
         }
         warnings
     }

@@ -2,7 +2,7 @@
 
 use rprofd_tests::{
     Running,
-    runtimes::{DEBIAN_PYTHON, POINT, java, node, perf_map_of, python},
+    runtimes::{DEBIAN_PYTHON, NODE_NAMES, POINT, java, node, perf_map_of, python},
 };
 
 use super::{Group, Options, Outcome, Speedup, measure_undisturbed, record_around_truth, shapes::cost};
@@ -17,7 +17,7 @@ pub struct ManagedProgram {
 
 pub const ALL: [ManagedProgram; 3] = [
     ManagedProgram { name: "java", start: || java("") },
-    ManagedProgram { name: "node", start: || node("--perf-basic-prof") },
+    ManagedProgram { name: "node", start: || node(NODE_NAMES) },
     ManagedProgram { name: "python", start: || python(DEBIAN_PYTHON) },
 ];
 

@@ -12,6 +12,7 @@ use crate::{
     file_name,
     generated::{Author, CodeEvent, GeneratedFunction, MAX_NAME_BYTES},
     names,
+    runtime::is_python_library,
 };
 
 /// Takes an address and a length, and reads exactly that many bytes of the process's memory.
@@ -112,8 +113,7 @@ fn string(address: u64, fields: &Fields, read: MemoryReader) -> Option<String> {
 fn function(qualified_name: &str, path: String, first_line: u32) -> GeneratedFunction {
     let name = qualified_name.replace(".<locals>", "").replace("<lambda>", &names::lambda(first_line));
     let function = if name == "<module>" { format!("<module {}>", file_name(&path)) } else { name };
-    let is_library =
-        path.starts_with("<frozen ") || ["/lib/python3", "/lib64/python3"].iter().any(|part| path.contains(part));
+    let is_library = path.starts_with("<frozen ") || is_python_library(&path);
     let defined_at = Some(Position { file: file_name(&path).to_owned(), line: first_line, column: 0 });
     let frame = Frame { function, defined_at, file: Some(path), ..Frame::default() };
     GeneratedFunction { frame, author: if is_library { Author::Library } else { Author::Program } }
