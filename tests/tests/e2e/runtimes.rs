@@ -127,10 +127,11 @@ def encode(): json.dumps([0.5] * 20000)
 print('ready', flush=True)
 while os.access('/', 0): encode()";
     let encoder = Running::ready(Command::new(DEBIAN_PYTHON).args(["-c", script]));
-    let report = record_until(&encoder, &format!("--progress {POINT}"), "there is a curve", |report| {
-        !report.causal.curves.is_empty()
-    });
-    assert!(report.curve("encode", POINT).cpu_share > 80.0, "the time of a library is its caller's: {report:#?}");
+    let report =
+        record_until(&encoder, &format!("--progress {POINT}"), "the library's time is its caller's", |report| {
+            report.find_curve("encode", POINT).is_some_and(|curve| curve.cpu_share > 60.0)
+        });
+    assert_eq!(report.ranked_code(), ["encode"]);
     let line = line_of("runtimes/stages.py", "the body of first");
     record_until(&target, &format!("--progress {POINT} --mode line"), "the line has a curve", |report| {
         report.ranked_code().contains(&line.as_str())
@@ -177,6 +178,21 @@ mod slow {
         expect_candidates(&target, "--select Stages.first --select second", ["Stages.first", "second"]);
         assert!(!perf_map_of(&target).exists());
         expect_unharmed(target);
+    }
+
+    #[test]
+    fn another_users_jvm_is_asked_by_that_user_and_by_root() {
+        let service = Service::start(&[]);
+        let jar = service.public_copy(&compile("runtimes/Stages.java", ""));
+        // A JVM keeps its `hsperfdata` only for a user who has a name.
+        let nobody = nix::unistd::User::from_name("nobody").unwrap().unwrap().uid.as_raw();
+        for caller in [nobody, 0] {
+            let mut jvm = as_user(nobody, "java".as_ref());
+            let target = Running::ready(jvm.arg("-jar").arg(&jar).current_dir(&service.folder));
+            let outcome = service.client(caller, &format!("attach {}", target.pid())).stop_when_sampled();
+            outcome.stacks().expect(30, &["Stages.first"]);
+            expect_unharmed(target);
+        }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Infers unwind rules for code that has no call frame information, such as musl, by following what each instruction
 //! does to the stack pointer and the frame pointer.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rprofd_shared::{
@@ -114,8 +114,8 @@ impl Inference<'_> {
     /// Gives states to all that can be reached from `start`. Changes nothing, and returns false, if that leads to a
     /// return at which the stack is not as a call left it.
     fn spread(&mut self, start: usize, state: FrameState) -> bool {
-        let (mut pending, mut visited) = (vec![(start, state)], Vec::new());
-        while let Some((index, state)) = pending.pop() {
+        let (mut pending, mut visited) = (VecDeque::from([(start, state)]), Vec::new());
+        while let Some((index, state)) = pending.pop_back() {
             if self.states[index].is_some() || (index != start && self.entries.contains(&index)) {
                 continue;
             }
@@ -133,7 +133,7 @@ impl Inference<'_> {
             let after = state.after(instruction);
             // What follows a call may be another function, if the callee never returns, so it is visited last.
             if is_call(instruction) {
-                pending.splice(..0, self.body.successors(index).map(|next| (next, after)));
+                self.body.successors(index).for_each(|next| pending.push_front((next, after)));
             } else if !matches!(instruction.mnemonic(), Mnemonic::Hlt | Mnemonic::Int3) {
                 pending.extend(self.body.successors(index).map(|next| (next, after)));
             }
