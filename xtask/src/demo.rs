@@ -8,15 +8,13 @@ use xshell::{Shell, cmd};
 use crate::Result;
 
 pub fn run() -> Result {
-    let target = Running::spawn(Command::new(compile("causal/causal.cpp", "")).args(["rng", "70", "1e9", "1", "8e5"]));
+    let target = Running::start(compile("servers/shop.c", ""), "");
     let profile = binary("rprofctl").with_file_name("demo.rprof");
     let _ = std::fs::remove_file(&profile);
-    eprintln!("\nTwo threads meet at a barrier, and one has 30% less to do than the other. Running:\n");
-    eprintln!("  rprofctl attach {} --causal --progress iteration -d 15s\n", target.pid());
+    eprintln!("\nA small service spends nearly all its CPU time in render_page. Is that what limits it? Running:\n");
+    eprintln!("  rprofctl attach {} --causal\n", target.pid());
     let mut attach = Command::new(binary("rprofctl"));
-    attach
-        .args(["attach", &target.pid().to_string(), "--causal", "--progress", "iteration", "-d", "15s", "-o"])
-        .arg(&profile);
+    attach.args(["attach", &target.pid().to_string(), "--causal", "-o"]).arg(&profile);
     if !attach.status()?.success() {
         return Err("the demo failed; `rprofctl doctor` shows what this host lacks".into());
     }

@@ -28,9 +28,9 @@ const PACKAGES: [(Needs, &str); 6] = [
         "binutils bsdutils chromium clpeak coz-profiler debuginfod default-jdk-headless dwz gdb golang-go hwloc-nox \
          iproute2 libjemalloc2 libmemcached-tools libopenmpi-dev libtrilinos-kokkos-dev memcached musl-tools nodejs \
          ocl-icd-opencl-dev openmpi-bin openssl pigz pocl-opencl-icd postgresql redis-server redis-tools strace \
-         stress-ng systemd util-linux xz-utils",
+         stress-ng systemd util-linux wrk xz-utils",
     ),
-    (Needs::Bench, "bpftrace linux-perf nginx-light wrk"),
+    (Needs::Bench, "bpftrace linux-perf nginx-light"),
     (Needs::Vm, "busybox-static kmod qemu-system-x86"),
 ];
 

@@ -48,7 +48,7 @@ impl Group {
 
 /// What was measured of one function at one speedup.
 struct Prediction {
-    function: &'static str,
+    function: String,
     truth: f64,
     truth_half_width: f64,
     ours: Gain,
@@ -88,14 +88,14 @@ impl Outcome {
     /// `functions` has the name in `report` of each function that `speedups` refer to.
     fn new(
         (program, group, is_held_out): (&'static str, Group, bool),
-        functions: &[&'static str],
+        functions: &[&str],
         speedups: &[Speedup],
         (truth, report): &(Truth, Report),
     ) -> Self {
         let predict = |&(index, percent): &Speedup| {
             let (function, (truth, truth_half_width)) = (functions[index], truth.gain((index, percent)));
             let ours = report.curve(function, &report.causal.progress[0].name).at(percent);
-            Prediction { function, truth, truth_half_width, ours, coz: None }
+            Prediction { function: function.to_owned(), truth, truth_half_width, ours, coz: None }
         };
         let flags = FLAGS.into_iter().filter(|kind| report.warns(kind)).collect();
         let predictions = speedups.iter().map(predict).collect();
