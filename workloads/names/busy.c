@@ -50,6 +50,7 @@ FUNCTION void outer(void) {
     static int zeros;
     if (atoi(mode)) descend(atoi(mode));
     if (!strcmp(mode, "format")) format_numbers();
+    if (!strcmp(mode, "search")) REQUIRE(!memrchr(block, 1 + zeros, sizeof block));
     if (!strcmp(mode, "signal")) raise(SIGUSR1);
     if (!strcmp(mode, "lose")) lose_frame();
     if (!strcmp(mode, "rules")) return_in_register(), frame_in_register(), frame_in_expression();

@@ -281,16 +281,21 @@ impl Module {
     /// The function that contains `address`, under its best known name. A function with no symbol takes its bounds from
     /// its unwind entry, and is named `module+0xaddress`.
     pub fn function_at(&self, address: u64) -> Option<Symbol<'_>> {
-        self.symbols().function_at(address).or_else(|| {
-            let section = self.elf.section(".text").map(|text| &text.addresses).filter(|text| text.contains(&address));
-            let sizeless = section.and_then(|section| self.symbols().sizeless_function_at(address, section));
-            let Some(addresses) = self.bounds_at(address) else { return sizeless };
-            if let Some(symbol) = sizeless.filter(|symbol| symbol.addresses.start == addresses.start) {
-                return Some(Symbol { addresses, ..symbol });
-            }
-            let indirect = self.indirect_functions().iter().find(|symbol| symbol.addresses == addresses).cloned();
-            indirect.or_else(|| Some(Symbol { name: names::unnamed(&self.name, addresses.start).into(), addresses }))
-        })
+        let as_indirect = |addresses: &Range<u64>| {
+            self.indirect_functions().iter().find(|symbol| symbol.addresses == *addresses).cloned()
+        };
+        if let Some(symbol) = self.symbols().function_at(address) {
+            // A program calls `strlen`, and does not know the C library's `__strlen_avx2`.
+            return symbol.name.starts_with("__").then(|| as_indirect(&symbol.addresses)).flatten().or(Some(symbol));
+        }
+        let section = self.elf.section(".text").map(|text| &text.addresses).filter(|text| text.contains(&address));
+        let sizeless = section.and_then(|section| self.symbols().sizeless_function_at(address, section));
+        let Some(addresses) = self.bounds_at(address) else { return sizeless };
+        if let Some(symbol) = sizeless.filter(|symbol| symbol.addresses.start == addresses.start) {
+            return Some(Symbol { addresses, ..symbol });
+        }
+        as_indirect(&addresses)
+            .or_else(|| Some(Symbol { name: names::unnamed(&self.name, addresses.start).into(), addresses }))
     }
 
     /// The addresses of the function that contains `address`, by its symbol or else by its unwind entry.

@@ -50,6 +50,12 @@ fn stripped_go_has_names_lines_and_whole_stacks() {
 }
 
 #[test]
+fn an_implementation_of_an_ifunc_symbol_has_the_name_that_the_program_calls() {
+    let target = Running::start(compile("names/busy.c", ""), "search");
+    sample_stacks(target.pid(), "").stacks().expect(50, &["outer", "memrchr"]);
+}
+
+#[test]
 fn mini_debug_info_gives_names() {
     let embed = "objcopy -S -K leaf -K descend symbols/busy.debug mini; xz mini; objcopy --add-section .gnu_debugdata=mini.xz busy";
     let (target, _folder) = stripped(embed);
