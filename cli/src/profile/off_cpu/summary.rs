@@ -63,6 +63,7 @@ impl Summary<'_> {
                 "woken by a recorded thread with no known stack, as at its exit".to_owned()
             }
             WakerKind::Thread => format!("woken by {name}"),
+            WakerKind::Process if name == UNKNOWN_FUNCTION => "woken by a process that was not recorded".to_owned(),
             WakerKind::Process => format!("woken by the process {name}, which was not recorded"),
             WakerKind::Timer => "ended by its own deadline".to_owned(),
             WakerKind::Device => "woken by a device or the kernel".to_owned(),
