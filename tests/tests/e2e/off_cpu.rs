@@ -178,6 +178,25 @@ fn a_server_that_waits_for_its_clients_is_idle() {
     assert_eq!(wait.object, Some(format!("127.0.0.1:{}", redis.port)));
 }
 
+mod slow {
+    use super::*;
+
+    /// PostgreSQL waits for both in the same function and the same syscall.
+    #[test]
+    fn postgres_is_held_up_by_row_locks_and_idle_for_its_clients() {
+        let postgres = Server::postgres();
+        let _load = Running::spawn(&mut postgres.postgres_client("pgbench -n -c 4 -T 600"));
+        let session = Session::attach(postgres.process.pid(), "--off-cpu --children");
+        session.until("both waits are told apart", |report| {
+            let has = |name: &str, idle: bool| {
+                let matches = |wait: &Wait| waker(wait)[1] == name && wait.idle == idle && wait.count > 100;
+                report.off_cpu.rows("WaitEventSetWait", "poll").any(matches)
+            };
+            has("ProcLockWakeup", false) && has("pgbench", true)
+        });
+    }
+}
+
 mod timing {
     use super::*;
 
