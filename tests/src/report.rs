@@ -58,6 +58,7 @@ pub struct Causal {
     pub pauses: u64,
     pub first_experiment_seconds: Option<f64>,
     pub sampled_seconds: f64,
+    pub overhead: f64,
     pub progress: Vec<Point>,
     pub curves: Vec<Curve>,
 }
@@ -69,6 +70,8 @@ pub struct Point {
     pub visits: u64,
     pub per_second: f64,
     pub chosen: bool,
+    pub checked_against: Option<String>,
+    pub more_seconds: Option<f64>,
 }
 
 #[derive(Debug, Deserialize)]

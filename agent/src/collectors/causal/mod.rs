@@ -15,7 +15,7 @@
 //!    the other threads, the selected code has run faster.
 //! 4. **Progress is measured in virtual time,** which is the real time less the visiting thread's local delay. A
 //!    [`measurement`] counts the visits of each [progress point](progress_points) between two boundary visits. If the
-//!    program has no progress point, [`discovery`] picks a function to serve as one.
+//!    program has no progress point, [`discovery`] picks a USDT probe or a function to serve as one.
 //! 5. **The measurement becomes a point on a curve.** The runner publishes an `Experiment` record. The
 //!    [analysis](rprofd_estimate::Analysis) compares its virtual time per visit with that of the baselines on either
 //!    side. The mean gain of all experiments with one candidate and one speedup is one point on that candidate's curve.
@@ -29,6 +29,7 @@
 mod activity;
 mod baseline_schedule;
 mod by_progress;
+mod call_sites;
 mod candidate;
 mod candidate_index;
 mod candidate_registry;
@@ -75,6 +76,8 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
     setup.needs.start_delay_ns = options.wait_ns;
     let runner = ExperimentRunner::new(setup, options)?;
     Ok(Some(if options.end_to_end_runs > 0 {
+        // A whole run is too long an experiment to learn from it that threads pause too late.
+        setup.require_syscall_hook();
         Box::new(EndToEnd::new(runner, options.end_to_end_runs, setup.sink))
     } else {
         Box::new(ByProgress::new(runner, setup, options)?)

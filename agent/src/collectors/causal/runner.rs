@@ -76,6 +76,11 @@ impl ExperimentRunner {
         &self.clock
     }
 
+    /// The name of a candidate that has been published.
+    pub fn candidate_name(&self, id: u32) -> String {
+        self.analysis.candidates().find(|candidate| candidate.id == id).map_or_else(String::new, |one| one.name.clone())
+    }
+
     /// Sends a record to the client, and adds it to the runner's own analysis.
     pub fn publish(&mut self, sink: &mut Sink, record: Kind) {
         self.analysis.add(&record);
@@ -158,6 +163,12 @@ impl ExperimentRunner {
     /// Ends the virtual speedup, sets every thread's delay to zero, and lets every thread run.
     pub fn end_experiment(&mut self) {
         self.clock.reset();
+    }
+
+    /// Has the clock change its hooks if the time since `start` has shown the need, and tells whether it did. The
+    /// experiment that was measured from `start` is then void.
+    pub fn adapt_hooks(&mut self, start: &Reading) -> bool {
+        self.clock.adapt_hooks(&start.statistics, now() - start.time)
     }
 
     pub fn reading(&self) -> Reading {
