@@ -13,6 +13,7 @@ mod wait;
 use std::{collections::HashMap, rc::Rc};
 
 use rprofd_shared::{
+    address::ModuleAddress,
     event::{WaitEnded, WaitObject, WaitStack},
     wait::{WaitKey, WaitSum, bucket_of, cause, middle_of},
 };
@@ -39,6 +40,8 @@ const MAX_TIMELINE_WAITS: u64 = 500_000;
 pub struct Waits {
     tables: WaitTables,
     resolver: Resolver,
+    /// See [`Self::take_unnamed_code`].
+    unnamed_code: Vec<(u32, Vec<ModuleAddress>)>,
     /// The events of the timeline that have come since the last read.
     ended: Vec<WaitEnded>,
     /// How many more waits the timeline takes.
@@ -56,6 +59,7 @@ impl Waits {
         Ok(Self {
             tables: WaitTables::new(kernel)?,
             resolver: Resolver::default(),
+            unnamed_code: Vec::new(),
             ended: Vec::new(),
             timeline_room: if with_timeline { MAX_TIMELINE_WAITS } else { 0 },
             unfinished: Vec::new(),
@@ -70,11 +74,22 @@ impl Waits {
         self.tables.start();
         if !is_launching {
             WaitTables::open_initial_waits(kernel)?;
-            for (id, frames) in initial_stacks::walk_all(&self.tables, targets) {
-                self.resolver.define_stack(id, &frames);
+            for (pid, id, frames) in initial_stacks::walk_all(&self.tables, targets) {
+                self.define_stack(pid, id, &frames);
             }
         }
         Ok(())
+    }
+
+    fn define_stack(&mut self, pid: u32, id: u64, frames: &[ModuleAddress]) {
+        self.resolver.define_stack(id, frames);
+        let generated: Vec<_> = frames.iter().copied().filter(|frame| frame.generated_address().is_some()).collect();
+        self.unnamed_code.extend((!generated.is_empty()).then_some((pid, generated)));
+    }
+
+    /// The generated code on the stacks that are new since the last call, by process, and the table for its names.
+    pub fn take_unnamed_code(&mut self) -> (Vec<(u32, Vec<ModuleAddress>)>, Rc<Symbols>) {
+        (std::mem::take(&mut self.unnamed_code), Rc::clone(&self.resolver.symbols))
     }
 
     /// Notes that a process has joined the recording, or has begun another program.
@@ -102,12 +117,13 @@ impl Waits {
             self.resolver.objects.insert(object.id, objects::name_of(object).into());
         } else if let Some(stack) = event.get::<WaitStack>() {
             let mut frames = stack.frames.get(..stack.depth as usize).unwrap_or(&stack.frames);
-            if let Some(last_sure) = frames.iter().position(|frame| lacks_rows(frame.module())) {
+            if let Some(last_sure) = frames.iter().position(|frame| frame.is_in_module() && lacks_rows(frame.module()))
+            {
                 frames = &frames[..=last_sure];
                 self.tables.forget_stack(stack.id);
                 sink.count_loss("wait_stack_in_new_code");
             }
-            self.resolver.define_stack(stack.id, frames);
+            self.define_stack(stack.header.pid, stack.id, frames);
         } else {
             return false;
         }

@@ -33,6 +33,7 @@ mod call_sites;
 mod candidate;
 mod candidate_index;
 mod candidate_registry;
+mod code_ranges;
 mod discovery;
 mod end_to_end;
 mod in_process_counter;

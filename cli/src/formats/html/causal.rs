@@ -8,7 +8,7 @@ use super::{MAX_NAME_BYTES, MAX_ROWS, bar, charts, name, omitted_note, signed_pe
 use crate::formats::{
     chosen_point, doubt,
     humanise::shortened,
-    text::{describe_extent, describe_overhead, rate},
+    text::{describe_code, describe_extent, describe_overhead, rate},
 };
 
 /// Returns the CSS class and the caption for a curve's verdict.
@@ -40,7 +40,7 @@ pub fn answer(analysis: &Analysis, curves: &[Curve]) -> Markup {
     let (speedup, estimate @ Estimate { gain, low, high, experiments }) = best.verdict().1;
     let hot_but_irrelevant = curves.iter().filter(|curve| curve.point.id == best.point.id && verdict(curve).0 == "hot");
     html! {
-        h1 { "Optimise " (name(&best.candidate.name)) }
+        h1 { "Optimise " (name(&describe_code(best))) }
         div.headline {
             p.figure { (format!("{gain:.1}%")) }
             p {
