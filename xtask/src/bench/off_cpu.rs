@@ -4,10 +4,15 @@ use std::{
     io::{BufRead, BufReader, Write},
     net::TcpStream,
     process::{Command, Stdio},
-    time::Instant,
+    sync::mpsc::{self, RecvTimeoutError::Timeout},
+    thread,
+    time::{Duration, Instant},
 };
 
-use nix::sys::signal::Signal;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use rprofd_tests::{
     Running, Service, Session,
     off_cpu::{folder_on_disk, start_causes},
@@ -20,6 +25,8 @@ use super::{heading, median, peak_megabytes};
 const SWITCH_ROUNDS: usize = 3;
 const REDIS_ROUNDS: usize = 11;
 const REDIS_WINDOW_SECONDS: f64 = 0.4;
+/// Longer than bpftrace takes to print its sums, which a second signal would cut short.
+const SIGNAL_INTERVAL: Duration = Duration::from_secs(3);
 
 /// bpftrace, summing the off-CPU time of one process by stack and waker. It walks stacks by frame pointers, and finds
 /// neither causes nor files.
@@ -51,8 +58,14 @@ impl Bpftrace {
 
     /// Returns the time of all waits, in nanoseconds.
     fn stop(mut self) -> f64 {
-        self.0.signal(Signal::SIGINT);
+        let (pid, (is_reading, has_read)) = (Pid::from_raw(self.0.pid() as i32), mpsc::channel::<()>());
+        // bpftrace overlooks a signal that does not interrupt its own poll, so the signal is repeated.
+        let interrupter = thread::spawn(move || {
+            while kill(pid, Signal::SIGINT).is_ok() && has_read.recv_timeout(SIGNAL_INTERVAL) == Err(Timeout) {}
+        });
         let output = self.0.rest();
+        drop(is_reading);
+        interrupter.join().unwrap();
         let sum_of = |entry: &str| entry.split_once("]: ")?.1.lines().next()?.parse::<f64>().ok();
         output.split("@ns[").skip(1).filter_map(sum_of).reduce(|all, sum| all + sum).expect("bpftrace has seen waits")
     }
