@@ -71,16 +71,29 @@ impl Bpftrace {
     }
 }
 
-/// Returns what `measure` gives under rprofd and under bpftrace, each beside the mean of what it gives with no profiler
-/// just before and just after.
-fn compare(pid: u32, rounds: usize, mut measure: impl FnMut() -> f64) -> Vec<[(f64, f64); 2]> {
+/// What a measurement gives in one round with one profiler.
+struct Round {
+    /// Just after the attach, while the daemon still reads the debug info of the stacks that it meets.
+    first: f64,
+    /// The third measurement after the attach.
+    later: f64,
+    /// The mean of the measurements with no profiler, just before and just after.
+    free: f64,
+}
+
+/// Returns the rounds with rprofd and with bpftrace.
+fn compare(pid: u32, rounds: usize, mut measure: impl FnMut() -> f64) -> Vec<[Round; 2]> {
     let mut before = measure();
     let round = |_| {
         let session = Session::attach(pid, "--off-cpu");
-        let (ours, _, between) = (measure(), session.stop(), measure());
+        let (ours, _, between) = ([(); 3].map(|()| measure()), session.stop(), measure());
         let peer = Bpftrace::attach(pid);
-        let (theirs, _, after) = (measure(), peer.stop(), measure());
-        [(ours, (std::mem::replace(&mut before, after) + between) / 2.0), (theirs, (between + after) / 2.0)]
+        let (theirs, _, after) = ([(); 3].map(|()| measure()), peer.stop(), measure());
+        [(ours, std::mem::replace(&mut before, after)), (theirs, after)].map(|([first, _, later], outer)| Round {
+            first,
+            later,
+            free: (outer + between) / 2.0,
+        })
     };
     (0..rounds).map(round).collect()
 }
@@ -92,7 +105,7 @@ fn switch_cost() {
     let pid = target.pid();
     let switch_ns = || target.ask_numbers(&format!("handoffs {ROUND_TRIPS}"))[0] / f64::from(2 * ROUND_TRIPS);
     let rounds = compare(pid, SWITCH_ROUNDS, switch_ns);
-    let [ours, theirs] = [0, 1].map(|who| median(rounds.iter().map(|round| round[who].0 - round[who].1)));
+    let [ours, theirs] = [0, 1].map(|who| median(rounds.iter().map(|round| round[who].later - round[who].free)));
     println!("| Added to a wake-up and its switch | {ours:.0} ns | {theirs:.0} ns |");
 }
 
@@ -113,13 +126,13 @@ fn redis_slowdown() {
         (commands_processed(&mut connection) - before) / began.elapsed().as_secs_f64()
     };
     let rounds = compare(redis.process.pid(), REDIS_ROUNDS, rate);
-    let [ours, theirs] = [0, 1].map(|who| {
-        let mut losses: Vec<f64> = rounds.iter().map(|round| 100.0 - 100.0 * round[who].0 / round[who].1).collect();
-        losses.sort_by(f64::total_cmp);
-        let [low, middle, high] = [1, 2, 3].map(|quarters| losses[quarters * losses.len() / 4]);
-        format!("{middle:.1}% (quartiles {low:.1} and {high:.1})")
-    });
-    println!("| Slowdown of redis-server under redis-benchmark | {ours} | {theirs} |");
+    let row = |title: &str, rate: fn(&Round) -> f64| {
+        let [ours, theirs] =
+            [0, 1].map(|who| median(rounds.iter().map(|round| 100.0 - 100.0 * rate(&round[who]) / round[who].free)));
+        println!("| Slowdown of redis-server under redis-benchmark, {title} | {ours:.1}% | {theirs:.1}% |");
+    };
+    row("in the first 0.4 s", |round| round.first);
+    row("from 0.8 s after the attach", |round| round.later);
 }
 
 fn sleep_error(count: u32, us: u32) {
