@@ -61,6 +61,20 @@ pub struct Causal {
     pub overhead: f64,
     pub progress: Vec<Point>,
     pub curves: Vec<Curve>,
+    pub locks: Vec<Lock>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Lock {
+    pub function: String,
+    pub caller: String,
+    pub holders: Vec<Holder>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Holder {
+    pub code: String,
+    pub resource: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -77,6 +91,10 @@ pub struct Point {
 #[derive(Debug, Deserialize)]
 pub struct Curve {
     pub code: String,
+    pub name: String,
+    pub resource: String,
+    pub waits_for: Option<String>,
+    pub ends_by_deadline: bool,
     pub module: String,
     pub named_caller: Option<String>,
     pub inclusive: bool,
@@ -120,8 +138,9 @@ impl Report {
         assert_eq!((self.best().code.as_str(), self.best().verdict.as_str()), (code, "gain"), "{self:#?}");
     }
 
+    /// The best curve that has `code` as its bare name or as its full name.
     pub fn find_curve(&self, code: &str, point: &str) -> Option<&Curve> {
-        self.causal.curves.iter().find(|curve| curve.code == code && curve.point == point)
+        self.causal.curves.iter().find(|curve| (curve.code == code || curve.name == code) && curve.point == point)
     }
 
     #[track_caller]

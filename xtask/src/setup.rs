@@ -25,9 +25,10 @@ const PACKAGES: [(Needs, &str); 6] = [
     (Needs::Lint, "python3-pip"),
     (
         Needs::Test,
-        "binutils bsdutils chromium clpeak coz-profiler debuginfod default-jdk-headless dwz gdb golang-go hwloc-nox iproute2 libjemalloc2 libmemcached-tools \
-         libopenmpi-dev libtrilinos-kokkos-dev memcached musl-tools nodejs ocl-icd-opencl-dev openmpi-bin openssl pigz \
-         pocl-opencl-icd postgresql redis-server redis-tools strace stress-ng systemd util-linux wrk xz-utils",
+        "binutils bsdutils chromium clpeak coz-profiler debuginfod default-jdk-headless dwz gdb golang-go hwloc-nox \
+         iproute2 libjemalloc2 libmemcached-tools libopenmpi-dev libtrilinos-kokkos-dev memcached musl-tools nodejs \
+         ocl-icd-opencl-dev openmpi-bin openssl pigz pocl-opencl-icd postgresql redis-server redis-tools strace \
+         stress-ng systemd util-linux wrk xz-utils",
     ),
     (Needs::Bench, "bpftrace linux-perf nginx-light"),
     (Needs::Vm, "busybox-static kmod qemu-system-x86"),

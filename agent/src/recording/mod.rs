@@ -69,8 +69,6 @@ struct Recording {
     has_released_a_process: bool,
     /// See `unwind_rows_early` in [`Setup::needs`].
     loads_unwind_rows_early: bool,
-    /// Whether the recording has probes or a persistent tracer. The kernel binds both to a process's main thread.
-    needs_main_thread: bool,
     /// The number of batches of events that have been taken.
     batch_count: u64,
 }
@@ -116,7 +114,7 @@ pub fn record(
     kernel.control().wants_stacks.set(needs.stacks.into());
     kernel.control().hold_for_new_code.set(needs.hold_for_new_code.into());
     kernel.attach_tracepoints(options.is_persistent)?;
-    let waits = needs.waits.then(|| Waits::new(&mut kernel, needs.wait_timeline)).transpose()?;
+    let waits = needs.waits.then(|| Waits::new(&mut kernel, needs.every_wait, needs.replies)).transpose()?;
     let mut recording = Recording {
         collectors,
         probes,
@@ -139,7 +137,6 @@ pub fn record(
         waits,
         unwind_queue: UnwindQueue::default(),
         loads_unwind_rows_early: needs.unwind_rows_early,
-        needs_main_thread: uses_probes,
         batch_count: 0,
     };
     recording.attach_to(named_processes, request.children)?;

@@ -68,8 +68,8 @@ mod timing {
         report.expect_best("work<Slow>");
         assert_eq!((report.version, report.ended.as_str(), report.lost["ring_full"]), (1, "settled", 0));
         assert!(!report.best().inclusive);
-        // Nearly all of this function's time is in the vDSO and the kernel.
-        assert!(report.best().cpu_share > 55.0, "{report:#?}");
+        // Most of this function's time is in the kernel.
+        assert_eq!(report.best().name, "the clock_gettime syscall under work<Slow>");
         assert_ne!(report.curve("work<Fast>", "iteration").verdict, "gain");
     }
 
@@ -92,7 +92,7 @@ mod timing {
 
     #[test]
     fn the_text_report_draws_curves_and_gives_advice() {
-        let target = causal("cpu", "1e7");
+        let target = causal("rng", "8e5");
         let session = Session::causal(target.pid(), "--progress iteration --speedups 75");
         session.until("there is advice on both functions", |report| {
             let fast = report.find_curve("work<Fast>", "iteration");

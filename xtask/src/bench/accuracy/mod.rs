@@ -2,6 +2,7 @@
 //! other, beside Coz.
 
 mod real_programs;
+mod runtimes;
 mod shapes;
 mod summary;
 mod truth;
@@ -21,6 +22,8 @@ enum Group {
     /// Small programs with more busy threads than CPUs.
     Oversubscribed,
     Real,
+    /// Programs in Java, JavaScript and Python.
+    Runtimes,
     /// Programs in which a wait is shortened.
     Waits,
     /// Programs whose predictions may be wrong, provided that the report warns of the disturbance.
@@ -28,13 +31,15 @@ enum Group {
 }
 
 impl Group {
-    const ALL: [Self; 5] = [Self::Shapes, Self::Oversubscribed, Self::Real, Self::Waits, Self::Disturbed];
+    const ALL: [Self; 6] =
+        [Self::Shapes, Self::Oversubscribed, Self::Real, Self::Runtimes, Self::Waits, Self::Disturbed];
 
     fn name(self) -> &'static str {
         match self {
             Self::Shapes => "shapes",
             Self::Oversubscribed => "oversubscribed",
             Self::Real => "real",
+            Self::Runtimes => "runtimes",
             Self::Waits => "waits",
             Self::Disturbed => "disturbed",
         }
@@ -43,7 +48,7 @@ impl Group {
 
 /// What was measured of one function at one speedup.
 struct Prediction {
-    function: &'static str,
+    function: String,
     truth: f64,
     truth_half_width: f64,
     ours: Gain,
@@ -83,14 +88,14 @@ impl Outcome {
     /// `functions` has the name in `report` of each function that `speedups` refer to.
     fn new(
         (program, group, is_held_out): (&'static str, Group, bool),
-        functions: &[&'static str],
+        functions: &[&str],
         speedups: &[Speedup],
         (truth, report): &(Truth, Report),
     ) -> Self {
         let predict = |&(index, percent): &Speedup| {
             let (function, (truth, truth_half_width)) = (functions[index], truth.gain((index, percent)));
             let ours = report.curve(function, &report.causal.progress[0].name).at(percent);
-            Prediction { function, truth, truth_half_width, ours, coz: None }
+            Prediction { function: function.to_owned(), truth, truth_half_width, ours, coz: None }
         };
         let flags = FLAGS.into_iter().filter(|kind| report.warns(kind)).collect();
         let predictions = speedups.iter().map(predict).collect();
@@ -136,6 +141,8 @@ pub fn run(options: &Options) {
         shapes::ALL.iter().filter(|shape| is_wanted(shape.name, shape.group)).map(|shape| shape.measure(options));
     let real =
         real_programs::ALL.iter().filter(|real| is_wanted(real.name, real.group)).map(|real| real.measure(options));
-    let outcomes: Vec<Outcome> = shapes.chain(real).inspect(|outcome| outcome.print("")).collect();
+    let managed =
+        runtimes::ALL.iter().filter(|one| is_wanted(one.name, Group::Runtimes)).map(|one| one.measure(options));
+    let outcomes: Vec<Outcome> = shapes.chain(real).chain(managed).inspect(|outcome| outcome.print("")).collect();
     summary::print(&outcomes);
 }

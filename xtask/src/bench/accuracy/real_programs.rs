@@ -40,12 +40,13 @@ impl RealProgram {
     pub fn measure(&self, options: &Options) -> Outcome {
         let program = (self.start)();
         let LoadedProgram { selection, point, knob, .. } = &program;
-        let attach = format!("{} --progress {point} --select {selection} --speedups {SPEEDUP}", program.pids());
+        let select = selection.map(|code| format!("--select {code}")).unwrap_or_default();
+        let attach = format!("{} --progress {point} {select} --speedups {SPEEDUP}", program.pids());
         measure_undisturbed(|| {
             let speedups = [(0, SPEEDUP)];
             let measured =
                 record_around_truth(&attach, &speedups, options.seconds, |(_, faster)| knob.cost(faster, WINDOW));
-            Outcome::new((self.name, self.group, self.is_held_out), &[selection], &speedups, &measured)
+            Outcome::new((self.name, self.group, self.is_held_out), &[&program.code()], &speedups, &measured)
         })
     }
 }

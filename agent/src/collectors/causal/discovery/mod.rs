@@ -31,8 +31,8 @@ const MAX_NAMES_IN_WARNING: usize = 8;
 
 /// What discovery needs of the program and the kernel.
 pub trait Program {
-    /// The USDT probes that mark the end of a unit of work, the best first, and then the functions that are most often
-    /// on these stacks, the busiest first.
+    /// The functions that are most often on these stacks, the busiest first, and then the USDT probes that mark the end
+    /// of a unit of work, the best first. The functions refer to each other by their positions.
     fn possible_points(&self, stacks: &[SampledStack]) -> Vec<PossiblePoint>;
     /// Counts, from zero, the visits of each of `points` that is not too hot. Returns the time at which counting began.
     fn start_counting(&mut self, points: &[PossiblePoint]) -> u64;
@@ -79,6 +79,17 @@ impl Discovery {
         }
         if self.count.is_none() && self.stacks.len() < MAX_STACKS {
             self.stacks.push(SampledStack { frames: frames.to_vec(), in_syscall });
+        }
+    }
+
+    /// Lets the stacks of waits, each with its total time, stand in for samples in a program that hardly runs.
+    pub fn add_waits<'a>(&mut self, time: u64, waits: impl Iterator<Item = (&'a [ModuleAddress], u64)>) {
+        if self.stacks.len() < MIN_STACKS {
+            for (frames, total_ns) in waits {
+                for _ in 0..total_ns.min(SAMPLING_TIMEOUT_NS) * MIN_STACKS as u64 / SAMPLING_TIMEOUT_NS {
+                    self.add_sample(time, frames, true);
+                }
+            }
         }
     }
 
@@ -288,9 +299,10 @@ mod tests {
             ("poll", 100, 9 * MILLISECOND),
             ("stepped", 90, 400_000),
             ("cheap_but_busy", 80, 50_000),
+            ("after_poll", 30, 20 * MILLISECOND),
             ("cheap", 20, 250_000),
         ];
-        assert_eq!((second(&functions).as_deref(), second(&functions[..4])), (Some("cheap"), None));
+        assert_eq!((second(&functions).as_deref(), second(&functions[..5])), (Some("cheap"), None));
     }
 
     #[test]
