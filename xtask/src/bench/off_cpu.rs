@@ -4,10 +4,15 @@ use std::{
     io::{BufRead, BufReader, Write},
     net::TcpStream,
     process::{Command, Stdio},
-    time::Instant,
+    sync::mpsc::{self, RecvTimeoutError::Timeout},
+    thread,
+    time::{Duration, Instant},
 };
 
-use nix::sys::signal::Signal;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use rprofd_tests::{
     Running, Service, Session,
     off_cpu::{folder_on_disk, start_causes},
@@ -20,6 +25,8 @@ use super::{heading, median, peak_megabytes};
 const SWITCH_ROUNDS: usize = 3;
 const REDIS_ROUNDS: usize = 11;
 const REDIS_WINDOW_SECONDS: f64 = 0.4;
+/// Longer than bpftrace takes to print its sums, which a second signal would cut short.
+const SIGNAL_INTERVAL: Duration = Duration::from_secs(3);
 
 /// bpftrace, summing the off-CPU time of one process by stack and waker. It walks stacks by frame pointers, and finds
 /// neither causes nor files.
@@ -51,23 +58,42 @@ impl Bpftrace {
 
     /// Returns the time of all waits, in nanoseconds.
     fn stop(mut self) -> f64 {
-        self.0.signal(Signal::SIGINT);
+        let (pid, (is_reading, has_read)) = (Pid::from_raw(self.0.pid() as i32), mpsc::channel::<()>());
+        // bpftrace overlooks a signal that does not interrupt its own poll, so the signal is repeated.
+        let interrupter = thread::spawn(move || {
+            while kill(pid, Signal::SIGINT).is_ok() && has_read.recv_timeout(SIGNAL_INTERVAL) == Err(Timeout) {}
+        });
         let output = self.0.rest();
+        drop(is_reading);
+        interrupter.join().unwrap();
         let sum_of = |entry: &str| entry.split_once("]: ")?.1.lines().next()?.parse::<f64>().ok();
         output.split("@ns[").skip(1).filter_map(sum_of).reduce(|all, sum| all + sum).expect("bpftrace has seen waits")
     }
 }
 
-/// Returns what `measure` gives under rprofd and under bpftrace, each beside the mean of what it gives with no profiler
-/// just before and just after.
-fn compare(pid: u32, rounds: usize, mut measure: impl FnMut() -> f64) -> Vec<[(f64, f64); 2]> {
+/// What a measurement gives in one round with one profiler.
+struct Round {
+    /// Just after the attach, while the daemon still reads the debug info of the stacks that it meets.
+    first: f64,
+    /// The third measurement after the attach.
+    later: f64,
+    /// The mean of the measurements with no profiler, just before and just after.
+    free: f64,
+}
+
+/// Returns the rounds with rprofd and with bpftrace.
+fn compare(pid: u32, rounds: usize, mut measure: impl FnMut() -> f64) -> Vec<[Round; 2]> {
     let mut before = measure();
     let round = |_| {
         let session = Session::attach(pid, "--off-cpu");
-        let (ours, _, between) = (measure(), session.stop(), measure());
+        let (ours, _, between) = ([(); 3].map(|()| measure()), session.stop(), measure());
         let peer = Bpftrace::attach(pid);
-        let (theirs, _, after) = (measure(), peer.stop(), measure());
-        [(ours, (std::mem::replace(&mut before, after) + between) / 2.0), (theirs, (between + after) / 2.0)]
+        let (theirs, _, after) = ([(); 3].map(|()| measure()), peer.stop(), measure());
+        [(ours, std::mem::replace(&mut before, after)), (theirs, after)].map(|([first, _, later], outer)| Round {
+            first,
+            later,
+            free: (outer + between) / 2.0,
+        })
     };
     (0..rounds).map(round).collect()
 }
@@ -79,7 +105,7 @@ fn switch_cost() {
     let pid = target.pid();
     let switch_ns = || target.ask_numbers(&format!("handoffs {ROUND_TRIPS}"))[0] / f64::from(2 * ROUND_TRIPS);
     let rounds = compare(pid, SWITCH_ROUNDS, switch_ns);
-    let [ours, theirs] = [0, 1].map(|who| median(rounds.iter().map(|round| round[who].0 - round[who].1)));
+    let [ours, theirs] = [0, 1].map(|who| median(rounds.iter().map(|round| round[who].later - round[who].free)));
     println!("| Added to a wake-up and its switch | {ours:.0} ns | {theirs:.0} ns |");
 }
 
@@ -100,13 +126,13 @@ fn redis_slowdown() {
         (commands_processed(&mut connection) - before) / began.elapsed().as_secs_f64()
     };
     let rounds = compare(redis.process.pid(), REDIS_ROUNDS, rate);
-    let [ours, theirs] = [0, 1].map(|who| {
-        let mut losses: Vec<f64> = rounds.iter().map(|round| 100.0 - 100.0 * round[who].0 / round[who].1).collect();
-        losses.sort_by(f64::total_cmp);
-        let [low, middle, high] = [1, 2, 3].map(|quarters| losses[quarters * losses.len() / 4]);
-        format!("{middle:.1}% (quartiles {low:.1} and {high:.1})")
-    });
-    println!("| Slowdown of redis-server under redis-benchmark | {ours} | {theirs} |");
+    let row = |title: &str, rate: fn(&Round) -> f64| {
+        let [ours, theirs] =
+            [0, 1].map(|who| median(rounds.iter().map(|round| 100.0 - 100.0 * rate(&round[who]) / round[who].free)));
+        println!("| Slowdown of redis-server under redis-benchmark, {title} | {ours:.1}% | {theirs:.1}% |");
+    };
+    row("in the first 0.4 s", |round| round.first);
+    row("from 0.8 s after the attach", |round| round.later);
 }
 
 fn sleep_error(count: u32, us: u32) {
