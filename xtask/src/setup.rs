@@ -55,7 +55,7 @@ pub fn install(shell: &Shell, needs: Needs) -> Result {
         python_packages(shell, &perfetto::folder(), &format!("--no-deps {}", perfetto::PACKAGE))?;
         for release in runtimes::CONDA_PYTHONS {
             let folder = runtimes::conda_python_folder(release);
-            if !folder.join("bin/python3").exists() {
+            if !folder.join("bin/python3").exists() && cmd!(shell, "micromamba --version").quiet().read().is_ok() {
                 conda_package(shell, &folder, &format!("python={release}"))?;
             }
         }

@@ -1,5 +1,6 @@
 //! Java, JavaScript, Python and other generated code get their own names, in stacks and as candidates.
 
+use std::path::PathBuf;
 use std::{fs, os::unix::fs::chown, process::Command};
 
 use rprofd_tests::{
@@ -104,10 +105,8 @@ fn time_in_a_package_alone_is_put_down_to_inlining() {
     assert!(sample_stacks(target.pid(), "").report().warning("inlined_into_library").contains("--no-turbo-inlining"));
 }
 
-#[test]
-fn python_frames_lie_among_the_native_ones_in_every_release() {
-    let conda = CONDA_PYTHONS.map(|release| conda_python_folder(release).join("bin/python3"));
-    for interpreter in conda.into_iter().chain([DEBIAN_PYTHON.into()]) {
+fn expect_python_frames_among_native_ones(interpreters: &[PathBuf]) {
+    for interpreter in interpreters {
         let target = python(interpreter);
         let outcome = sample_stacks(target.pid(), "");
         let stacks = outcome.stacks();
@@ -138,8 +137,8 @@ while os.access('/', 0): encode()";
     });
 }
 
-#[test]
-fn waits_have_python_frames_also_if_they_began_before_the_recording() {
+/// Checks also a wait that began before the recording.
+fn expect_python_frames_in_waits(interpreters: &[PathBuf]) {
     let script = "import sys, threading, time
 def nap():
     while True: time.sleep(0.01)
@@ -147,7 +146,7 @@ def listen(): sys.stdin.read()
 threading.Thread(target=nap).start()
 print('ready', flush=True)
 listen()";
-    for interpreter in [conda_python_folder(CONDA_PYTHONS[1]).join("bin/python3"), DEBIAN_PYTHON.into()] {
+    for interpreter in interpreters {
         let target = Running::ready(Command::new(interpreter).args(["-c", script]));
         eventually("the main thread reads", || target.process().wchan().is_ok_and(|name| name.contains("pipe")));
         let outcome = rprofctl(&format!("attach {} --off-cpu -d 500ms", target.pid()), &[]).succeeded();
@@ -156,6 +155,35 @@ listen()";
         let json = rprofctl("report --format json", &[outcome.profile().to_str().unwrap()]).succeeded().stdout;
         assert!(["nap", "listen"].iter().all(|name| json.contains(&format!(r#""function": "{name}""#))), "{json}");
     }
+}
+
+#[test]
+fn python_frames_are_in_samples_and_in_waits() {
+    expect_python_frames_among_native_ones(&[DEBIAN_PYTHON.into()]);
+    expect_python_frames_in_waits(&[DEBIAN_PYTHON.into()]);
+}
+
+mod conda {
+    use super::*;
+
+    #[test]
+    fn python_frames_are_in_samples_and_in_waits_of_later_releases() {
+        let interpreters = CONDA_PYTHONS.map(|release| conda_python_folder(release).join("bin/python3"));
+        expect_python_frames_among_native_ones(&interpreters);
+        expect_python_frames_in_waits(&interpreters[1..]);
+    }
+}
+
+#[test]
+fn the_chosen_point_of_a_python_program_is_its_output() {
+    let script = "import os
+null = os.open('/dev/null', os.O_WRONLY)
+def answer(): os.write(null, str(sum(n % 7 for n in range(9000))).encode())
+print('ready', flush=True)
+while True: answer()";
+    let target = Running::ready(Command::new(DEBIAN_PYTHON).args(["-c", script]));
+    let report = record_until(&target, "", "a point is chosen", |report| !report.causal.progress.is_empty());
+    assert_eq!(report.causal.progress[0].name, "write");
 }
 
 mod slow {

@@ -9,6 +9,7 @@ mod vm;
 use std::{env, num::NonZero, thread};
 
 use clap::Args;
+use rprofd_tests::runtimes;
 use xshell::Shell;
 
 use self::{
@@ -72,18 +73,21 @@ pub fn run_in_vm(shell: &Shell) -> Result {
 pub fn run(options: &Options) -> Result<bool> {
     let suite = Suite::load()?;
     let has_public_data = env::var_os("RPROFD_PUBLIC_DATA").is_some();
-    let is_skipped = |test: &&Test| match test.name.contains("opt_in::") {
-        true => options.filters.is_empty(),
-        false => test.is_ignored && !has_public_data,
+    let has_conda = runtimes::CONDA_PYTHONS.iter().all(|release| runtimes::conda_python_folder(release).exists());
+    let reason_to_skip = |test: &Test| match () {
+        () if test.name.contains("opt_in::") => options.filters.is_empty().then_some("no filter names it"),
+        () if test.name.contains("conda::") => (!has_conda).then_some("micromamba is not installed"),
+        () => (test.is_ignored && !has_public_data).then_some("RPROFD_PUBLIC_DATA is not set"),
     };
     let selected = suite.tests.iter().filter(|test| options.selects(test));
-    let (skipped, runnable): (Vec<&Test>, Vec<&Test>) = selected.partition(is_skipped);
+    let (skipped, runnable): (Vec<&Test>, Vec<&Test>) = selected.partition(|test| reason_to_skip(test).is_some());
     let (timing, mut parallel): (Vec<&Test>, Vec<&Test>) =
         runnable.iter().partition(|test| test.tier() == Tier::Timing);
     // A slow test that started last would run on after all the others had ended.
     parallel.sort_by_key(|test| test.tier() != Tier::Slow);
 
-    let mut summary = Summary::new(suite.doc_tests, skipped.iter().map(|test| test.label()).collect());
+    let with_reason = |test: &&Test| format!("{}, because {}", test.label(), reason_to_skip(test).unwrap_or_default());
+    let mut summary = Summary::new(suite.doc_tests, skipped.iter().map(with_reason).collect());
     schedule::run_in_parallel(&parallel, options.jobs(), &mut summary);
     schedule::run_alone(&timing, process::run, &mut summary);
     if summary.is_empty() {

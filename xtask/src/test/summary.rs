@@ -94,7 +94,7 @@ impl fmt::Display for Summary {
         slowest.sort_by_key(|(.., duration)| std::cmp::Reverse(*duration));
         write_list(out, "Slowest", slowest.iter().take(SLOWEST).map(|(label, _, duration)| timed(label, duration)))?;
         write_list(out, "Time", self.durations.iter().map(|(group, duration)| timed(group, duration)))?;
-        write_list(out, "Skipped, because RPROFD_PUBLIC_DATA is not set", &self.skipped)?;
+        write_list(out, "Skipped", &self.skipped)?;
         write_list(out, "Run again, because the hypervisor stole CPU time", &self.repeated)?;
         write_list(out, "Inconclusive, because no run was undisturbed", self.labels(Verdict::Inconclusive))?;
         write_list(out, "Failed", self.labels(Verdict::Failed))?;

@@ -60,7 +60,7 @@ impl CallCount {
 
     /// The names of the functions, the busiest first.
     pub fn function_names(&self) -> impl Iterator<Item = &str> {
-        self.points.iter().filter(|point| point.kind != Kind::Usdt).map(|point| point.name.as_str())
+        self.points.iter().filter(|point| point.kind != Kind::EndOfWork).map(|point| point.name.as_str())
     }
 
     /// The most that the visits which were counted can have cost the target.
@@ -96,14 +96,14 @@ impl CallCount {
     }
 
     fn is_conclusive(&self, elapsed_ns: u64) -> bool {
-        // A USDT probe is preferred to every function, so it is given the time to show whether it is being visited.
-        let best_probe = self.countable(Kind::Usdt).enumerate().find(|(_, probe)| probe.contender.visits > 0);
+        // A point at the end of work is preferred to every busy function, so it is given the time to show whether it is being visited.
+        let best_probe = self.countable(Kind::EndOfWork).enumerate().find(|(_, probe)| probe.contender.visits > 0);
         match best_probe {
             Some((_, probe)) if is_undecided(probe) => false,
             Some((position, _)) => {
                 elapsed_ns >= SHORT_COUNT_NS || (position == 0 && self.are_functions_conclusive(elapsed_ns))
             }
-            None if self.countable(Kind::Usdt).next().is_some() && elapsed_ns < SHORT_COUNT_NS => false,
+            None if self.countable(Kind::EndOfWork).next().is_some() && elapsed_ns < SHORT_COUNT_NS => false,
             None => self.are_functions_conclusive(elapsed_ns),
         }
     }
@@ -127,10 +127,10 @@ impl CallCount {
         positions.into_iter().map(|position| &self.points[position]).collect()
     }
 
-    /// The points that could serve, the best first: USDT probes, functions in scope, and the functions that those call.
+    /// The points that could serve, the best first: ends of work, functions in scope, and the functions that those call.
     /// If there are none, a too hot point that may be hot will do, in the same order.
     fn ranking(&self) -> Vec<&PossiblePoint> {
-        let probes = self.countable(Kind::Usdt).filter(|probe| probe.contender.visits >= REGULAR_VISITS).collect();
+        let probes = self.countable(Kind::EndOfWork).filter(|probe| probe.contender.visits >= REGULAR_VISITS).collect();
         let mut ranking =
             [probes, self.rank_functions(Kind::FunctionInScope), self.rank_functions(Kind::Callee)].concat();
         // A wrapper and the function that it wraps can share a name, and `--progress` could not tell them apart.
@@ -138,7 +138,7 @@ impl CallCount {
         ranking.retain(|point| names.insert(&point.name));
         if ranking.is_empty() {
             let hot = self.points.iter().filter(|point| point.is_too_hot && may_be_hot(point, self.allows_hot));
-            ranking.extend(hot.min_by_key(|point| point.kind != Kind::Usdt));
+            ranking.extend(hot.min_by_key(|point| point.kind != Kind::EndOfWork));
         }
         ranking
     }
@@ -152,7 +152,7 @@ impl CallCount {
         // is much rarer than the chosen point and does not call that point.
         let Contender { in_syscall, samples, visits, loops_over, .. } = &point.contender;
         let calls_chosen = loops_over.iter().any(|&callee| self.points[callee].name == chosen.name);
-        let is_rare = MIN_BATCH_SIZE * visits <= chosen.contender.visits && point.kind != Kind::Usdt;
+        let is_rare = MIN_BATCH_SIZE * visits <= chosen.contender.visits && point.kind != Kind::EndOfWork;
         let may_count_batches = 4 * in_syscall > *samples || (is_rare && !calls_chosen);
         !may_count_batches && 100 * point.cost_ns() <= MAX_SECOND_POINT_PERCENT * unprobed_ns
     }

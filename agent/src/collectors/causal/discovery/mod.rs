@@ -4,6 +4,7 @@
 
 mod busy_functions;
 mod call_count;
+mod output_calls;
 mod possible_point;
 mod probed_program;
 mod second_point;
@@ -183,7 +184,7 @@ mod tests {
             let function = |(site, &(name, samples, _)): (u64, &(&str, u64, u64))| PossiblePoint {
                 name: name.to_owned(),
                 kind: match &name[..3] {
-                    "usd" => Kind::Usdt,
+                    "usd" => Kind::EndOfWork,
                     "lib" => Kind::Callee,
                     _ => Kind::FunctionInScope,
                 },

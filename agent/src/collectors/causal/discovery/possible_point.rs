@@ -30,8 +30,8 @@ impl PointSites {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// A USDT probe whose name says that a unit of work has ended.
-    Usdt,
+    /// A USDT probe whose name says that a unit of work has ended, or a managed runtime's call for output.
+    EndOfWork,
     FunctionInScope,
     /// A function out of scope that is called straight from code in scope.
     Callee,

@@ -7,6 +7,7 @@ use rprofd_shared::control::MAX_POINTS;
 use super::{
     Program,
     busy_functions::{self, SampledStack},
+    output_calls,
     possible_point::PossiblePoint,
     work_probes,
 };
@@ -37,7 +38,8 @@ fn counter_index(position: usize) -> u8 {
 impl Program for ProbedProgram<'_, '_> {
     fn possible_points(&self, stacks: &[SampledStack]) -> Vec<PossiblePoint> {
         let modules = &self.context.targets.modules;
-        [busy_functions::find(stacks, modules, self.scope), work_probes::find(modules)].concat()
+        [busy_functions::find(stacks, modules, self.scope), work_probes::find(modules), output_calls::find(modules)]
+            .concat()
     }
 
     fn start_counting(&mut self, points: &[PossiblePoint]) -> u64 {

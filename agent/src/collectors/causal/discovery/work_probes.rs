@@ -51,7 +51,7 @@ pub fn find(modules: &ModuleCache) -> Vec<PossiblePoint> {
     }
     let points = found.into_iter().take(MAX_PROBES).map(|((_, name, module), addresses)| PossiblePoint {
         name,
-        kind: Kind::Usdt,
+        kind: Kind::EndOfWork,
         sites: PointSites { module, addresses },
         has_cheap_probe: true,
         is_too_hot: false,
