@@ -238,6 +238,7 @@ impl Module {
     }
 
     /// Every function, once under each of its names.
+    #[expect(clippy::map_clone, reason = "the closure shortens the lifetime of the symbols")]
     pub fn functions(&self) -> impl Iterator<Item = Symbol<'_>> {
         self.symbols().functions().chain(self.indirect_functions().iter().map(|symbol| -> Symbol { symbol.clone() }))
     }

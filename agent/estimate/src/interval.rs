@@ -212,6 +212,7 @@ mod tests {
         speedup: 0.5,
         noise: Noise { variance: 1e-4, steps: 20 },
         method_error: MethodError { spread_share: 0.0, disturbed_share: 0.0 },
+        cpu_use: CpuUse { cpus: 0.0, busy_cpus: 0.0, queued_share: 0.0 },
         min_delay_fraction: 0.0,
         throughput: None,
     };
