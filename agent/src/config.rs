@@ -83,6 +83,14 @@ impl Config {
     pub fn read(path: &Path) -> Result<Self, String> {
         let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
         let config: Self = toml::from_str(&text).map_err(|error| error.to_string())?;
+        let sizes = [
+            ("quota.memory_mb", config.quota.memory_mb),
+            ("parser.memory_mb", config.parser.memory_mb),
+            ("parser.reply_mb", config.parser.reply_mb),
+        ];
+        if let Some((name, _)) = sizes.into_iter().find(|&(_, megabytes)| megabytes == 0) {
+            return Err(format!("{name} must be at least 1, since nothing can be recorded without memory"));
+        }
         match config.parser.seconds {
             0.001..=86_400.0 => Ok(config),
             _ => Err("parser.seconds is from 0.001 to 86400".to_owned()),

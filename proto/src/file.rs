@@ -54,12 +54,14 @@ impl<W: Write> Writer<W> {
 pub struct Reader<R> {
     input: R,
     offset: u64,
+    /// The intact frame header that has ended a search through damaged bytes.
+    next_header: Option<Vec<u8>>,
 }
 
 impl<R: Read> Reader<R> {
     /// Reads and checks the file header.
     pub fn new(input: R) -> Result<Self, Error> {
-        let mut reader = Self { input, offset: 0 };
+        let mut reader = Self { input, offset: 0, next_header: None };
         let header = reader.read_bytes(FILE_HEADER_LEN)?.ok_or(Error::NotAProfile)?;
         match header.strip_prefix(MAGIC).map(leading_u32) {
             Some(VERSION) => Ok(reader),
@@ -70,14 +72,19 @@ impl<R: Read> Reader<R> {
 
     /// Returns the next record, or `None` at the end of the file, even if the file ends inside a frame. A complete
     /// profile can be told by its last record, which is `Finished`.
+    ///
+    /// After [`Error::Damaged`], the next call goes on with the first intact frame behind the damage.
     pub fn read(&mut self) -> Result<Option<Record>, Error> {
-        let damaged = Error::Damaged(self.offset);
-        let Some(header) = self.read_bytes(FRAME_HEADER_LEN)? else { return Ok(None) };
-        if crc32fast::hash(&header[..4]) != leading_u32(&header[4..]) || leading_u32(&header) > MAX_RECORD_LEN {
+        let header = match self.next_header.take() {
+            None => self.read_bytes(FRAME_HEADER_LEN)?,
+            found => found,
+        };
+        let Some(header) = header else { return Ok(None) };
+        let damaged = Error::Damaged(self.offset - u64::from(FRAME_HEADER_LEN));
+        if !is_intact(&header) {
             // After a power cut, a file may end in blocks that were reserved and never written.
-            let is_all_zeros = header == [0; FRAME_HEADER_LEN as usize]
-                && io::BufReader::new(&mut self.input).bytes().all(|byte| matches!(byte, Ok(0)));
-            return if is_all_zeros { Ok(None) } else { Err(damaged) };
+            let is_unwritten_end = self.skip_to_next_frame(header)?;
+            return if is_unwritten_end { Ok(None) } else { Err(damaged) };
         }
         let Some(body) = self.read_bytes(leading_u32(&header))? else { return Ok(None) };
         let intact = crc32fast::hash(&body) == leading_u32(&header[8..]);
@@ -87,12 +94,33 @@ impl<R: Read> Reader<R> {
         }
     }
 
+    /// Moves a damaged header through the input, byte by byte, until it is intact. Returns whether there were only
+    /// zeros from the header to the end of the input.
+    fn skip_to_next_frame(&mut self, mut header: Vec<u8>) -> io::Result<bool> {
+        let mut is_all_zeros = header.iter().all(|&byte| byte == 0);
+        while let Some(next) = self.read_bytes(1)? {
+            is_all_zeros &= next == [0];
+            header.remove(0);
+            header.extend(next);
+            if is_intact(&header) {
+                self.next_header = Some(header);
+                return Ok(false);
+            }
+        }
+        Ok(is_all_zeros)
+    }
+
     /// Returns the next `len` bytes, or `None` if the file ends before them.
     fn read_bytes(&mut self, len: u32) -> io::Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
         self.offset += self.input.by_ref().take(len.into()).read_to_end(&mut bytes)? as u64;
         Ok((bytes.len() == len as usize).then_some(bytes))
     }
+}
+
+/// Whether the length in a frame header has the right checksum, and is not too large.
+fn is_intact(header: &[u8]) -> bool {
+    crc32fast::hash(&header[..4]) == leading_u32(&header[4..]) && leading_u32(header) <= MAX_RECORD_LEN
 }
 
 /// Decodes the little-endian number at the start of `bytes`.
@@ -138,6 +166,17 @@ mod tests {
             let (_, mut bytes) = write(&texts);
             *at.get_mut(&mut bytes) ^= flip;
             prop_assert!(read(&bytes).is_err());
+        }
+
+        #[test]
+        fn a_changed_byte_costs_only_its_own_record(texts in prop::collection::vec(".*", 1..9), at: Index, flip in 1..=255u8) {
+            let (mut records, mut bytes) = write(&texts);
+            let at = 12 + at.index(bytes.len() - 12);
+            bytes[at] ^= flip;
+            records.remove((0..texts.len()).take_while(|&n| write(&texts[..=n]).1.len() <= at).count());
+            let mut reader = Reader::new(bytes.as_slice()).unwrap();
+            let intact: Vec<Record> = std::iter::from_fn(|| reader.read().transpose()).flatten().collect();
+            prop_assert_eq!(intact, records);
         }
     }
 

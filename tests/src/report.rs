@@ -86,6 +86,8 @@ pub struct Point {
     pub chosen: bool,
     pub checked_against: Option<String>,
     pub more_seconds: Option<f64>,
+    pub p50_ns: Option<u64>,
+    pub p99_ns: Option<u64>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -112,6 +114,14 @@ pub struct Gain {
     pub low: f64,
     pub high: f64,
     pub experiments: u64,
+    pub p99: Option<TailGain>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct TailGain {
+    pub gain: f64,
+    pub low: f64,
+    pub high: f64,
 }
 
 impl Report {

@@ -47,6 +47,10 @@ pub struct ThreadClock {
     pub selected_wait_since: u64,
     /// The [intercept](crate::control::Experiment::intercept) of that wait.
     pub wait_intercept: u64,
+    /// The part of the local delay that is credit for the thread's own CPU time.
+    pub cpu_credit: u64,
+    /// What `cpu_credit` would be if no credit were spread.
+    pub sampled_credit: u64,
     pub segments: [Segment; 8],
     /// One if the thread is credited for each pass through a segment, zero if for each sample.
     pub spreads_credit: u32,
@@ -95,6 +99,7 @@ impl ThreadClock {
         let credit = u64::from(self.spreads_credit) * ran * speedup * u64::from(segment.selected_share)
             / (100 * u64::from(FULL_SHARE));
         self.local_delay += credit;
+        self.cpu_credit += credit;
         credit > 0
     }
 

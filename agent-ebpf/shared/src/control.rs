@@ -2,7 +2,13 @@
 //! All times are in nanoseconds.
 
 use crate::{
-    Word, memory::MemoryControl, sample::SampleControl, selection::TimeFilter, trace::TraceControl, wait::WaitControl,
+    Word,
+    memory::MemoryControl,
+    requests::{MAX_MATCHED_POINTS, RequestHistograms},
+    sample::SampleControl,
+    selection::TimeFilter,
+    trace::TraceControl,
+    wait::WaitControl,
 };
 
 /// The progress points of one recording, with the functions that progress point discovery is counting.
@@ -44,6 +50,7 @@ pub struct Control {
     pub points: [ProgressPoint; MAX_POINTS],
     /// By syscall number, up to four [`crate::probe::Action`]s of 16 bits each, done when the syscall returns.
     pub syscall_actions: [Word; MAX_SYSCALLS],
+    pub requests: [RequestHistograms; MAX_MATCHED_POINTS],
 }
 
 /// A part of [`Control`] that belongs to one collector. The daemon gives that collector this part and no other.
@@ -193,6 +200,8 @@ pub struct ProgressPoint {
     pub max_unmatched_ends: Word,
     /// The number of threads that ended a request before they first began one.
     pub threads_ending_first: Word,
+    /// One more than the index of the point's histograms in [`Control::requests`], or zero if it has none.
+    pub histograms: Word,
 }
 
 /// Counts of what the programs had no room for.

@@ -5,6 +5,12 @@ pub type Key = [u8; 64];
 
 /// Set in the cookie of a progress point's probe if the kernel single-steps the probed instruction.
 pub const SINGLE_STEPPED: u64 = 1 << 16;
+/// Set in the cookie of a progress point's probe if the probed module has Go code.
+pub const IN_GO_MODULE: u64 = 1 << 17;
+/// In the cookie of a probe on a timed call, the bits from this one up to the id hold the distance in words from the
+/// stack pointer to the call's canonical frame address.
+pub const FRAME_WORDS_SHIFT: u32 = 18;
+pub const MAX_FRAME_WORDS: u64 = (1 << (32 - FRAME_WORDS_SHIFT)) - 1;
 
 /// A role in the high byte, and a parameter of that role in the low byte. Zero does nothing.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -48,6 +54,14 @@ impl Action {
     pub const LEAVE_ALLOCATOR: u8 = 16;
     /// Counts a call of the function that serves as the point whose index is the parameter.
     pub const CALL_OF_POINT: u8 = 17;
+    /// Begins a *timed call*: a call that is a request of the latency point whose index is the parameter. For this role
+    /// and the next two, the probe's id has the [bits](crate::arch::branch_flags_bit) of the flags with which the
+    /// probed instruction ends the call.
+    pub const ENTER_TIMED_CALL: u8 = 18;
+    /// Notes that a timed call may jump back to its own start.
+    pub const RESTART_TIMED_CALL: u8 = 19;
+    /// May end a timed call.
+    pub const LEAVE_TIMED_CALL: u8 = 20;
 
     pub fn new(role: u8, parameter: u8) -> Self {
         Self(u16::from_be_bytes([role, parameter]))
@@ -60,7 +74,12 @@ impl Action {
 
     /// Whether a probe with this action may be a visit of a point.
     pub fn may_reach_point(self) -> bool {
-        (Self::PROGRESS..=Self::BY_OBJECT).contains(&self.role())
+        (Self::PROGRESS..=Self::BY_OBJECT).contains(&self.role()) || self.is_in_timed_call()
+    }
+
+    #[inline(always)]
+    pub fn is_in_timed_call(self) -> bool {
+        (Self::ENTER_TIMED_CALL..=Self::LEAVE_TIMED_CALL).contains(&self.role())
     }
 
     #[inline(always)]

@@ -81,7 +81,7 @@ pub struct WaitKey {
     pub pid: u32,
     pub waker_pid: u32,
     pub syscall: u16,
-    /// The [`bucket_of`] the duration.
+    /// The [bucket](crate::histogram::bucket_of) of the duration.
     pub bucket: u16,
     pub cause: u8,
     pub waker: u8,
@@ -305,23 +305,6 @@ pub enum Timeout {
     Pointer(u8),
 }
 
-/// Each power of two is divided into 2^5 buckets, so the middle of a bucket is within 1.6% of all its durations.
-const BUCKET_BITS: u32 = 5;
-
-/// The bucket of a histogram that holds this duration.
-#[inline(always)]
-pub fn bucket_of(ns: u64) -> u16 {
-    let shift = (ns | 1 << BUCKET_BITS).ilog2() - BUCKET_BITS;
-    ((u64::from(shift) << BUCKET_BITS) + (ns >> shift)) as u16
-}
-
-/// The duration in the middle of a bucket.
-pub fn middle_of(bucket: u16) -> u64 {
-    let shift = (u32::from(bucket) >> BUCKET_BITS).saturating_sub(1);
-    let lowest = (u64::from(bucket) - (u64::from(shift) << BUCKET_BITS)) << shift;
-    lowest + (1 << shift) / 2
-}
-
 /// Each thread earns one wait that is sure to be followed in this time, and can save up [`SAVED_WAITS`] of them.
 const SAMPLING_INTERVAL: u64 = 2_000_000;
 const SAVED_WAITS: u64 = 16;
@@ -388,13 +371,5 @@ mod tests {
         let woken_at =
             |at| ThreadWait { since: 100, wake_up: WakeUp { at, ..WakeUp::default() }, ..ThreadWait::default() };
         assert_eq!([0, 90, 130].map(|at| woken_at(at).durations(150)), [(50, 0), (0, 50), (30, 20)]);
-    }
-
-    #[test]
-    fn the_middle_of_a_bucket_is_within_two_percent_of_its_durations() {
-        let large = (10..64).flat_map(|power| (0..200).map(move |step| (1u64 << power) + (1 << power) / 200 * step));
-        for ns in (0..1024).chain(large).chain([u64::MAX]) {
-            assert!(middle_of(bucket_of(ns)).abs_diff(ns) <= ns / 50, "{ns}");
-        }
     }
 }

@@ -18,8 +18,9 @@ use super::{
     collectors::{kokkos, memory, opencl, trace},
     events,
     maps::{self, BINDINGS},
-    progress, stop,
+    progress, requests, stop,
     task::Task,
+    timed_calls,
     virtual_clock::{credit_overhead, pause_if_behind, segment_key},
 };
 
@@ -44,17 +45,21 @@ pub fn probe(context: ProbeContext) -> u32 {
         Action::BY_OBJECT => {
             point_action = maps::binding(&object_key(registers.first_argument(), registers.ip())).map(Binding::action);
         }
+        _ if action.is_in_timed_call() => point_action = Some(timed_calls::follow(control, thread, registers, cookie)),
         _ => point_action = Some(action),
     }
+    let is_entry = action.role() == Action::ENTER_TIMED_CALL;
     if let Some(action) = point_action {
         let costs = &control.costs;
         let cost =
             if cookie & SINGLE_STEPPED != 0 { costs.single_stepped_probe.get() } else { costs.emulated_probe.get() };
         // Most of a probe's cost follows the program, so that cost is part of the next visit and not of this one.
-        progress::reach_point(control, thread, action);
+        progress::reach_point_in(control, thread, action, requests::current_goroutine(registers, cookie).0);
         credit_overhead(control, thread, cost);
         // A new segment begins here, so that a request's latency is not credited with what happens outside the request.
-        if matches!(action.role(), Action::BEGIN | Action::END | Action::ENTER_INTERVAL | Action::LEAVE_INTERVAL) {
+        if is_entry
+            || matches!(action.role(), Action::BEGIN | Action::END | Action::ENTER_INTERVAL | Action::LEAVE_INTERVAL)
+        {
             thread.segment = segment_key(registers);
         }
         if control.experiment.speedup.get() != 0 {

@@ -9,11 +9,22 @@ use rprofd_shared::{
     task::Thread,
 };
 
-use super::{events, task::now, virtual_clock::update_clock};
+use super::{
+    events,
+    requests::{self, RequestKey},
+    task::now,
+    virtual_clock::update_clock,
+};
 
 /// Does the action of a point that the current thread has reached.
-#[inline(never)]
+#[inline(always)]
 pub fn reach_point(control: &Control, thread: &mut Thread, action: Action) {
+    reach_point_in(control, thread, action, 0);
+}
+
+/// Like [`reach_point`], for a thread that runs this goroutine. Zero stands for no goroutine.
+#[inline(never)]
+pub fn reach_point_in(control: &Control, thread: &mut Thread, action: Action, goroutine: u64) {
     let (point, between) = (&control.points[usize::from(action.parameter())], &control.between);
     let point_bit = 1 << (action.parameter() % 64);
     match action.role() {
@@ -34,7 +45,9 @@ pub fn reach_point(control: &Control, thread: &mut Thread, action: Action) {
         _ if point.is_enabled.get() == 0 => {}
         Action::PROGRESS => count_visit(control, thread, action, point),
         Action::BEGIN => {
-            point.in_flight.add(InFlight::begin(measured_time(control, thread)));
+            let time = measured_time(control, thread);
+            point.in_flight.add(InFlight::begin(time));
+            requests::begin(control, thread, &RequestKey::new(thread, action.parameter(), goroutine), time);
             // A thread whose first visit was an end was inside a request when counting began. It is counted once.
             if thread.ended_request_first & !thread.has_begun_request & point_bit != 0 {
                 point.threads_ending_first.add(1);
@@ -42,7 +55,9 @@ pub fn reach_point(control: &Control, thread: &mut Thread, action: Action) {
             thread.has_begun_request |= point_bit;
         }
         Action::END => {
-            let change = InFlight::end(measured_time(control, thread));
+            let time = measured_time(control, thread);
+            requests::end(control, thread, &RequestKey::new(thread, action.parameter(), goroutine), time);
+            let change = InFlight::end(time);
             let requests = InFlight(point.in_flight.add(change).wrapping_add(change)).count();
             if requests < 0 {
                 point.max_unmatched_ends.raise(requests.unsigned_abs());
@@ -51,6 +66,15 @@ pub fn reach_point(control: &Control, thread: &mut Thread, action: Action) {
             count_visit(control, thread, action, point);
         }
         _ => {}
+    }
+}
+
+/// Takes a request whose end cannot be seen out of those in flight at the action's point, without counting a visit.
+#[inline(never)]
+pub fn abandon_request(control: &Control, thread: &mut Thread, action: Action) {
+    let point = &control.points[usize::from(action.parameter())];
+    if point.is_enabled.get() != 0 {
+        point.in_flight.add(InFlight::end(measured_time(control, thread)));
     }
 }
 

@@ -88,10 +88,13 @@ fn credit_sample(control: &Control, thread: &mut Thread, walk: &Walk, period: u6
     if is_selected {
         statistics.selected_samples.add(1);
         statistics.selected_time.add(period);
+        let credit = period * experiment.speedup.get() / 100;
+        thread.clock.sampled_credit += credit;
         if was_spread {
             statistics.spread_samples.add(1);
         } else {
-            thread.clock.local_delay += period * experiment.speedup.get() / 100;
+            thread.clock.local_delay += credit;
+            thread.clock.cpu_credit += credit;
             raise_global_delay(control, thread);
         }
     }

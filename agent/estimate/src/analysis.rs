@@ -1,12 +1,15 @@
 //! Collects the records of a causal recording, one at a time, and turns them into curves and warnings.
 
-use std::{cell::LazyCell, collections::BTreeMap};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use rprofd_proto::v1::{Activity, Candidate, Point, Warning, candidate::Resource, point, record::Kind};
 use rprofd_shared::clock::SAMPLE_PERIOD;
 
 use crate::{
-    Curve, Estimate, Trial, Verdict,
+    Curve, Estimate, Latencies, Trial, Verdict,
     estimate::MIN_EXPERIMENTS,
     interval::{self, Background, Fit, ThroughputBackground},
     more_data::Pace,
@@ -47,6 +50,7 @@ struct PointResults {
     /// The experiments that come from a profile of Coz.
     unpaired: Pools,
     trials: BTreeMap<Trial, TrialResults>,
+    latencies: Latencies,
 }
 
 /// Everything known about a causal recording. Give it each record with [`Self::add`], call [`Self::finish`], and read
@@ -84,12 +88,17 @@ impl Analysis {
                         visits: 0,
                         trials: BTreeMap::new(),
                         unpaired: Pools::default(),
+                        latencies: Latencies::default(),
                     },
                 );
             }
             Kind::Experiment(experiment) => {
                 self.experiments += usize::from(experiment.speedup > 0);
                 self.pace.add(experiment);
+                let trial = Trial { candidate: experiment.candidate, speedup: experiment.speedup };
+                for requests in &experiment.requests {
+                    self.points.entry(requests.point).and_modify(|at_point| at_point.latencies.add(trial, requests));
+                }
                 for measurement in &experiment.measurements {
                     if let Some(at_point) = self.points.get_mut(&measurement.point) {
                         let observations = at_point.pairing.add(experiment, measurement);
@@ -207,6 +216,26 @@ impl Analysis {
     /// Returns each progress point, with its number of visits in the whole recording.
     pub fn points(&self) -> impl Iterator<Item = (&Point, u64)> {
         self.points.values().map(|at_point| (&at_point.point, at_point.visits))
+    }
+
+    /// Returns the matched requests of a latency point, or `None` for any other point.
+    pub fn latencies(&self, point: u32) -> Option<&Latencies> {
+        let at_point = self.points.get(&point)?;
+        (at_point.point.kind() == point::Kind::Latency).then_some(&at_point.latencies)
+    }
+
+    /// Returns the gain in the 99th percentile of the latency at one speedup of a curve. Returns `None` unless the
+    /// curve's point has enough matched requests.
+    pub fn p99_gain(&self, curve: &Curve, speedup: u32) -> Option<Estimate> {
+        let trial = Trial { candidate: curve.candidate.id, speedup };
+        self.latencies(curve.point.id)?.p99_gain(trial, self.conditions.method_error())
+    }
+
+    /// Returns the candidates of a profile of Coz that have no curve, because each of their speedups has made the
+    /// program more than twice as slow.
+    pub fn large_losses(&self) -> Vec<&Candidate> {
+        let ids: BTreeSet<u32> = self.points.values().flat_map(|at_point| at_point.unpaired.large_losses()).collect();
+        ids.iter().filter_map(|id| self.candidates.get(id)).collect()
     }
 
     /// Returns the CPU time of a candidate, as a number of samples of the mean sampling period.

@@ -28,6 +28,8 @@
 //!    curves. [`Curve::verdict`] says whether the candidate is worth optimising, by the `trend` of the whole curve.
 //!    Where that is in doubt, [`Analysis::more_data`] says how much longer to record.
 //!
+//! Where the requests of a latency point are matched, the module `tail` also gives the gain in their 99th percentile.
+//!
 //! A profile that Coz has written has no baselines beside its experiments. For such a profile the module `pooled`
 //! replaces steps 2 and 3.
 //!
@@ -41,6 +43,7 @@ mod analysis;
 pub mod cross_check;
 mod curve;
 mod estimate;
+mod histogram;
 mod interval;
 mod method_error;
 mod more_data;
@@ -53,11 +56,14 @@ mod settling;
 mod simulation;
 mod statistics;
 mod steady_state;
+mod tail;
 mod trend;
 mod validity;
 
 pub use analysis::Analysis;
 pub use curve::{Curve, Verdict};
 pub use estimate::Estimate;
+pub use histogram::Histogram;
 pub use more_data::MoreData;
 pub use planner::{Planner, Trial};
+pub use tail::Latencies;

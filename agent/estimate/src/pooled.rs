@@ -53,6 +53,16 @@ impl Pools {
         self.0.keys().filter(|(_, speedup)| *speedup > 0).count() - self.estimates().count()
     }
 
+    /// Returns the candidates that lose over 100% at every speedup that has a cost.
+    pub fn large_losses(&self) -> impl Iterator<Item = u32> {
+        let baselines = self.0.iter().filter(|((_, speedup), _)| *speedup == 0);
+        baselines.filter_map(|(&(candidate, _), baseline)| {
+            let limit = 2.0 * baseline.cost()?;
+            let costs = self.0.range((candidate, 1)..=(candidate, u32::MAX)).filter_map(|(_, pool)| pool.cost());
+            (costs.min_by(f64::total_cmp)? > limit).then_some(candidate)
+        })
+    }
+
     /// Returns the candidate, the speedup and the estimate of each pool. As in Coz's viewer, a loss of over 100% is
     /// left out, and so is a candidate with no baseline of its own.
     pub fn estimates(&self) -> impl Iterator<Item = (u32, u32, Estimate)> {

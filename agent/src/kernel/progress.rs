@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rprofd_shared::{control::ProgressPoint, latency::InFlight};
+use rprofd_shared::{control::ProgressPoint, latency::InFlight, requests::RequestHistograms};
 
 use super::{ControlPage, Kernel};
 
@@ -50,6 +50,20 @@ impl ProgressCounters {
     /// The running sum of a latency point's requests.
     pub fn in_flight(&self, index: u8) -> InFlight {
         InFlight(self.point(index).in_flight.get())
+    }
+
+    /// Gives a latency point the first histograms that are free. Returns false if none are.
+    pub fn assign_histograms(&self, index: u8) -> bool {
+        let taken = self.0.points.iter().map(|point| point.histograms.get()).max().unwrap_or(0);
+        let has_room = (taken as usize) < self.0.requests.len();
+        if has_room {
+            self.point(index).histograms.set(taken + 1);
+        }
+        has_room
+    }
+
+    pub fn histograms(&self, index: u8) -> Option<&RequestHistograms> {
+        self.0.requests.get((self.point(index).histograms.get() as usize).checked_sub(1)?)
     }
 
     /// How many requests of a latency point are known to have been in flight before counting began.

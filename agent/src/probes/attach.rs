@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, io, os::fd::OwnedFd, thread};
 
 use rprofd_code::Source;
-use rprofd_shared::probe::SINGLE_STEPPED;
+use rprofd_shared::probe::{FRAME_WORDS_SHIFT, IN_GO_MODULE, SINGLE_STEPPED};
 
 use super::{Group, Probes, Site, links::LinkKey, returns_make_syscalls};
 use crate::{
@@ -80,7 +80,11 @@ fn locate<'a>(module: &Module, sites: &[&'a Site]) -> Vec<(&'a Site, Uprobe)> {
     let locate_one = |(&site, offset): (&&'a Site, Option<u64>)| {
         let semaphore = site.semaphore.map_or(Some(0), |address| module.file_offsets(&[address]).pop()?)?;
         let flags = if single_stepped.contains(&site.address) { SINGLE_STEPPED } else { 0 };
-        let cookie = u64::from(site.id) << 32 | flags | u64::from(site.action.0);
+        let flags = flags | if module.is_go() { IN_GO_MODULE } else { 0 };
+        let cookie = u64::from(site.id) << 32
+            | u64::from(site.frame_words) << FRAME_WORDS_SHIFT
+            | flags
+            | u64::from(site.action.0);
         Some((site, Uprobe { offset: offset?, semaphore, cookie }))
     };
     sites.iter().zip(offsets).filter_map(locate_one).collect()

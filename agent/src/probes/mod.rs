@@ -7,6 +7,7 @@ mod holds;
 mod links;
 mod points;
 pub mod spec;
+mod timed_calls;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -46,6 +47,8 @@ pub struct Site {
     pub action: Action,
     /// The id that the probe puts in the events that it reports.
     pub id: u32,
+    /// For a probe on a timed call: how many words the call's canonical frame address is above the stack pointer.
+    pub frame_words: u16,
     /// Whether the probe fires when the function that starts here returns. Such a probe replaces the return address, which
     /// breaks unwinding and some switches of stacks, so it is only for functions whose exits cannot be found.
     pub on_return: bool,
@@ -53,7 +56,7 @@ pub struct Site {
 
 impl Site {
     pub fn plain(address: u64, action: Action) -> Self {
-        Self { address, semaphore: None, counter: None, action, id: 0, on_return: false }
+        Self { address, semaphore: None, counter: None, action, id: 0, frame_words: 0, on_return: false }
     }
 }
 

@@ -9,6 +9,7 @@ use rprofd_shared::probe::{Action, Key, name_key, object_key, tagged_key};
 use super::{
     Group, Probes, Site,
     spec::{Kind, Scheme, Spec},
+    timed_calls::TimedCallSites,
 };
 use crate::{
     error::{Error, Result},
@@ -24,6 +25,8 @@ pub(super) struct PointRequest {
     spec: Spec,
     group: Group,
     action: Action,
+    /// Whether the function of a timed call may end in a jump that cannot be followed.
+    has_unknown_tail_call: bool,
 }
 
 impl Probes {
@@ -34,6 +37,9 @@ impl Probes {
     /// Makes each visit of the point that `text` names do `action`. Call this before any module is known.
     pub fn request_point(&mut self, text: &str, group: Group, action: Action) -> Result<()> {
         let spec = self.parse(text)?;
+        if action.is_in_timed_call() && !matches!(spec.kind, Kind::Name(_)) {
+            return Err(Error::Invalid(format!("`{}` is no function; give two points, as BEGIN..END", spec.text)));
+        }
         match &spec.kind {
             Kind::Syscall(syscall) if !self.bindings.bind_syscall(syscall.id() as usize, action) => {
                 return Err(Error::Limit(format!("{} can serve at most four times in one recording", spec.text)));
@@ -47,14 +53,23 @@ impl Probes {
             }
             _ => {}
         }
-        self.requests.push(PointRequest { spec, group, action });
+        self.requests.push(PointRequest { spec, group, action, has_unknown_tail_call: false });
         Ok(())
     }
 
     /// Why a point that was requested for `group` has not been found, if one has not.
     pub fn reason_not_found(&self, group: Group, modules: &ModuleCache) -> Option<String> {
         let missing = self.requests.iter().find(|request| request.group == group && !request.spec.is_found)?;
-        Some(missing.spec.reason_not_found(modules))
+        let reason = missing.spec.reason_not_found(modules);
+        Some(match missing.action.is_in_timed_call() {
+            true => format!("{reason} (for a mark or an inlined function, give two points, as BEGIN..END)"),
+            false => reason,
+        })
+    }
+
+    /// Whether the timed calls of `group` may end in a jump that cannot be followed.
+    pub fn has_unknown_tail_call(&self, group: Group) -> bool {
+        self.requests.iter().any(|request| request.group == group && request.has_unknown_tail_call)
     }
 
     /// Has samples tell whether they are inside a runtime's region. Returns the region's bit in
@@ -97,6 +112,13 @@ impl Probes {
 
     fn find_point(&mut self, request: &mut PointRequest, id: u32, module: &Module) -> Result<()> {
         let (spec, group, action) = (&mut request.spec, request.group, request.action);
+        if action.is_in_timed_call() {
+            let found = TimedCallSites::find(module, &spec.find_functions(module), action.parameter());
+            spec.is_found |= found.has_entry;
+            request.has_unknown_tail_call |= found.has_unknown_tail_call;
+            found.sites.into_iter().for_each(|site| self.add(group, id, site));
+            return Ok(());
+        }
         if let Kind::Usdt { provider, name } = &spec.kind {
             for probe in module.usdt_probes().iter().filter(|probe| probe.provider == *provider && probe.name == *name)
             {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rprofd_code::{SourceLine, names, names::Pattern, system_code::is_system_library};
+use rprofd_code::{SourceLine, Symbol, names, names::Pattern, system_code::is_system_library};
 use rprofd_proto::v1::RecordRequest;
 use syscalls::Sysno;
 
@@ -118,6 +118,16 @@ impl Spec {
         };
         self.is_found |= !entries.is_empty();
         entries
+    }
+
+    /// The functions of `module` that have the name, without their inlined copies.
+    pub fn find_functions(&self, module: &Module) -> Vec<Symbol<'static>> {
+        match &self.kind {
+            Kind::Name(pattern) if !is_system_library(module.name()) || !self.is_found => {
+                module.entries_of(pattern, false).into_iter().filter_map(|entry| module.function_at(entry)).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// A message that says why the place was not found, and what may have been meant.

@@ -96,7 +96,11 @@ pub async fn serve(Options { socket, spool, exit_with_stdin, config }: Options) 
     if exit_with_stdin {
         std::thread::spawn(move || closed.send(io::copy(&mut io::stdin(), &mut io::sink())));
     }
-    let recordings = Arc::new(Recordings::new(Spool::new(spool, config.spool)));
+    let (spool_name, spool) = (spool.display().to_string(), Spool::new(spool, config.spool));
+    if let Err(error) = spool.check() {
+        tracing::warn!("detached recordings will fail, because the spool {spool_name} cannot be used: {error}");
+    }
+    let recordings = Arc::new(Recordings::new(spool));
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<ProfilerServer<Service>>().await;
     let reflection = || {

@@ -65,6 +65,19 @@ impl Spool {
         Ok(folder)
     }
 
+    /// Fails if no profile could be stored. A folder that is missing is not created before it is needed.
+    pub fn check(&self) -> io::Result<()> {
+        if self.limits.total_mb.min(self.limits.per_user_mb) == 0 {
+            return Err(io::Error::other("its size is limited to 0 MB"));
+        }
+        let path = std::path::absolute(&self.path)?;
+        let existing = match self.open_folder() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => path.ancestors().find(|folder| folder.exists()),
+            result => result.map(|_| Some(path.as_path()))?,
+        };
+        Ok(nix::unistd::eaccess(existing.unwrap_or(&path), nix::unistd::AccessFlags::W_OK)?)
+    }
+
     /// Returns a path to the spool's folder that goes through its descriptor. The first call opens the folder.
     fn folder(&self) -> io::Result<PathBuf> {
         let mut slot = self.folder.lock().unwrap_or_else(PoisonError::into_inner);

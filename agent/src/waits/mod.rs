@@ -16,7 +16,8 @@ use rprofd_proto::v1::off_cpu::Cause;
 use rprofd_shared::{
     address::ModuleAddress,
     event::{WaitEnded, WaitObject, WaitStack},
-    wait::{WaitKey, WaitSum, bucket_of, cause, middle_of},
+    histogram::{bucket_of, middle_of},
+    wait::{WaitKey, WaitSum, cause},
 };
 
 use self::resolver::{Membership, Resolver};

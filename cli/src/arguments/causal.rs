@@ -3,7 +3,7 @@
 use clap::{Args, ValueEnum};
 use rprofd_proto::v1::{CausalOptions, PointPair, Scope, causal_options};
 
-use super::values::{pair, slowdown, speedup, time};
+use super::values::{latency, slowdown, speedup, time};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Mode {
@@ -20,8 +20,8 @@ pub struct Causal {
     /// Count progress here (repeatable) [default: the program's marks, or a point chosen by watching it]
     #[arg(long, requires = "causal", value_name = "POINT")]
     progress: Vec<String>,
-    /// Measure the time from one point to another (repeatable)
-    #[arg(long, requires = "causal", value_name = "POINT..POINT", value_parser = pair)]
+    /// Measure the time from one point to another, or from a function's entry to its return (repeatable)
+    #[arg(long, requires = "causal", value_name = "POINT..POINT|FUNCTION", value_parser = latency)]
     latency: Vec<PointPair>,
     /// What a candidate is
     #[arg(long, requires = "causal", default_value = "function", ignore_case = true)]

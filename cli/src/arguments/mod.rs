@@ -12,7 +12,11 @@ mod values;
 
 use std::{ffi::OsString, path::PathBuf};
 
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{
+    ArgGroup, Args, Parser, Subcommand, ValueEnum,
+    builder::{PathBufValueParser, TypedValueParser},
+    value_parser,
+};
 use rprofd_proto::v1::{PointPair, RecordRequest, Selector};
 
 pub use self::{bench::Bench, connection::ConnectionOptions};
@@ -22,7 +26,7 @@ use self::{
     off_cpu::OffCpu,
     opencl::OpenCl,
     tracing::{Kokkos, Sample, Trace},
-    values::{folder, pair, positive_time, tolerance, variable},
+    values::{folder, pair, positive_time, profile_path, tolerance, variable},
 };
 use crate::formats::Format;
 
@@ -67,10 +71,12 @@ pub enum Command {
     #[command(after_help = format!("{POINTS}\n\n{BENCH_EXAMPLES}"))]
     Bench(Bench),
     /// Analyse saved profiles; needs no daemon or privilege
-    #[command(after_help = "Examples:\n  rprofctl report --format html -o report.html\n  rprofctl report profile.coz")]
+    #[command(
+        after_help = "Examples:\n  rprofctl report --format html -o report.html\n  rprofctl report --focus parse_request\n  rprofctl report profile.coz"
+    )]
     Report(Report),
     /// Show what has changed between two profiles, and the gain predicted beside the gain obtained
-    #[command(after_help = "Example:\n  rprofctl compare main.rprof branch.rprof --fail-if-slower 5")]
+    #[command(after_help = "Example:\n  rprofctl compare main.rprof branch.rprof --fail-above 5")]
     Compare(Compare),
     /// Show the functions, marks and runtimes of a process
     List(List),
@@ -163,12 +169,18 @@ pub struct Report {
     pub files: Vec<PathBuf>,
     #[arg(long, default_value = "text", ignore_case = true)]
     pub format: Format,
-    /// Write to this file instead of standard output; for mitos, to this folder
+    /// Write to this file instead of standard output; for mitos, to this folder. `-` is standard output
     #[arg(short, long, value_name = "PATH")]
     pub output: Option<PathBuf>,
     /// Also list every OpenCL command
     #[arg(long)]
     pub trace_queue: bool,
+    /// Show at most this many rows in each table
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub top: Option<u32>,
+    /// Show one function: its callers, callees, hottest lines, durations, waits and curves
+    #[arg(long, value_name = "NAME")]
+    pub focus: Option<String>,
     #[command(flatten)]
     pub debug: DebugDirs,
 }
@@ -179,7 +191,13 @@ pub struct Compare {
     pub after: PathBuf,
     #[arg(long, default_value = "text", ignore_case = true)]
     pub format: TextOrJson,
-    /// Exit with status 1 if the program has got slower by more than this
+    /// Also list the changes that do not stand out from noise
+    #[arg(long)]
+    pub all: bool,
+    /// Exit with status 1 if the program is surely slower by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = tolerance, conflicts_with = "fail_if_slower")]
+    pub fail_above: Option<f64>,
+    /// Exit with status 1 if the measured slowdown is more than this, even if it may be noise
     #[arg(long, value_name = "PERCENT", value_parser = tolerance)]
     pub fail_if_slower: Option<f64>,
 }
@@ -214,7 +232,7 @@ pub struct DebugDirs {
 #[derive(Args)]
 pub struct Output {
     /// The profile to write; an earlier one is renamed
-    #[arg(short = 'o', long = "output", default_value = DEFAULT_PROFILE, value_name = "FILE")]
+    #[arg(short = 'o', long = "output", default_value = DEFAULT_PROFILE, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(profile_path))]
     pub path: PathBuf,
     /// The form of the summary on standard output
     #[arg(long, default_value = "text", ignore_case = true)]

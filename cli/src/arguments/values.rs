@@ -1,6 +1,6 @@
 //! Parsers for the values of options. The parsers tolerate stray spaces, upper case and unit suffixes.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use rprofd_proto::v1::PointPair;
 
@@ -59,11 +59,29 @@ pub fn pair(text: &str) -> Result<PointPair, &'static str> {
     Ok(PointPair { begin: text[..at].trim().to_owned(), end: text[at + 2..].trim().to_owned() })
 }
 
+/// Parses `BEGIN..END`, or a function, which gives a pair with no end.
+pub fn latency(text: &str) -> Result<PointPair, &'static str> {
+    let function = text.trim();
+    let is_half_a_pair = function.is_empty() || function.starts_with("..") || function.ends_with("..");
+    match pair(function) {
+        Err(_) if !is_half_a_pair => Ok(PointPair { begin: function.to_owned(), end: String::new() }),
+        result => result,
+    }
+}
+
 /// Parses `NAME=VALUE`, and trims both sides.
 pub fn variable(text: &str) -> Result<String, &'static str> {
     text.split_once('=')
         .map(|(name, value)| format!("{}={}", name.trim(), value.trim()))
         .ok_or("write it as in SLURM_JOB_ID=7")
+}
+
+/// Refuses `-` as the path of a profile to write.
+pub fn profile_path(path: PathBuf) -> Result<PathBuf, &'static str> {
+    match path.as_os_str() == "-" {
+        true => Err("standard output is for the summary, so the profile needs a file; /dev/null discards it"),
+        false => Ok(path),
+    }
 }
 
 /// Returns the absolute path of a folder, after checking that the folder can be read.
@@ -91,6 +109,7 @@ mod tests {
         assert_eq!(split("begin .. end"), ["begin", "end"]);
         assert_eq!(split("../a.c:3..../b.c:9"), ["../a.c:3", "../b.c:9"]);
         assert_eq!(split("log(char*, ...)..flush"), ["log(char*, ...)", "flush"]);
-        assert!(pair("begin..").is_err());
+        assert!(pair("begin..").is_err() && latency("begin.. ").is_err() && latency("..end").is_err());
+        assert_eq!(latency("log(char*, ...)").map(|pair| pair.end), Ok(String::new()));
     }
 }

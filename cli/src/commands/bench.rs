@@ -52,6 +52,7 @@ impl LaunchHooks {
 
 pub async fn bench(connection: &ConnectionOptions, options: Bench) -> Result<ExitCode> {
     let mut request = options.request();
+    options.output.format.check_before_recording(request.collectors())?;
     let hooks = LaunchHooks { prepare: options.prepare.clone(), cleanup: options.cleanup.clone() };
     // The benchmark itself counts as one collector.
     if options.times_each_launch() && request.collectors().len() == 1 {

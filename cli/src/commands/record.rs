@@ -28,6 +28,7 @@ use crate::{
 
 pub async fn attach(connection: &ConnectionOptions, attach: Attach) -> Result<ExitCode> {
     let (mut request, is_local) = (attach.request(), connection.host.is_empty());
+    attach.recording.output.format.check_before_recording(request.collectors())?;
     let may_ask_jvms = is_local && !attach.recording.no_jvm_attach;
     if is_local {
         debuginfod::fetch_for_processes(&mut request);
@@ -61,6 +62,7 @@ pub async fn run(
     connection: &ConnectionOptions,
     Run { recording, end_to_end, runs, command }: Run,
 ) -> Result<ExitCode> {
+    recording.output.format.check_before_recording(recording.request().collectors())?;
     let (runs, daemon) = (if end_to_end { runs } else { 0 }, Daemon::connect_local(connection).await?);
     let (mut request, launcher) = start_launcher(recording.request(), &command, runs).await?;
     if let Some(causal) = &mut request.causal {

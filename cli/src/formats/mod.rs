@@ -11,6 +11,7 @@ pub mod json;
 mod mitos;
 mod perfetto;
 mod pprof;
+mod tail;
 pub mod text;
 mod timemory;
 
@@ -23,6 +24,7 @@ use std::{
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ValueEnum, builder::PossibleValue};
+use rprofd_proto::v1::{Started, record::Kind};
 
 use crate::{
     output_file,
@@ -84,6 +86,22 @@ impl Format {
     /// Returns an empty profile that will keep only the individual events that this format shows.
     pub fn empty_profile(self) -> Profile {
         Profile::new(self.retention)
+    }
+
+    /// Fails as wrong usage if a recording with these collectors could not be printed in this format.
+    pub fn check_before_recording(self, collectors: Vec<String>) -> Result<()> {
+        let mut profile = self.empty_profile();
+        profile.add(Kind::Started(Started { collectors, ..Started::default() }));
+        let later = format!("record first, and then use `rprofctl report --format {} -o PATH`", self.name);
+        let reason = match ((self.check)(&profile), self.renderer) {
+            (Err(error), _) => error.to_string(),
+            (_, Renderer::Folder(_)) => format!("this format is a folder; {later}"),
+            (_, Renderer::File(_)) if io::stdout().is_terminal() => {
+                format!("this format is not for a terminal; redirect the output, or {later}")
+            }
+            _ => return Ok(()),
+        };
+        Err(terminal::wrong_usage(&format!("--format {}: {reason}", self.name)))
     }
 
     /// Writes the report to standard output.

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use rprofd_estimate::Histogram;
 use rprofd_proto::v1::Warning;
 
 use super::{
+    batches::RelativeError,
     bench::{BenchItem, Runs},
     category::Category,
 };
@@ -39,6 +41,9 @@ pub struct Timing<'a> {
     pub name: &'a str,
     pub total_ns: u64,
     pub count: u64,
+    pub histogram: Histogram,
+    /// The error of the mean, if the recording is long enough to show how the mean changes over time.
+    pub error: Option<RelativeError>,
 }
 
 /// Takes rows of (whether the warning applies, its kind, its message), and returns the warnings that apply.

@@ -53,14 +53,29 @@ impl Line {
     }
 }
 
-/// Returns the non-empty lines of a file, each with whether it ended in a newline.
+fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
+}
+
+/// Reads up to and with the next line end, or at most [`MAX_LINE_BYTES`]. Returns the number of bytes.
+fn read_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<usize> {
+    for byte in reader.take(MAX_LINE_BYTES).bytes() {
+        line.push(byte?);
+        if line.last().is_some_and(is_line_end) {
+            break;
+        }
+    }
+    Ok(line.len())
+}
+
+/// Returns the non-empty lines of a file, each with whether it ended in a line feed or a carriage return.
 fn lines(path: &Path) -> io::Result<impl Iterator<Item = io::Result<(String, bool)>>> {
     let mut reader = BufReader::new(File::open(path)?);
     let next = move || {
         let mut bytes = Vec::new();
-        let len = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes);
+        let len = read_line(&mut reader, &mut bytes);
         let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().to_owned();
-        len.map(|len| (len > 0).then_some((text, bytes.ends_with(b"\n")))).transpose()
+        len.map(|len| (len > 0).then_some((text, bytes.last().is_some_and(is_line_end)))).transpose()
     };
     Ok(std::iter::from_fn(next).filter(|line| !line.as_ref().is_ok_and(|(text, _)| text.is_empty())))
 }

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use rprofd_proto::{
     file::{self, Reader},
-    v1::{Started, record::Kind},
+    v1::{Started, Warning, record::Kind},
 };
 
 use super::{Profile, coz, relocate, relocation::Relocation};
@@ -20,17 +20,62 @@ struct OpenedFile<'a> {
     path: &'a Path,
     reader: Reader<BufReader<File>>,
     first: Option<Kind>,
+    /// Where each damaged part of the file begins.
+    damaged_at: Vec<u64>,
 }
 
 impl<'a> OpenedFile<'a> {
     fn new(path: &'a Path) -> Result<Self, file::Error> {
-        let mut reader = Reader::new(BufReader::new(File::open(path)?))?;
-        Ok(Self { path, first: reader.read()?.and_then(|record| record.kind), reader })
+        let reader = Reader::new(BufReader::new(File::open(path)?))?;
+        let mut file = Self { path, reader, first: None, damaged_at: Vec::new() };
+        file.first = file.next_intact()?;
+        match (&file.first, file.damaged_at.first()) {
+            (None, Some(&at)) => Err(file::Error::Damaged(at)),
+            _ => Ok(file),
+        }
+    }
+
+    /// Returns the next record of a known kind, and notes any damage on the way there.
+    fn next_intact(&mut self) -> Result<Option<Kind>, file::Error> {
+        loop {
+            match self.reader.read() {
+                Ok(Some(record)) if record.kind.is_none() => {}
+                Err(file::Error::Damaged(at)) => self.damaged_at.push(at),
+                result => return Ok(result?.and_then(|record| record.kind)),
+            }
+        }
+    }
+
+    fn damage_warning(&self, stops_at_damage: bool) -> Option<Warning> {
+        let (path, first) = (self.path.display(), self.damaged_at.first()?);
+        let others = match self.damaged_at.len() {
+            1 => String::new(),
+            places => format!(" and in {} more places", places - 1),
+        };
+        let effect = match stops_at_damage {
+            true => "the rest of it is left out; report on this file alone to read on",
+            false => "the records there are left out, so totals may be too low, and names or callers may be missing",
+        };
+        Some(Warning::new("damaged", format!("{path} is damaged at byte {first}{others}; {effect}")))
     }
 
     fn started(&self) -> Started {
         if let Some(Kind::Started(started)) = &self.first { started.clone() } else { Started::default() }
     }
+}
+
+/// The collector that has made a record, which the profile cannot tell otherwise if its first record is lost.
+fn collector_of(record: &Kind) -> Option<&'static str> {
+    Some(match record {
+        Kind::Activity(_) | Kind::Experiment(_) => "causal",
+        Kind::Samples(_) => "sample",
+        Kind::Trace(_) => "trace",
+        Kind::Opencl(_) => "opencl",
+        Kind::Memory(_) => "memory",
+        Kind::OffCpu(_) => "off_cpu",
+        Kind::Run(_) => "bench",
+        _ => return None,
+    })
 }
 
 fn is_rprofd_profile(path: &Path) -> bool {
@@ -66,6 +111,8 @@ impl Profile {
         let mut previous: Option<Started> = None;
         for mut file in files {
             let started = file.started();
+            // An id whose definition was lost to damage would take its meaning from an earlier file.
+            let stops_at_damage = previous.is_some();
             let previous_on_other_host =
                 previous.replace(started.clone()).filter(|previous| previous.host != started.host);
             let wall_clock_offset_ns = previous_on_other_host
@@ -76,17 +123,16 @@ impl Profile {
             let host = if hosts.len() > 1 { started.host } else { String::new() };
             // Ids need no interleaving, because each file is read to its end before the next.
             let relocation = Relocation { host, index, id_stride: 1, id_offset: 0, shift_ns: 0 };
-            if let Some(mut first) = file.first.take() {
-                rewrite(&mut first);
-                self.add(first);
+            let has_lost_start = !file.damaged_at.is_empty();
+            let mut next = file.first.take();
+            while let Some(mut record) = next.filter(|_| !stops_at_damage || file.damaged_at.is_empty()) {
+                self.collectors.extend(collector_of(&record).filter(|_| has_lost_start).map(str::to_owned));
+                rewrite(&mut record);
+                relocate(&mut record, &relocation);
+                self.add(record);
+                next = file.next_intact().with_context(|| failure(file.path))?;
             }
-            while let Some(record) = file.reader.read().with_context(|| failure(file.path))? {
-                if let Some(mut record) = record.kind {
-                    rewrite(&mut record);
-                    relocate(&mut record, &relocation);
-                    self.add(record);
-                }
-            }
+            self.warnings.extend(file.damage_warning(stops_at_damage));
             self.close(file.path);
         }
         Ok(())

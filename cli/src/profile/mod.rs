@@ -1,16 +1,19 @@
 //! The in-memory profile: the sum of the records of one or more recordings. Every report is made from a [`Profile`]
 //! alone. Each collector's data has its own module.
 
+pub mod batches;
 pub mod bench;
 pub mod category;
 pub mod causal_waits;
 pub mod collector_data;
 mod coz;
 pub mod files;
+mod helper_frames;
 mod interner;
 mod interval_union;
 pub mod memory;
 mod modules;
+pub mod neighbours;
 pub mod off_cpu;
 pub mod opencl;
 pub mod opencl_status;
@@ -59,8 +62,18 @@ impl Retention {
     pub const ALL: Self = Self { device_timeline: true, memory_samples: true, wait_timeline: true };
 }
 
+/// Which part of a profile the text report shows.
+#[derive(Default)]
+pub struct View {
+    /// The most rows of each table, in place of the table's own limit.
+    pub top: Option<usize>,
+    /// The one function to show, as the user has named it.
+    pub focus: Option<String>,
+}
+
 #[derive(Default)]
 pub struct Profile {
+    pub view: View,
     /// The names of the collectors that were recording.
     collectors: BTreeSet<String>,
     pub samples: Samples,
@@ -113,6 +126,7 @@ impl Profile {
 
     /// Adds the next record of the recording that is being read.
     pub fn add(&mut self, mut record: Kind) {
+        helper_frames::rename_in(&mut record);
         // The causal analysis sees only profile ids, and each candidate and progress point only once.
         let is_for_analysis = match &mut record {
             Kind::Candidate(candidate) => {
@@ -121,6 +135,9 @@ impl Profile {
             Kind::Point(point) => self.point_ids.define(&mut point.id, (point.name.clone(), point.kind)),
             Kind::Experiment(experiment) => {
                 experiment.candidate = self.candidate_ids.translate(experiment.candidate);
+                for requests in &mut experiment.requests {
+                    requests.point = self.point_ids.translate(requests.point);
+                }
                 for measurement in &mut experiment.measurements {
                     measurement.point = self.point_ids.translate(measurement.point);
                 }
@@ -172,7 +189,8 @@ impl Profile {
                 self.modules.insert(module.name.clone(), module);
             }
             Kind::Lost(lost) => self.lost_in_recording = lost.events,
-            Kind::Experiment(experiment) => self.experiments.push(experiment),
+            // The analysis has summed the histograms of requests.
+            Kind::Experiment(experiment) => self.experiments.push(Experiment { requests: Vec::new(), ..experiment }),
             // The search for a progress point goes on after a warning that it has failed.
             Kind::Point(_) => self.warnings.retain(|warning| warning.kind != "no_progress_point"),
             Kind::Activity(activity) => self.causal_waits.add(activity),
@@ -239,7 +257,9 @@ impl Profile {
         let causal = if self.has_collector("causal") { self.analysis.warnings() } else { Vec::new() };
         let from_collectors = self.collector_data().flat_map(|data| data.warnings(&self.collectors));
         let from_collectors = from_collectors.chain(self.missing_symbols_warnings());
-        self.warnings.iter().cloned().chain(causal).chain(from_collectors).chain(losses).collect()
+        let mut seen = BTreeSet::new();
+        let all = self.warnings.iter().cloned().chain(causal).chain(from_collectors).chain(losses);
+        all.filter(|warning| seen.insert(warning.message.clone())).collect()
     }
 }
 

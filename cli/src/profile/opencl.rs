@@ -3,12 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rprofd_estimate::Histogram;
 use rprofd_proto::v1::{
     self, OpenClOptions, Warning,
     open_cl::{Calls, Commands, Name, Queue},
 };
 
 use super::{
+    batches::Batches,
     bench::{BenchItem, RunTotals, Runs},
     category::Category,
     collector_data::{CollectorData, Timing, applicable_warnings},
@@ -95,6 +97,7 @@ pub struct CommandStatistics {
     pub bytes: u64,
     /// The number of commands by duration, rounded down to [`HISTOGRAM_BITS`] leading bits.
     histogram: BTreeMap<u64, u64>,
+    batches: Batches,
 }
 
 impl CommandStatistics {
@@ -103,6 +106,7 @@ impl CommandStatistics {
         self.min_ns = if self.count == 0 { ns } else { self.min_ns.min(ns) };
         self.max_ns = self.max_ns.max(ns);
         self.count += 1;
+        self.batches.add(ns as f64, 1.0);
         for (sum, amount) in
             [(&mut self.total_ns, ns), (&mut self.queued_ns, command.queued_ns), (&mut self.bytes, command.bytes)]
         {
@@ -110,6 +114,16 @@ impl CommandStatistics {
         }
         let dropped_bits = (u64::BITS - ns.leading_zeros()).saturating_sub(HISTOGRAM_BITS);
         *self.histogram.entry(ns >> dropped_bits << dropped_bits).or_default() += 1;
+    }
+
+    pub fn histogram(&self) -> Histogram {
+        self.histogram.iter().map(|(&ns, &count)| (ns, count)).collect()
+    }
+
+    /// Returns the 50th, 90th and 99th percentile, which are more exact than those of [`Self::histogram`].
+    pub fn percentiles(&self) -> [u64; 3] {
+        let at = |percent: u64| self.nth_shortest_ns((self.count * percent).div_ceil(100).saturating_sub(1));
+        [self.median_ns(), at(90), at(99)]
     }
 
     pub fn median_ns(&self) -> u64 {
@@ -136,6 +150,11 @@ impl CommandStatistics {
 /// Returns the mean duration of the calls, or `None` if no call was seen to return.
 pub fn mean_ns(calls: &Calls) -> Option<u64> {
     calls.total_ns.checked_div(calls.timed)
+}
+
+/// Returns the durations of the calls. A profile of an early release has none.
+pub fn call_histogram(calls: &Calls) -> Histogram {
+    calls.histogram.iter().map(|(&ns, &count)| (ns, count)).collect()
 }
 
 pub fn error_count(calls: &Calls) -> u64 {
@@ -172,6 +191,8 @@ pub struct OpenCl {
     queue_ids: IdInterner<usize>,
     /// The totals of each API function, by name id.
     calls: BTreeMap<u32, Calls>,
+    /// By the name of the API function.
+    call_batches: BTreeMap<String, Batches>,
     /// The statistics of commands, by name id.
     by_name: BTreeMap<u32, CommandStatistics>,
     pub by_type: BTreeMap<String, CommandStatistics>,
@@ -227,7 +248,12 @@ impl OpenCl {
         let Some(name) = self.name_ids.get(calls.name) else { return };
         self.run_totals.add(name, calls.run, calls.count, calls.total_ns);
         let all = self.calls.entry(name).or_default();
+        for (ns, count) in call_histogram(&calls).buckets() {
+            all.histogram.entry(ns).and_modify(|sum| *sum = sum.saturating_add(count)).or_insert(count);
+        }
         if calls.timed > 0 {
+            let batches = self.call_batches.entry(self.names[name as usize].name.clone()).or_default();
+            batches.add(calls.total_ns as f64, calls.timed as f64);
             all.min_ns = if all.timed == 0 { calls.min_ns } else { all.min_ns.min(calls.min_ns) };
         }
         all.max_ns = all.max_ns.max(calls.max_ns);
@@ -325,12 +351,16 @@ impl CollectorData for OpenCl {
             name,
             total_ns: calls.total_ns,
             count: calls.timed,
+            histogram: call_histogram(calls),
+            error: self.call_batches.get(name).and_then(Batches::error),
         });
         let commands = self.commands().into_iter().map(|(name, statistics)| Timing {
             category: COMPARED_COMMANDS,
             name: &name.name,
             total_ns: statistics.median_ns(),
             count: 1,
+            histogram: statistics.histogram(),
+            error: statistics.batches.error(),
         });
         calls.chain(commands).collect()
     }

@@ -3,12 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rprofd_estimate::Histogram;
 use rprofd_proto::v1::{
     self, Warning,
     trace::{Level, Span, Tally, span::Kind},
 };
 
 use super::{
+    batches::Batches,
     bench::{BenchItem, RunTotals, Runs},
     category::Category,
     collector_data::{CollectorData, Timing, applicable_warnings},
@@ -50,6 +52,7 @@ pub struct Summary<'a> {
     pub span: &'a Span,
     pub tally: Tally,
     pub by_pid: BTreeMap<u32, Tally>,
+    pub histogram: Histogram,
 }
 
 impl Summary<'_> {
@@ -68,6 +71,10 @@ pub struct Trace {
     pub tree: Tree<u32>,
     /// The totals of each (call tree node, process).
     pub tallies: BTreeMap<(u32, u32), Tally>,
+    /// The durations at each call tree node. A profile of an early release has none.
+    pub histograms: BTreeMap<u32, Histogram>,
+    /// By span id.
+    batches: BTreeMap<u32, Batches>,
     /// The totals in each run of a benchmark, by span id.
     pub run_totals: RunTotals,
     /// The slices of each (process, thread), in the order in which they ended.
@@ -121,11 +128,21 @@ impl Trace {
                 self.tree.define(node.id, node.parent, span);
             }
         }
+        let mut by_span: BTreeMap<u32, Tally> = BTreeMap::new();
         for mut tally in record.tallies {
             runs.renumber(&mut tally.run);
             if let Some(node) = self.tree.find(tally.node) {
                 merge(self.tallies.entry((node, tally.pid)).or_default(), &tally);
                 self.run_totals.add(self.tree.key(node), tally.run, tally.count, tally.total_ns);
+                merge(by_span.entry(self.tree.key(node)).or_default(), &tally);
+            }
+        }
+        for (span, tally) in by_span.into_iter().filter(|(_, tally)| tally.timed > 0) {
+            self.batches.entry(span).or_default().add(tally.total_ns as f64, tally.timed as f64);
+        }
+        for histogram in record.histograms {
+            if let Some(node) = self.tree.find(histogram.node) {
+                self.histograms.entry(node).or_default().add(histogram.counts);
             }
         }
         for timeline in record.timelines {
@@ -155,6 +172,11 @@ impl Trace {
     /// Returns how many times any span was entered.
     pub fn count(&self) -> u64 {
         self.tallies.values().fold(0, |sum, tally| sum.saturating_add(tally.count))
+    }
+
+    /// Returns the time during which any span was open, summed over all threads.
+    pub fn total_ns(&self) -> u64 {
+        self.tallies.values().fold(0, |sum, tally| sum.saturating_add(tally.self_ns))
     }
 
     /// Returns the span of a call tree node.
@@ -191,8 +213,12 @@ impl Trace {
 
     /// Returns the summary of each span, with the longest total time first.
     pub fn summaries(&self) -> Vec<Summary<'_>> {
-        let mut all: Vec<_> =
-            self.spans.iter().map(|span| Summary { span, tally: Tally::default(), by_pid: BTreeMap::new() }).collect();
+        let empty =
+            |span| Summary { span, tally: Tally::default(), by_pid: BTreeMap::new(), histogram: Histogram::default() };
+        let mut all: Vec<_> = self.spans.iter().map(empty).collect();
+        for (&node, histogram) in &self.histograms {
+            all[self.tree.key(node) as usize].histogram.add(histogram.buckets());
+        }
         for (&(node, pid), &tally) in &self.tallies {
             let summary = &mut all[self.tree.key(node) as usize];
             merge(&mut summary.tally, &with_open_time(tally));
@@ -234,11 +260,13 @@ impl CollectorData for Trace {
     fn timings(&self) -> Vec<Timing<'_>> {
         self.summaries()
             .into_iter()
-            .map(|Summary { span, tally, .. }| Timing {
+            .map(|Summary { span, tally, histogram, .. }| Timing {
                 category: COMPARED_SPANS,
                 name: &span.name,
                 total_ns: tally.total_ns,
                 count: tally.timed,
+                histogram,
+                error: self.batches.get(&span.id).and_then(Batches::error),
             })
             .collect()
     }
@@ -281,6 +309,7 @@ pub fn relocate(record: &mut v1::Trace, relocation: &Relocation) {
     for node in &mut record.nodes {
         relocation.ids([&mut node.id, &mut node.parent, &mut node.span]);
     }
+    relocation.ids(record.histograms.iter_mut().map(|histogram| &mut histogram.node));
     for tally in &mut record.tallies {
         relocation.ids([&mut tally.node]);
         relocation.pids([&mut tally.pid]);

@@ -1,5 +1,9 @@
 //! `rprofctl compare`.
 
+use rprofd_proto::{
+    file::Writer,
+    v1::{Run, Started, record::Kind},
+};
 use rprofd_tests::*;
 use serde_json::Value;
 
@@ -20,6 +24,50 @@ fn a_point_that_has_stalled_is_slower_than_any_limit() {
     assert!(outcome.status == Some(1) && outcome.stderr.contains("no time for the point `q`"), "{outcome:?}");
     // A report that is written over a profile of Coz keeps that profile under another name.
     assert!(rprofctl("report", &[&before, "-o", &after]).succeeded().stderr.contains("0.coz.1"));
+}
+
+#[test]
+fn only_the_function_that_was_changed_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    // With `changed` twice as fast, all the other functions run a third more often. They also vary by 3%.
+    let [before, after] = [[5000, 2000, 1500, 1000, 500], [3333, 2740, 1940, 1370, 650]].map(|counts| {
+        let path = folder.path().join(counts[0].to_string());
+        let stacks: Vec<_> = ["changed", "same_1", "same_2", "same_3", "same_4"].into_iter().zip(counts).collect();
+        known_samples::write(&path, &stacks);
+        path.display().to_string()
+    });
+    let text = rprofctl("compare", &[&before, &after]).succeeded().stdout;
+    assert!(text.contains(" changed\n") && !text.contains("same_"), "{text}");
+    assert!(rprofctl("compare --all", &[&before, &after]).stdout.contains("same_1  (may be noise)"));
+    rprofctl("compare --fail-above 5", &[&before, &after]).expect_error("no speed whose noise is known");
+}
+
+#[test]
+fn fail_above_needs_a_slowdown_that_is_sure() {
+    let folder = tempfile::tempdir().unwrap();
+    let benchmark = |name: &str, milliseconds: [u64; 6]| {
+        let path = folder.path().join(name);
+        let mut writer = Writer::new(std::fs::File::create(&path).unwrap()).unwrap();
+        let started = Kind::Started(Started { collectors: vec!["bench".into()], ..Started::default() });
+        let run = |(number, ms): (u32, u64)| Kind::Run(Run { number, duration_ns: ms * 1_000_000, ..Run::default() });
+        for record in [started].into_iter().chain((1..).zip(milliseconds).map(run)) {
+            writer.write(&record.into()).unwrap();
+        }
+        path.display().to_string()
+    };
+    let before = benchmark("before", [99, 101, 100, 98, 102, 100]);
+    let steady = benchmark("steady", [119, 121, 120, 118, 122, 120]);
+    let noisy = benchmark("noisy", [80, 160, 120, 90, 150, 120]);
+    let status = |option: &str, after: &str| rprofctl(&format!("compare {option}"), &[&before, after]).status;
+    assert_eq!(
+        [
+            status("--fail-above 10", &steady),
+            status("--fail-above 20", &steady),
+            status("--fail-above 10", &noisy),
+            status("--fail-if-slower 10", &noisy)
+        ],
+        [1, 0, 0, 1].map(Some)
+    );
 }
 
 mod timing {

@@ -101,12 +101,30 @@ fn every_way_of_saving_a_profile_gives_the_same_gains() {
         let (cut, whole) = (&form[..form.rfind("100").unwrap() + 2], read(&form.repeat(2)));
         assert_eq!((gains(&whole), whole.causal.experiments, whole.warns("cut_short")), (clean.clone(), 6, false));
         assert_eq!(gains(&read(&format!("\u{feff}\r\n{}", form.replace('\n', "\r\n\r\n")))), clean);
+        assert_eq!(gains(&read(&form.replace('\n', "\r"))), clean);
         for damaged in [cut.to_owned(), format!("{cut}{form}")].map(|text| read(&text)) {
             assert!(damaged.warns("cut_short") && gains(&damaged) == clean, "{damaged:#?}");
         }
     }
     let wrapped = tabs.replace("=760", "=1510").replace("=740", &format!("={}", -10i64 as u64));
     assert_eq!(gains(&read(&wrapped)), clean);
+}
+
+#[test]
+fn a_profile_in_which_every_speedup_loses_says_so() {
+    for (slowdown, words) in [(1500, "would make things worse"), (3000, "more than twice as slow")] {
+        let experiment = |step: u32| {
+            let (speedup, duration) =
+                (f64::from(step % 6) / 10.0, if step.is_multiple_of(6) { 1000 } else { slowdown } + step);
+            format!(
+                "experiment\tselected=a.c:1\tspeedup={speedup}\tduration={duration}\nthroughput-point\tname=p\tdelta=9\n"
+            )
+        };
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, (0..7).map(experiment).collect::<String>()).unwrap();
+        let text = rprofctl("report", &[file.path().to_str().unwrap()]).succeeded().stdout;
+        assert!(text.contains(words) && !text.contains("too little data"), "{text}");
+    }
 }
 
 mod slow {

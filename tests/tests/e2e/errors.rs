@@ -39,13 +39,29 @@ fn a_target_under_a_debugger_is_refused() {
 }
 
 #[test]
+fn the_daemon_says_which_setting_cannot_work() {
+    let service = Service::configured(&[], "[spool]\npath = \"rprofd.toml\"\n");
+    eventually("the daemon warns", || service.log().contains("the spool rprofd.toml cannot be used"));
+    let config = service.folder.path().join("zero.toml");
+    std::fs::write(&config, "[quota]\nmemory_mb = 0\n").unwrap();
+    let mut daemon = Command::new(binary("rprofd"));
+    daemon.args(["--exit-with-stdin", "--socket"]).arg(config.with_extension("socket")).arg("--config").arg(&config);
+    let output = daemon.output().unwrap();
+    assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("quota.memory_mb"));
+}
+
+#[test]
 fn wrong_usage_is_status_two() {
     let target = pair("");
     for options in [
         "--speedups 101",
         "--speedups 0",
         "--progress syscall:nothing",
-        "--latency one",
+        "--latency one..",
+        "--latency syscall:write",
+        "--format pprof",
+        "--memory --format mitos",
+        "-o -",
         "--function-scope [",
         "--max-pause 1h",
     ] {

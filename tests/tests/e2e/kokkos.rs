@@ -40,7 +40,7 @@ fn a_program_with_no_tool_reports_everything_twice_and_is_left_as_it_was() {
         let host = report.kokkos.spaces.iter().find(|space| space.name == "Host").unwrap();
         assert!((16_000..100_000).contains(&host.high_water_bytes), "{host:?}");
         assert!(outcome.stdout.contains("global fence"), "{}", outcome.stdout);
-        assert!(outcome.stdout.contains("settle") && export(&outcome, "timemory").contains("|_[kokkos] fill"));
+        assert!(outcome.stdout.contains("round") && export(&outcome, "timemory").contains("|_[kokkos] fill"));
         assert_eq!([target.ask("1"), target.ask("tool")], ["1000000", "0"]);
     }
     assert!(target.finish().success());

@@ -21,6 +21,20 @@ fn a_profile_of_format_version_1_still_opens() {
 }
 
 #[test]
+fn a_damaged_profile_gives_all_its_intact_records() {
+    let (original, file) =
+        (workspace().join("tests/profiles/version-1.rprof"), tempfile::NamedTempFile::new().unwrap());
+    let (intact, whole) = (fs::read(&original).unwrap(), Report::of(&original).causal.experiments);
+    for at in [13, intact.len() / 2, intact.len() - 1] {
+        let mut bytes = intact.clone();
+        bytes[at] ^= 1;
+        fs::write(&file, bytes).unwrap();
+        let report = Report::of(file.path());
+        assert!(report.warns("damaged") && report.causal.experiments + 1 >= whole, "byte {at}: {report:#?}");
+    }
+}
+
+#[test]
 fn an_earlier_profile_is_kept() {
     let (target, folder) = (pair(), tempfile::tempdir().unwrap());
     let path = folder.path().join("mine.rprof");
@@ -81,7 +95,7 @@ mod timing {
 
         bytes[300] ^= 0x10;
         fs::write(&path, &bytes).unwrap();
-        report("text").expect_error("damaged at byte");
+        assert!(outcome.report().warns("damaged"));
         bytes[8] = 9;
         fs::write(&path, &bytes).unwrap();
         report("text").expect_error("format version 9");

@@ -15,7 +15,7 @@ mod unwind;
 #[path = "../../../agent/src/kernel/btf.rs"]
 mod btf;
 #[allow(dead_code)]
-#[path = "../../../cli/src/comparison.rs"]
+#[path = "../../../cli/src/comparison/mod.rs"]
 mod comparison;
 #[allow(dead_code)]
 #[path = "../../../cli/src/formats/mod.rs"]

@@ -81,6 +81,14 @@ fn causal() -> Vec<Kind> {
             cpu_ns: 100 * MS,
             had_long_warm_up: index > 4,
             measurements: vec![measurement(1), measurement(2)],
+            requests: vec![experiment::Requests {
+                point: 2,
+                counts: [(5 * MS, 20)].into(),
+                short_counts: [(MS, 500)].into(),
+                short_credits_ns: [(MS, hit_ns)].into(),
+                unmatched: 1,
+                carried_over: 1,
+            }],
         }));
     }
     records.push(Kind::Activity(Activity {
@@ -167,6 +175,7 @@ fn trace() -> Kind {
             starts_ns: vec![2 * MS, MS],
             durations_ns: vec![MS, 3 * MS],
         }],
+        histograms: vec![trace::Histogram { node: 1, counts: [(MS, 1), (3 * MS, 1)].into() }],
         levels: ["", "Host"].map(level).into(),
         allocations: vec![trace::Allocations { pid: 1, space: "Host".into(), label: "x".into(), count: 1, bytes: 8 }],
         functions: 1,
@@ -189,6 +198,7 @@ fn opencl() -> Kind {
         min_ns: MS,
         max_ns: 2 * MS,
         errors: [(-5, 1)].into(),
+        histogram: [(MS, 1), (2 * MS, 1)].into(),
     };
     let commands = |queue| open_cl::Commands {
         queue,

@@ -27,6 +27,17 @@ pub const THREAD_POINTER_FIELD: &str = "fsbase";
 
 /// The offset of `stack.hi`, the top of a goroutine's stack, in Go's `g` structure.
 pub const GO_STACK_TOP: u64 = 8;
+/// The offset of `stack.lo`, which `stack.hi` follows.
+pub const GO_STACK_BOUNDS: u64 = 0;
+
+/// The bits of the flags register that conditional jumps read: carry, parity, zero, sign and overflow.
+pub const BRANCH_FLAGS: u32 = 0b1000_1100_0101;
+
+/// A different bit for each of the 32 settings of the [`BRANCH_FLAGS`], so that one word can hold a jump's condition.
+#[inline(always)]
+pub fn branch_flags_bit(flags: u32) -> u32 {
+    1 << (flags & 1 | flags >> 1 & 2 | flags >> 4 & 12 | flags >> 7 & 16)
+}
 
 /// The size of the frame of a procedure linkage table entry at `ip`. Each entry pushes a word after 11 of its 16 bytes.
 #[inline(always)]

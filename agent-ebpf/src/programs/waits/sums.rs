@@ -5,7 +5,8 @@ use rprofd_shared::{
     Word,
     control::Control,
     event::{Header, KernelEvent, WaitEnded},
-    wait::{LONG_WAIT, MAX_WAIT_KEYS, ThreadWait, WaitKey, WaitSum, bucket_of, cause},
+    histogram::bucket_of,
+    wait::{LONG_WAIT, MAX_WAIT_KEYS, ThreadWait, WaitKey, WaitSum, cause},
 };
 
 use crate::programs::{events, maps::NO_PREALLOC, task::now};

@@ -10,6 +10,7 @@ use super::{
     measurement::{MeasurementWindow, Outcome},
     pacing::{Experiments, MIN_RECORDING_NS, Pacer, Step},
     progress_points::ProgressPoints,
+    request_times::RequestTimes,
     runner::ExperimentRunner,
 };
 use crate::{
@@ -44,6 +45,7 @@ pub struct ByProgress {
     pacer: Pacer,
     phase: Phase,
     counters: ProgressCounters,
+    request_times: RequestTimes,
     /// The probes with which discovery counts calls.
     discovery_probes: Group,
     /// Checks the point that discovery has picked.
@@ -61,6 +63,7 @@ impl ByProgress {
             pacer: Pacer::new(options, setup.request.duration_ns != 0),
             phase: Phase::Idle,
             counters: setup.progress_counters(),
+            request_times: RequestTimes::default(),
             discovery_probes: setup.probes.new_group(),
             second_point: None,
             initial_wait_ns: options.wait_ns,
@@ -153,11 +156,13 @@ impl ByProgress {
                 }
                 self.second_point.iter_mut().for_each(SecondPoint::start_experiment);
                 let points = self.points.active();
+                self.request_times = RequestTimes::new(&points);
                 let trial = self.runner.start_experiment(points.iter().map(|point| point.period_ns).max().unwrap_or(0));
                 let mut window = MeasurementWindow::new(now(), self.runner.clock().experiment_id(), points, window_ns);
                 if trial.is_some_and(|trial| self.runner.needs_long_warm_up(trial)) {
                     window.lengthen_warm_up();
                 }
+                window.warm_up_for_at_least(self.request_times.warm_up_ns(&self.counters));
                 self.phase = Phase::Measuring { trial, window };
                 Next::At(time)
             }
@@ -200,6 +205,9 @@ impl ByProgress {
                 for &visit in &visits {
                     window.add_boundary_visit(now(), visit, &mut self.runner);
                 }
+                if window.has_started() {
+                    self.request_times.start(&self.counters);
+                }
                 self.phase = Phase::Measuring { trial, window };
                 return Some(if visits.is_empty() { until } else { 0 });
             }
@@ -209,6 +217,7 @@ impl ByProgress {
                 }
                 let mut record = self.runner.experiment_record(context.status.started_at, trial, &start, measurements);
                 record.had_long_warm_up = window.has_long_warm_up;
+                record.requests = self.request_times.finish(&self.counters);
                 self.runner.end_experiment();
                 if let Some(budget) = &mut self.pacer.budget {
                     budget.charge_experiment(now() - window.began_at(), &record);
@@ -286,7 +295,7 @@ impl Collector for ByProgress {
         self.points.update(context, &mut self.runner);
         self.runner.set_sampling(context.sink, false);
         self.conclude_cross_check(context);
-        self.points.warn_of_unbalanced_latency(context.sink);
+        self.points.warn_of_latency(context.probes, context.sink);
         self.require_names_found(context)
     }
 }

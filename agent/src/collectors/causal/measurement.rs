@@ -113,6 +113,15 @@ impl MeasurementWindow {
         (self.stage_deadline, self.has_long_warm_up) = (self.began_at + length_ns, true);
     }
 
+    /// Makes the warm-up last for at least `length_ns`. Call this at the start.
+    pub fn warm_up_for_at_least(&mut self, length_ns: u64) {
+        self.stage_deadline = self.stage_deadline.max(self.began_at + length_ns);
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.start.is_some()
+    }
+
     /// When the warm-up began.
     pub fn began_at(&self) -> u64 {
         self.began_at

@@ -44,6 +44,7 @@ mod pacing;
 mod part;
 mod progress_point;
 mod progress_points;
+mod request_times;
 mod resources;
 mod runner;
 mod scope;
@@ -65,7 +66,7 @@ const SAMPLE_JITTER_PERCENT: u64 = 10;
 
 fn named_code(request: &RecordRequest) -> Vec<&str> {
     let Some(options) = &request.causal else { return Vec::new() };
-    let latency = options.latency.iter().flat_map(|pair| [&pair.begin, &pair.end]);
+    let latency = options.latency.iter().flat_map(|pair| [&pair.begin, &pair.end]).filter(|name| !name.is_empty());
     options.progress.iter().chain(latency).chain(&options.select).map(String::as_str).collect()
 }
 

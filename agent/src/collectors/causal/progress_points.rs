@@ -7,6 +7,7 @@ use rprofd_proto::v1::CausalOptions;
 use rprofd_shared::{
     event::BoundaryVisit,
     probe::{Action, Key},
+    requests::MAX_MATCHED_POINTS,
 };
 
 use super::{
@@ -74,17 +75,21 @@ impl ProgressPoints {
             points.add_requested(setup, &[(text, Action::PROGRESS)])?;
         }
         for pair in &options.latency {
-            points.add_requested(setup, &[(&pair.begin, Action::BEGIN), (&pair.end, Action::END)])?;
+            match pair.end.as_str() {
+                "" => points.add_requested(setup, &[(&pair.begin, Action::ENTER_TIMED_CALL)])?,
+                end => points.add_requested(setup, &[(&pair.begin, Action::BEGIN), (end, Action::END)])?,
+            }
         }
         Ok(points)
     }
 
     /// Adds a point that the user named, unless it is a repeat. `places` has the text and the role of each place in the
-    /// program: one for a throughput point, and two for a latency point.
+    /// program: one for a throughput point or a timed function, and two for a begin and an end.
     fn add_requested(&mut self, setup: &mut Setup, places: &[(&str, u8)]) -> Result<()> {
         let name = places.iter().map(|(text, _)| text.trim()).collect::<Vec<_>>().join("..");
-        if self.all.iter().all(|point| point.name != name)
-            && let Some((index, group)) = self.add(setup.probes, setup.sink, name, places.len() == 2, Origin::Requested)
+        let is_latency = places[0].1 != Action::PROGRESS;
+        if self.all.iter().all(|point| point.name != name || point.is_latency != is_latency)
+            && let Some((index, group)) = self.add(setup.probes, setup.sink, name, is_latency, Origin::Requested)
         {
             for &(text, role) in places {
                 setup.probes.request_point(text, group, Action::new(role, index))?;
@@ -110,6 +115,10 @@ impl ProgressPoints {
             return None;
         }
         let (index, group, counters) = (self.all.len() as u8, probes.new_group(), self.counters.clone());
+        if is_latency && !counters.assign_histograms(index) {
+            let message = format!("only the first {MAX_MATCHED_POINTS} latency points have percentiles");
+            sink.warn("too_many_points", message);
+        }
         self.all.push(ProgressPoint::new(counters, index, name, is_latency, origin, group, self.may_count_in_process));
         Some((index, group))
     }
@@ -256,9 +265,17 @@ impl ProgressPoints {
         self.all.iter_mut().filter_map(|point| point.in_process_boundary_visit(context, clock)).collect()
     }
 
-    pub fn warn_of_unbalanced_latency(&self, sink: &mut Sink) {
+    /// Warns of each latency point whose requests may not have been seen to end where they did.
+    pub fn warn_of_latency(&self, probes: &Probes, sink: &mut Sink) {
         for point in self.live().filter(|point| point.is_latency) {
             point.warn_if_unbalanced(sink);
+            if probes.has_unknown_tail_call(point.group) {
+                let message = format!(
+                    "{} may end by jumping through a pointer or into another module, and its latency stops at that jump",
+                    point.name
+                );
+                sink.warn("tail_call", message);
+            }
         }
     }
 }

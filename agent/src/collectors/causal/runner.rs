@@ -179,6 +179,7 @@ impl ExperimentRunner {
             avoided_sleep_ns: end.statistics.avoided_sleep_ns - start.statistics.avoided_sleep_ns,
             cpu_ns: end.statistics.sampled_ns - start.statistics.sampled_ns,
             had_long_warm_up: false,
+            requests: Vec::new(),
             pauses: end.statistics.pauses - start.statistics.pauses,
             paused_ns: end.statistics.paused_ns - start.statistics.paused_ns,
         }

@@ -6,7 +6,7 @@ use rprofd_proto::v1::{
     OpenCl,
     open_cl::{Calls, Thread},
 };
-use rprofd_shared::event::OpenClCall;
+use rprofd_shared::{event::OpenClCall, histogram::rounded};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -117,6 +117,7 @@ impl HostCalls {
             totals.max_ns = totals.max_ns.max(duration);
             totals.timed += 1;
             totals.total_ns += duration;
+            *totals.histogram.entry(rounded(duration)).or_default() += 1;
         }
         if self.on_timeline == MAX_ON_TIMELINE {
             record.off_timeline += 1;

@@ -211,6 +211,7 @@ impl Spans {
             spans: take(&mut self.tree.new_spans),
             nodes: take(&mut self.tree.new_nodes),
             tallies: self.totals.take_unsent(),
+            histograms: self.totals.take_unsent_histograms(),
             timelines: self.timelines.take_unsent(),
             ..take(&mut self.next_record)
         }

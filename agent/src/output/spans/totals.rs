@@ -1,19 +1,25 @@
 //! The counts and times of each node of the call tree, per process and benchmark run, since the last record.
 
-use rprofd_proto::v1::trace::Tally;
+use rprofd_proto::v1::trace::{Histogram, Tally};
+use rprofd_shared::histogram::rounded;
 use rustc_hash::FxHashMap;
 
-/// By process, node and run.
 #[derive(Default)]
-pub struct Totals(FxHashMap<(u32, u32, u32), Tally>);
+pub struct Totals {
+    /// By process, node and run.
+    tallies: FxHashMap<(u32, u32, u32), Tally>,
+    /// The number of instances, by node and rounded duration.
+    durations: FxHashMap<(u32, u64), u64>,
+}
 
 impl Totals {
     pub fn of(&mut self, pid: u32, node: u32, run: u32) -> &mut Tally {
-        self.0.entry((pid, node, run)).or_insert_with(|| Tally { pid, node, run, ..Tally::default() })
+        self.tallies.entry((pid, node, run)).or_insert_with(|| Tally { pid, node, run, ..Tally::default() })
     }
 
     /// Adds an instance that has ended to the statistics of its node.
     pub fn add_instance(&mut self, pid: u32, node: u32, run: u32, duration_ns: u64, peak_rss_bytes: u64) {
+        *self.durations.entry((node, rounded(duration_ns))).or_default() += 1;
         let totals = self.of(pid, node, run);
         totals.min_ns = if totals.timed == 0 { duration_ns } else { totals.min_ns.min(duration_ns) };
         totals.max_ns = totals.max_ns.max(duration_ns);
@@ -24,11 +30,20 @@ impl Totals {
     }
 
     pub fn unsent_entries(&self) -> usize {
-        self.0.len()
+        self.tallies.len() + self.durations.len()
     }
 
     /// Takes the totals, which then count from zero again.
     pub fn take_unsent(&mut self) -> Vec<Tally> {
-        self.0.drain().map(|(_, totals)| totals).collect()
+        self.tallies.drain().map(|(_, totals)| totals).collect()
+    }
+
+    /// Takes the histograms, which then count from zero again.
+    pub fn take_unsent_histograms(&mut self) -> Vec<Histogram> {
+        let mut by_node: FxHashMap<u32, Histogram> = FxHashMap::default();
+        for ((node, ns), count) in self.durations.drain() {
+            by_node.entry(node).or_insert_with(|| Histogram { node, ..Histogram::default() }).counts.insert(ns, count);
+        }
+        by_node.into_values().collect()
     }
 }

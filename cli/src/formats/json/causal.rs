@@ -4,7 +4,7 @@ use rprofd_estimate::{Curve, Estimate, MoreData, Verdict};
 use rprofd_proto::v1::{Candidate, Point, candidate::Resource, point::Kind};
 use serde_json::{Value, json};
 
-use super::rounded;
+use super::{durations::with_histogram, rounded};
 use crate::{
     formats::{
         advice::{self, ContendedLock},
@@ -42,8 +42,11 @@ fn lock(lock: &ContendedLock) -> Value {
 fn curve(profile: &Profile, curve: &Curve) -> Value {
     let (candidate, wait) = (curve.candidate, profile.causal_waits.longest_of(curve.candidate.id));
     let gain = |&(speedup, estimate): &(u32, Estimate)| {
+        let p99 = profile.analysis.p99_gain(curve, speedup);
+        let p99 = p99.map(|p99| json!({"gain": rounded(p99.gain), "low": rounded(p99.low), "high": rounded(p99.high)}));
         json!({
             "speedup": speedup,
+            "p99": p99,
             "gain": rounded(estimate.gain),
             "low": rounded(estimate.low),
             "high": rounded(estimate.high),
@@ -89,7 +92,7 @@ pub fn render(profile: &Profile) -> Value {
             MoreData::Seconds(seconds) => Some(seconds),
             _ => None,
         };
-        json!({
+        let object = json!({
             "name": point.name,
             "kind": kind(point),
             "visits": visits,
@@ -98,7 +101,11 @@ pub fn render(profile: &Profile) -> Value {
             "alternatives": alternatives.collect::<Value>(),
             "checked_against": rates.iter().find(|rate| rate.checks_choice).map(|rate| &rate.name),
             "more_seconds": more_seconds,
-        })
+        });
+        match analysis.latencies(point.id) {
+            Some(latencies) => with_histogram(object, &latencies.histogram()),
+            None => object,
+        }
     };
     let first_experiment = profile.experiments.iter().find(|experiment| experiment.speedup > 0);
     json!({

@@ -2,14 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::rounded;
+use super::{durations::with_percentiles, rounded};
 use crate::comparison::{Change, Comparison, PredictionCheck};
 
 pub fn render(comparison: &Comparison) -> String {
     let change = |change: &Change| {
+        let [before, after] = change.percentiles.map(|percentiles| with_percentiles(json!({}), percentiles));
         json!({
             "kind": change.category.key, "name": change.name, "before_ns": rounded(change.before_ns), "after_ns": rounded(change.after_ns),
-            "change": rounded(change.percent()), "margin": change.margin.map(rounded),
+            "change": rounded(change.percent()), "margin": change.margin().map(rounded), "stands_out": change.stands_out,
+            "before": before, "after": after,
         })
     };
     let prediction = |PredictionCheck { code, point, speedup, predicted, obtained }: &PredictionCheck| {

@@ -3,6 +3,7 @@
 mod bench;
 mod causal;
 pub mod comparison;
+mod durations;
 mod memory;
 mod off_cpu;
 mod opencl;

@@ -3,6 +3,7 @@
 use rprofd_proto::v1::off_cpu::WakerKind;
 use serde_json::{Map, Value, json};
 
+use super::durations::with_histogram;
 use crate::profile::{Profile, off_cpu::Summary};
 
 fn wait(row: &Summary) -> Value {
@@ -14,7 +15,7 @@ fn wait(row: &Summary) -> Value {
         WakerKind::Timer => Some("timer"),
         WakerKind::Device => Some("device"),
     };
-    json!({
+    let object = json!({
         "function": row.function,
         "module": row.module,
         "cause": row.wait.cause().name(),
@@ -27,13 +28,11 @@ fn wait(row: &Summary) -> Value {
         "count": row.sum.count,
         "total_ns": row.sum.total_ns,
         "unfinished_ns": row.unfinished_ns,
-        "p50_ns": row.histogram.percentile(50),
-        "p90_ns": row.histogram.percentile(90),
-        "p99_ns": row.histogram.percentile(99),
         "callers": row.callers.heaviest().0,
         "callers_ns": row.callers.heaviest().1,
         "waker_callers": row.waker_callers.heaviest().0,
-    })
+    });
+    with_histogram(object, &row.histogram)
 }
 
 pub fn render(profile: &Profile) -> Value {

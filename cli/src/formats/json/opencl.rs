@@ -3,16 +3,17 @@
 use rprofd_proto::v1::open_cl::{Calls, Queue};
 use serde_json::{Map, Value, json};
 
+use super::durations::{with_histogram, with_percentiles};
 use crate::profile::{
     Profile,
-    opencl::{Command, CommandStatistics, error_count, mean_ns},
+    opencl::{Command, CommandStatistics, call_histogram, error_count, mean_ns},
     opencl_status,
 };
 
 fn call((name, calls): (&str, &Calls)) -> Value {
     let statuses: Map<_, _> =
         calls.errors.iter().map(|(&status, count)| (opencl_status::name(status), json!(count))).collect();
-    json!({
+    let object = json!({
         "name": name,
         "count": calls.count,
         "total_ns": calls.total_ns,
@@ -21,11 +22,12 @@ fn call((name, calls): (&str, &Calls)) -> Value {
         "max_ns": calls.max_ns,
         "errors": error_count(calls),
         "statuses": statuses,
-    })
+    });
+    with_histogram(object, &call_histogram(calls))
 }
 
 fn commands(name: &str, command_type: &str, statistics: &CommandStatistics) -> Value {
-    json!({
+    let object = json!({
         "name": name,
         "type": command_type,
         "count": statistics.count,
@@ -36,7 +38,8 @@ fn commands(name: &str, command_type: &str, statistics: &CommandStatistics) -> V
         "queued_ns": statistics.queued_ns,
         "bytes": statistics.bytes,
         "bytes_per_second": statistics.bytes_per_second().map(f64::round),
-    })
+    });
+    with_percentiles(with_histogram(object, &statistics.histogram()), Some(statistics.percentiles()))
 }
 
 pub fn render(profile: &Profile) -> Value {

@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use rprofd_estimate::Histogram;
 use rprofd_proto::v1::trace::{Span, Tally};
 use serde_json::{Value, json};
 
-use super::spread;
+use super::{
+    durations::{with_histogram, with_percentiles},
+    spread,
+};
 use crate::profile::{
     Profile,
     ranks::Ranks,
@@ -40,7 +44,7 @@ fn over_ranks(ranks: &Ranks, summary: &Summary) -> Option<Value> {
 pub fn render(profile: &Profile) -> Value {
     let (trace, ranks) = (&profile.trace, profile.ranks());
     let span = |summary: Summary| {
-        let (span, mut value) = (summary.span, entry(summary.span, &summary.tally));
+        let (span, mut value) = (summary.span, with_histogram(entry(summary.span, &summary.tally), &summary.histogram));
         let texts =
             [("label", &span.label), ("module", &span.module), ("file", &span.file), ("category", &span.category)];
         texts.into_iter().filter(|(_, text)| !text.is_empty()).for_each(|(key, text)| value[key] = json!(text));
@@ -52,7 +56,8 @@ pub fn render(profile: &Profile) -> Value {
         value
     };
     let node = |(node, tally): (u32, Tally)| {
-        let mut value = entry(trace.span_at(node), &tally);
+        let percentiles = trace.histograms.get(&node).and_then(Histogram::percentiles);
+        let mut value = with_percentiles(entry(trace.span_at(node), &tally), percentiles);
         value["depth"] = json!(trace.tree.nodes[node as usize].depth);
         value
     };

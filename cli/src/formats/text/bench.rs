@@ -1,6 +1,10 @@
 //! The benchmark part of the text report: the median and spread of each time over the runs.
 
-use super::{WIDTH, describe_targets, paragraph, run_statistics_cells, shortened};
+use super::{
+    WIDTH, paragraph,
+    rows::{left_out, limit},
+    run_statistics_cells, shortened,
+};
 use crate::profile::{Profile, bench::RunStatistics};
 
 fn row(ns: RunStatistics, count: Option<f64>, name: &str) -> String {
@@ -9,16 +13,17 @@ fn row(ns: RunStatistics, count: Option<f64>, name: &str) -> String {
     format!("{median:>9} {deviation:>8} {min:>9} {max:>9} {count:>9}  {}\n", shortened(name, WIDTH))
 }
 
-pub fn render(profile: &Profile) -> String {
+pub fn render(profile: &Profile, subject: &str) -> String {
     let (runs, items) = (&profile.runs, profile.bench_items());
-    let mut out =
-        format!("Benchmark of {}\n{} runs after {} dry\n", describe_targets(profile), runs.durations.len(), runs.dry);
+    let mut out = format!("Benchmark{subject}\n{} runs after {} dry\n", runs.durations.len(), runs.dry);
     let Some(duration) = runs.duration() else { return out };
     out += &format!("\n{:>9} {:>8} {:>9} {:>9} {:>9}\n", "median", "RSD", "min", "max", "count");
     out += &row(duration, None, "duration");
     for group in items.chunk_by(|one, other| one.category == other.category) {
         out += &format!("\n{}\n", group[0].category.heading);
-        group.iter().for_each(|item| out += &row(item.ns, item.count, item.name));
+        let shown = limit(profile, group.len());
+        group.iter().take(shown).for_each(|item| out += &row(item.ns, item.count, item.name));
+        out += &left_out(group.len().saturating_sub(shown));
     }
     if !items.is_empty() {
         out += "\n";

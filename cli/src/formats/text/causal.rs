@@ -4,11 +4,12 @@
 use rprofd_estimate::{Analysis, Curve, Estimate, Verdict};
 use rprofd_proto::v1::{Point, finished::Reason, point::Kind};
 
-use super::{describe_targets, paragraph};
+use super::{paragraph, rows::limit};
 use crate::{
     formats::{
         advice, chosen_point,
         doubt::{self, name_hottest},
+        tail,
     },
     profile::Profile,
     terminal::escape_controls,
@@ -81,12 +82,21 @@ fn draw(analysis: &Analysis, rank: usize, curve: &Curve, full_scale: f64) -> Str
             if estimate.has_interval() { format!("{low:>+6.1} to {high:>+6.1}") } else { "too few runs".to_owned() };
         let bar = chart(estimate, full_scale);
         out += &format!("     {speedup:>3}% faster {bar} {gain:>+6.1}%  {interval:>16}  {experiments:>4}\n");
+        if let Some(p99 @ Estimate { gain, low, high, .. }) = analysis.p99_gain(curve, *speedup) {
+            out +=
+                &format!("          in p99 {} {gain:>+6.1}%  {low:>+6.1} to {high:>+6.1}\n", chart(&p99, full_scale));
+        }
     }
     out
 }
 
-/// Draws the leading curves of one progress point, on a common scale.
-fn ranking(analysis: &Analysis, point: &Point, curves: &[&Curve]) -> String {
+/// Draws those curves of one progress point that are `wanted`, given their rank, on a common scale.
+pub(super) fn ranking(
+    analysis: &Analysis,
+    point: &Point,
+    curves: &[&Curve],
+    wanted: impl Fn(usize, &Curve) -> bool,
+) -> String {
     let what = if point.kind() == Kind::Latency { "Latency of" } else { "Progress at" };
     let mut out = format!(
         "\n{what} {} ({})\n{:55}{:>6}  {:>16}  {:>4}\n",
@@ -97,10 +107,12 @@ fn ranking(analysis: &Analysis, point: &Point, curves: &[&Curve]) -> String {
         "95% interval",
         "runs"
     );
-    let shown: Vec<_> =
-        (1..).zip(curves).filter(|(rank, curve)| *rank <= MAX_CURVES || curve.candidate.selected).collect();
-    let full_scale =
-        shown.iter().flat_map(|(_, curve)| &curve.gains).map(|(_, estimate)| 1.1 * estimate.gain).fold(10.0, f64::max);
+    let shown: Vec<_> = (1..).zip(curves).filter(|(rank, curve)| wanted(*rank, curve)).collect();
+    let largest_gain = |curve: &Curve| {
+        let in_p99 = curve.gains.iter().filter_map(|(speedup, _)| analysis.p99_gain(curve, *speedup));
+        curve.gains.iter().map(|gain| gain.1).chain(in_p99).map(|estimate| estimate.gain).fold(0.0, f64::max)
+    };
+    let full_scale = shown.iter().map(|(_, curve)| 1.1 * largest_gain(curve)).fold(10.0, f64::max);
     out.extend(shown.iter().map(|(rank, curve)| draw(analysis, *rank, curve, full_scale)));
     if shown.len() < curves.len() {
         out += &format!("     and {} more, which --format json lists\n", curves.len() - shown.len());
@@ -122,7 +134,7 @@ fn conclusions_at(profile: &Profile, point: &Point, curves: &[Curve]) -> String 
     let analysis = &profile.analysis;
     let at_point = || curves.iter().filter(|curve| curve.point.id == point.id);
     let with_verdict = |verdict: Verdict| at_point().filter(move |curve| curve.verdict().0 == verdict);
-    let measure = if point.kind() == Kind::Latency { "the latency of" } else { "the time for each" };
+    let measure = if point.kind() == Kind::Latency { "the mean latency of" } else { "the time for each" };
     let mut sentences: Vec<String> = Vec::new();
     for (position, curve) in with_verdict(Verdict::Gain).take(3).enumerate() {
         let opening = if position == 0 { advice::verb(curve.candidate) } else { "Next," };
@@ -136,8 +148,10 @@ fn conclusions_at(profile: &Profile, point: &Point, curves: &[Curve]) -> String 
         ));
     }
     let doubt = doubt::describe(analysis, point, curves);
+    sentences.extend(tail::advice(analysis, point, &at_point().collect::<Vec<_>>()));
+    let negligible = with_verdict(Verdict::Negligible).filter(|curve| tail::sure_gain(analysis, curve).is_none());
     let (partly_tested, tested): (Vec<_>, Vec<_>) =
-        with_verdict(Verdict::Negligible).partition(|curve| advice::may_have_untested_waits(profile, curve.candidate));
+        negligible.partition(|curve| advice::may_have_untested_waits(profile, curve.candidate));
     if sentences.is_empty() && doubt.is_none() && partly_tested.is_empty() {
         sentences.push(format!("None of the code that was tried holds {} back.", point.name));
     }
@@ -161,26 +175,37 @@ fn conclusions_at(profile: &Profile, point: &Point, curves: &[Curve]) -> String 
     sentences.iter().map(|sentence| paragraph(sentence, "  ")).collect()
 }
 
-pub fn render(profile: &Profile) -> String {
+pub fn render(profile: &Profile, subject: &str) -> String {
     let analysis = &profile.analysis;
     let settled = if profile.ending == Some(Reason::Settled) { ", until the ranking settled" } else { "" };
     let (seconds, experiments) = (profile.elapsed_ns as f64 / 1e9, analysis.experiments());
-    let mut out = format!(
-        "Causal profile of {}\n{experiments} experiments in {seconds:.1} s{settled}\n",
-        describe_targets(profile)
-    );
+    let mut out = format!("Causal profile{subject}\n{experiments} experiments in {seconds:.1} s{settled}\n");
     out.extend(describe_overhead(analysis).map(|sentence| paragraph(&sentence, "  ")));
 
     let curves = analysis.curves();
     let mut conclusions = String::new();
     for (point, _) in analysis.points() {
         out.extend(chosen_point::describe(analysis, point).map(|choice| paragraph(&format!("Note: {choice}."), "  ")));
+        out.extend(tail::describe_percentiles(analysis, point).map(|sentence| paragraph(&sentence, "  ")));
         let point_curves: Vec<&Curve> = curves.iter().filter(|curve| curve.point.id == point.id).collect();
         if !point_curves.is_empty() {
-            out += &ranking(analysis, point, &point_curves);
+            out += &ranking(analysis, point, &point_curves, |rank, curve| {
+                let is_of_interest = || curve.candidate.selected || tail::sure_gain(analysis, curve).is_some();
+                rank <= limit(profile, MAX_CURVES) || (profile.view.top.is_none() && is_of_interest())
+            });
             conclusions += &format!("\n{}", conclusions_at(profile, point, &curves));
         }
     }
-    out += if curves.is_empty() { "\nThere is too little data to say what to optimise.\n" } else { &conclusions };
-    out
+    let losses = analysis.large_losses();
+    if let Some(first) = losses.first() {
+        let others = if losses.len() > 1 { format!(" and of {} more", losses.len() - 1) } else { String::new() };
+        let loss = "made the program more than twice as slow, which points to contention";
+        conclusions += "\n";
+        conclusions += &paragraph(&format!("Every speedup of {}{others} {loss}.", first.name), "  ");
+    }
+    let is_warned = || analysis.warnings().iter().any(|warning| warning.message.starts_with("too little data"));
+    if conclusions.is_empty() && !is_warned() {
+        conclusions += "\nThere is too little data to say what to optimise.\n";
+    }
+    out + &conclusions
 }

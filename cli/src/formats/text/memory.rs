@@ -3,7 +3,11 @@
 
 use rprofd_proto::v1::{MemorySource, memory::Object};
 
-use super::{WIDTH, describe_targets, paragraph, shortened, size};
+use super::{
+    WIDTH, paragraph,
+    rows::{is_visible, left_out, limit},
+    shortened, size,
+};
 use crate::{
     profile::{
         Profile,
@@ -52,7 +56,11 @@ pub fn describe_object(object: &Object) -> String {
     notes.join(", ")
 }
 
+/// Formats a row, or returns an empty string if its share is too small to show.
 fn row(totals: &SampleTotals, total: u64, text: &str) -> String {
+    if !is_visible(totals.samples, total) {
+        return String::new();
+    }
     let measured: u64 = totals.levels.values().sum();
     let level =
         |(&level, count): (_, &u64)| format!(", {} {:.0}%", level_name(level), 100.0 * *count as f64 / measured as f64);
@@ -90,20 +98,18 @@ pub fn describe_sharing(memory: &Memory, (address, line): (u64, &CacheLine)) -> 
     out + &locations.iter().take(MAX_DETAILS).map(|location| format!("    at {location}\n")).collect::<String>()
 }
 
-pub fn render(profile: &Profile) -> String {
+pub fn render(profile: &Profile, subject: &str) -> String {
     let (memory, total, seconds) = (&profile.memory, profile.memory.total(), profile.elapsed_ns as f64 / 1e9);
-    let mut out = format!(
-        "Memory of {}\n{total} samples in {seconds:.1} s, from the source `{}`\n",
-        describe_targets(profile),
-        memory.source()
-    );
+    let mut out =
+        format!("Memory{subject}\n{total} samples in {seconds:.1} s, from the source `{}`\n", memory.source());
     out.extend(memory.sources.iter().map(|&source| paragraph(describe_source(source), "")));
     if total == 0 {
         return out;
     }
     out += "\nBy object, and by line within it\n";
-    let objects = memory.by_object();
-    for (object, totals) in objects.iter().take(MAX_ROWS) {
+    let (objects, max_rows) = (memory.by_object(), limit(profile, MAX_ROWS));
+    let shown = objects.iter().take(max_rows).take_while(|(_, totals)| is_visible(totals.samples, total)).count();
+    for (object, totals) in &objects[..shown] {
         out += &row(totals, total, &format!("{}  ({})", shortened(&object.name, WIDTH), describe_object(object)));
         let lines = memory
             .by_line(Some(object))
@@ -112,9 +118,7 @@ pub fn render(profile: &Profile) -> String {
             .filter(|(_, totals)| 200 * totals.samples >= total);
         out.extend(lines.map(|(location, totals)| row(&totals, total, &format!("    {}", format_location(location)))));
     }
-    if objects.len() > MAX_ROWS {
-        out += &format!("and {} more, which --format json lists\n", objects.len() - MAX_ROWS);
-    }
+    out += &left_out(objects.len() - shown);
     out.extend(
         memory
             .unresolved()
@@ -126,11 +130,11 @@ pub fn render(profile: &Profile) -> String {
         memory
             .by_line(None)
             .into_iter()
-            .take(MAX_ROWS)
+            .take(max_rows)
             .map(|(location, totals)| row(&totals, total, &format_location(location))),
     );
     out += "\nBy thread\n";
-    for (thread, totals) in memory.by_thread().into_iter().take(MAX_ROWS) {
+    for (thread, totals) in memory.by_thread().into_iter().take(max_rows) {
         let share = |(name, object_totals): (&str, SampleTotals)| {
             format!("  {} {:.0}%", shortened(name, 30), 100.0 * object_totals.samples as f64 / totals.samples as f64)
         };
@@ -140,7 +144,7 @@ pub fn render(profile: &Profile) -> String {
     let lines = memory.sharing.lines();
     if !lines.is_empty() {
         out += "\nCache lines that several threads write\n";
-        out.extend(lines.into_iter().take(MAX_ROWS).map(|line| describe_sharing(memory, line)));
+        out.extend(lines.into_iter().take(max_rows).map(|line| describe_sharing(memory, line)));
     }
     out
 }

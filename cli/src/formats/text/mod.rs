@@ -3,9 +3,11 @@
 mod bench;
 mod causal;
 pub mod comparison;
+mod focus;
 pub mod memory;
 mod off_cpu;
 mod opencl;
+mod rows;
 mod samples;
 mod trace;
 
@@ -27,7 +29,7 @@ pub const FORMAT: Format = Format {
     name: "text",
     help: "For reading",
     retention: Retention::TOTALS,
-    check: |_| Ok(()),
+    check: |profile| profile.view.focus.as_ref().map_or(Ok(()), |name| focus::find(profile, name).map(drop)),
     renderer: Renderer::ColouredText { render, colour: add_colours },
 };
 
@@ -64,19 +66,30 @@ fn over_ranks<'a>(what: &str, rows: impl Iterator<Item = (&'a str, Spread)>) -> 
 fn render(profile: &Profile) -> String {
     let warnings = profile.warnings();
     let warnings = warnings.iter().map(|warning| paragraph(&format!("Warning: {}", warning.message), "  "));
+    let focus = profile.view.focus.as_ref().and_then(|name| focus::find(profile, name).ok());
+    let mut parts = focus.map_or_else(|| collector_parts(profile), |name| vec![focus::render(profile, name)]);
+    parts.push(warnings.collect());
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+/// Renders the part of each collector. A part's title is followed by a subject, and only the first names the targets.
+fn collector_parts(profile: &Profile) -> Vec<String> {
+    type Part = fn(&Profile, &str) -> String;
     let is_bench = profile.has_collector("bench");
-    let parts = [
-        profile.opencl.options.trace_queue.then(|| opencl::render_queues(&profile.opencl)),
-        is_bench.then(|| bench::render(profile)),
-        profile.has_collector("sample").then(|| samples::render(profile)),
-        profile.has_collector("off_cpu").then(|| off_cpu::render(profile)),
-        (profile.has_spans() && !is_bench).then(|| trace::render(profile)),
-        (profile.has_collector("opencl") && !is_bench).then(|| opencl::render(profile)),
-        profile.has_collector("memory").then(|| memory::render(profile)),
-        profile.has_collector("causal").then(|| causal::render(profile)),
-        Some(warnings.collect()),
+    let parts: [(bool, Part); 7] = [
+        (is_bench, bench::render),
+        (profile.has_collector("sample"), samples::render),
+        (profile.has_collector("off_cpu"), off_cpu::render),
+        (profile.has_spans() && !is_bench, trace::render),
+        (profile.has_collector("opencl") && !is_bench, opencl::render),
+        (profile.has_collector("memory"), memory::render),
+        (profile.has_collector("causal"), causal::render),
     ];
-    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+    let mut subject = format!(" of {}", describe_targets(profile));
+    let parts = parts.into_iter().filter(|&(is_wanted, _)| is_wanted);
+    let queues = profile.opencl.options.trace_queue.then(|| opencl::render_queues(&profile.opencl));
+    queues.into_iter().chain(parts.map(|(_, render)| render(profile, &std::mem::take(&mut subject)))).collect()
 }
 
 /// Colours the first word of the advice and of the warnings, so that they stand out on a terminal.

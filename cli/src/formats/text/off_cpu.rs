@@ -2,7 +2,11 @@
 
 use rprofd_proto::v1::off_cpu::Cause;
 
-use super::{WIDTH, describe_targets, paragraph, shortened, time};
+use super::{
+    WIDTH, paragraph,
+    rows::{PERCENTILE_HEADING, left_out, limit, percent, percentile_cells},
+    shortened, time,
+};
 use crate::profile::{
     Profile,
     off_cpu::{Callers, Summary},
@@ -17,10 +21,6 @@ const MIN_PERCENT: f64 = 0.5;
 const ALL_CALLERS_PERCENT: f64 = 95.0;
 const DETAIL_INDENT: &str = "         ";
 
-fn percent(part: u64, whole: u64) -> f64 {
-    100.0 * part as f64 / whole.max(1) as f64
-}
-
 /// Formats the heaviest callers after `lead`, or returns an empty string if there are none.
 fn called_from(lead: &str, callers: &Callers, total_ns: u64) -> String {
     let (names, ns) = callers.heaviest();
@@ -34,7 +34,7 @@ fn called_from(lead: &str, callers: &Callers, total_ns: u64) -> String {
 
 fn row(wait: &Summary, table_ns: u64) -> String {
     let (total_ns, function) = (wait.sum.total_ns, shortened(wait.function, WIDTH));
-    let [total, median, p99] = [total_ns, wait.histogram.percentile(50), wait.histogram.percentile(99)].map(time);
+    let (total, percentiles) = (time(total_ns), percentile_cells(wait.histogram.percentiles()));
     let (share, count, cause) = (percent(total_ns, table_ns), wait.sum.count, wait.wait.cause().name());
     let operation = shortened(&wait.operation(), 2 * WIDTH);
     let callers = called_from(if operation.is_empty() { "" } else { ", " }, &wait.callers, total_ns);
@@ -42,32 +42,30 @@ fn row(wait: &Summary, table_ns: u64) -> String {
         wait.ending().map(|ending| shortened(&ending, 2 * WIDTH) + &called_from(", ", &wait.waker_callers, total_ns));
     let details = [operation + &callers, ending.unwrap_or_default()].into_iter().filter(|text| !text.is_empty());
     let details = details.map(|text| paragraph(&format!("{DETAIL_INDENT}{text}"), &format!("{DETAIL_INDENT}  ")));
-    format!("{share:>5.1}% {total:>9} {count:>8} {median:>9} {p99:>9}  {cause:<10} {function}\n")
+    format!("{share:>5.1}% {total:>9} {count:>8} {percentiles}  {cause:<10} {function}\n")
         + &details.collect::<String>()
 }
 
-fn table(title: &str, waits: &[&Summary], table_ns: u64, max_rows: usize) -> String {
+/// Formats the longest of `waits`, with their shares of `table_ns`.
+pub(super) fn table(title: &str, waits: &[&Summary], table_ns: u64, max_rows: usize) -> String {
     if waits.is_empty() {
         return String::new();
     }
     let is_notable = |wait: &&&Summary| percent(wait.sum.total_ns, table_ns) >= MIN_PERCENT;
     let shown = waits.iter().take(max_rows).take_while(is_notable).count().max(1);
-    let mut out = format!("\n{title}\n share      time    count    median       p99  cause\n");
+    let mut out = format!("\n{title}\n share      time    count {PERCENTILE_HEADING}  cause\n");
     out.extend(waits[..shown].iter().map(|wait| row(wait, table_ns)));
-    if waits.len() > shown {
-        out += &format!("and {} more, which --format json lists\n", waits.len() - shown);
-    }
-    out
+    out + &left_out(waits.len() - shown)
 }
 
-pub fn render(profile: &Profile) -> String {
+pub fn render(profile: &Profile, subject: &str) -> String {
     let (off_cpu, seconds) = (&profile.off_cpu, profile.elapsed_ns as f64 / 1e9);
     let [held_up_ns, idle_ns] = [false, true].map(|idle| off_cpu.sum(|wait| wait.idle == idle).total_ns);
     let on_cpu = match profile.has_collector("sample") {
         true => format!("ran for about {}, ", time(profile.samples.cpu_ns())),
         false => String::new(),
     };
-    let mut out = format!("Waits of {}\n", describe_targets(profile));
+    let mut out = format!("Waits{subject}\n");
     out += &paragraph(
         &format!(
             "In {seconds:.1} s, all threads together {on_cpu}were held up for {} and were idle for {}",
@@ -85,9 +83,9 @@ pub fn render(profile: &Profile) -> String {
     let waits = off_cpu.summaries();
     let (idle, held_up): (Vec<_>, Vec<_>) = waits.iter().partition(|row| row.wait.idle);
     let (queued, blocked): (Vec<_>, Vec<_>) = held_up.into_iter().partition(|row| row.wait.cause() == Cause::RunQueue);
-    out += &table("Held up, blocked", &blocked, held_up_ns, MAX_WAITS);
-    out += &table("Held up, waiting for a CPU", &queued, held_up_ns, MAX_RUN_QUEUE_WAITS);
-    out += &table("Idle, which seems to be waiting for work", &idle, idle_ns, MAX_IDLE_WAITS);
+    out += &table("Held up, blocked", &blocked, held_up_ns, limit(profile, MAX_WAITS));
+    out += &table("Held up, waiting for a CPU", &queued, held_up_ns, limit(profile, MAX_RUN_QUEUE_WAITS));
+    out += &table("Idle, which seems to be waiting for work", &idle, idle_ns, limit(profile, MAX_IDLE_WAITS));
     if waits.iter().any(|row| row.wait.cause() == Cause::Poll) {
         out += "\n";
         out += &paragraph(

@@ -1,85 +1,95 @@
 //! The OpenCL part of the text report, and the list of commands for `--trace-queue`.
 
-use super::{WIDTH, describe_targets, shortened, size, time};
+use super::{
+    WIDTH,
+    rows::{PERCENTILE_HEADING, is_visible, left_out, limit, percent, percentile_cells},
+    shortened, size, time,
+};
 use crate::{
     profile::{
         Profile,
-        opencl::{CommandStatistics, OpenCl, mean_ns},
+        opencl::{CommandStatistics, OpenCl, call_histogram, mean_ns},
         opencl_status,
     },
     terminal::escape_controls,
 };
 
-const MAX_KERNELS: usize = 50;
+const MAX_ROWS: usize = 50;
 
-fn table<'a>(title: &str, rows: impl Iterator<Item = (&'a str, &'a CommandStatistics)>) -> String {
-    let row = |(name, statistics): (&str, &CommandStatistics)| {
-        let [total, median, min, max, queued] = [
-            statistics.total_ns,
-            statistics.median_ns(),
-            statistics.min_ns,
-            statistics.max_ns,
-            statistics.queued_ns / statistics.count,
-        ]
-        .map(time);
+/// Formats the longest of `rows`, with their shares of `all_ns`.
+fn table(title: &str, rows: &[(&str, &CommandStatistics)], all_ns: u64, max_rows: usize) -> String {
+    let row = |&(name, statistics): &(&str, &CommandStatistics)| {
+        let [total, max, queued] =
+            [statistics.total_ns, statistics.max_ns, statistics.queued_ns / statistics.count].map(time);
         let moved = |rate: f64| format!("  ({} at {}/s)", size(statistics.bytes), size(rate as u64));
         let (count, name, moved) = (statistics.count, shortened(name, WIDTH), statistics.bytes_per_second().map(moved));
         format!(
-            "{count:>9} {total:>9} {median:>9} {min:>9} {max:>9} {queued:>11}  {name}{}\n",
+            "{:>5.1}% {count:>9} {total:>9} {} {max:>9} {queued:>11}  {name}{}\n",
+            percent(statistics.total_ns, all_ns),
+            percentile_cells(Some(statistics.percentiles())),
             moved.unwrap_or_default()
         )
     };
-    let heading = format!("\n{title}\n    count     total    median       min       max mean queued\n");
-    let rows: String = rows.map(row).collect();
-    if rows.is_empty() { rows } else { heading + &rows }
+    let shown =
+        rows.iter().take(max_rows).take_while(|(_, statistics)| is_visible(statistics.total_ns, all_ns)).count();
+    let heading = format!("\n{title}\n share     count     total {PERCENTILE_HEADING}       max mean queued\n");
+    let table = heading + &rows[..shown].iter().map(row).collect::<String>() + &left_out(rows.len() - shown);
+    if rows.is_empty() { String::new() } else { table }
 }
 
-/// Formats how the devices spent their time, by command type and by kernel.
-fn device(opencl: &OpenCl) -> String {
+/// Formats how the devices spent their time, by class of command and by name.
+fn device(opencl: &OpenCl, max_rows: usize) -> String {
     let mut devices: Vec<String> = opencl.queues.iter().map(|queue| escape_controls(&queue.device)).collect();
     devices.sort();
     devices.dedup();
     let (times, mut out) = (opencl.activity.times(), format!("\nOn {}\n", devices.join(", ")));
-    for (name, ns) in times {
-        out += &format!("{:>9} {:>8.1}%  {name}\n", time(ns), 100.0 * ns as f64 / times[0].1.max(1) as f64);
+    for (name, ns) in times.into_iter().filter(|&(_, ns)| is_visible(ns, times[0].1)) {
+        out += &format!("{:>9} {:>8.1}%  {name}\n", time(ns), percent(ns, times[0].1));
     }
-    let mut types: Vec<_> = opencl.by_type.iter().map(|(name, statistics)| (name.as_str(), statistics)).collect();
-    types.sort_by_key(|(_, statistics)| std::cmp::Reverse(statistics.total_ns));
-    let mut kernels = opencl.commands();
-    kernels.retain(|(name, _)| name.name != name.command_type);
-    out += &table("Commands", types.into_iter());
-    out +=
-        &table("Kernels", kernels.iter().take(MAX_KERNELS).map(|&(name, statistics)| (name.name.as_str(), statistics)));
-    if kernels.len() > MAX_KERNELS {
-        out += &format!("and {} more, which --format json lists\n", kernels.len() - MAX_KERNELS);
+    let commands = opencl.commands();
+    let all_ns = commands.iter().fold(0u64, |sum, (_, statistics)| sum.saturating_add(statistics.total_ns));
+    for (title, has_own_name) in [("Kernels", true), ("Other commands", false)] {
+        let of_table = commands.iter().filter(|(name, _)| (name.name != name.command_type) == has_own_name);
+        let rows: Vec<_> = of_table.map(|&(name, statistics)| (name.name.as_str(), statistics)).collect();
+        out += &table(title, &rows, all_ns, max_rows);
     }
     out
 }
 
-/// Formats the table of API calls.
-fn host(opencl: &OpenCl) -> String {
-    let mut out = "\nCalls on the host\n    count     total      mean       min       max\n".to_owned();
-    for (name, calls) in opencl.calls() {
-        let [total, mean, min, max] = mean_ns(calls).map_or_else(
-            || ["-"; 4].map(String::from),
-            |mean| [calls.total_ns, mean, calls.min_ns, calls.max_ns].map(time),
-        );
+/// Formats the table of API calls. A call that has failed is shown however short it is.
+fn host(opencl: &OpenCl, max_rows: usize) -> String {
+    let mut out = format!("\nCalls on the host\n share     count     total      mean {PERCENTILE_HEADING}       max\n");
+    let all = opencl.calls();
+    let all_ns = all.iter().fold(0u64, |sum, (_, calls)| sum.saturating_add(calls.total_ns));
+    let notable =
+        all.iter().filter(|(_, calls)| all_ns == 0 || is_visible(calls.total_ns, all_ns) || !calls.errors.is_empty());
+    let shown: Vec<_> = notable.take(max_rows).collect();
+    for &&(name, calls) in &shown {
+        let [total, mean, max] = mean_ns(calls)
+            .map_or_else(|| ["-"; 3].map(String::from), |mean| [calls.total_ns, mean, calls.max_ns].map(time));
+        let (share, percentiles) =
+            (percent(calls.total_ns, all_ns), percentile_cells(call_histogram(calls).percentiles()));
         let errors: Vec<String> =
             calls.errors.iter().map(|(&status, count)| format!("{count} {}", opencl_status::name(status))).collect();
         let errors = if errors.is_empty() { String::new() } else { format!("  (errors: {})", errors.join(", ")) };
-        out +=
-            &format!("{:>9} {total:>9} {mean:>9} {min:>9} {max:>9}  {}{errors}\n", calls.count, escape_controls(name));
+        out += &format!(
+            "{share:>5.1}% {:>9} {total:>9} {mean:>9} {percentiles} {max:>9}  {}{errors}\n",
+            calls.count,
+            escape_controls(name)
+        );
     }
-    out
+    out + &left_out(all.len() - shown.len())
 }
 
-pub fn render(profile: &Profile) -> String {
+pub fn render(profile: &Profile, subject: &str) -> String {
     let (opencl, seconds) = (&profile.opencl, profile.elapsed_ns as f64 / 1e9);
     let calls = opencl.calls().iter().fold(0u64, |sum, (_, calls)| sum.saturating_add(calls.count));
     let commands =
         if opencl.options.no_inject { String::new() } else { format!(" and {} commands", opencl.command_count()) };
-    let parts = [(opencl.command_count() > 0).then(|| device(opencl)), (calls > 0).then(|| host(opencl))];
-    format!("OpenCL in {}\n{calls} calls{commands} in {seconds:.1} s\n", describe_targets(profile))
+    let max_rows = limit(profile, MAX_ROWS);
+    let parts =
+        [(opencl.command_count() > 0).then(|| device(opencl, max_rows)), (calls > 0).then(|| host(opencl, max_rows))];
+    format!("OpenCL use{subject}\n{calls} calls{commands} in {seconds:.1} s\n")
         + &parts.into_iter().flatten().collect::<String>()
 }
 

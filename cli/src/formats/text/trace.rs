@@ -1,8 +1,14 @@
 //! The tracing part of the text report: the call tree, the spread over MPI ranks, and Kokkos memory use.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{WIDTH, describe_targets, over_ranks, paragraph, shortened, size, time};
+use rprofd_estimate::Histogram;
+
+use super::{
+    WIDTH, over_ranks, paragraph,
+    rows::{PERCENTILE_HEADING, is_visible, limit, percent, percentile_cells},
+    shortened, size, time,
+};
 use crate::{
     profile::{Profile, trace::Trace},
     terminal::escape_controls,
@@ -13,9 +19,14 @@ const MAX_TREE_ROWS: usize = 200;
 const MAX_IMBALANCE_ROWS: usize = 25;
 const MAX_ALLOCATIONS: usize = 10;
 
-fn call_tree(trace: &Trace) -> String {
-    let (rows, left_out) = trace.longest_rows(MAX_TREE_ROWS);
-    let mut out = format!("\n{:>10} {:>10} {:>9} {:>9}\n", "count", "wall clock", "self", "peak RSS");
+fn call_tree(trace: &Trace, max_rows: usize) -> String {
+    let (mut rows, pruned) = trace.longest_rows(max_rows);
+    let all_ns = trace.total_ns();
+    let visible = rows.iter().filter(|(_, tally)| all_ns == 0 || is_visible(tally.total_ns, all_ns));
+    let shown: BTreeSet<u32> = visible.flat_map(|&(node, _)| trace.tree.path(Some(node))).collect();
+    let left_out = pruned + rows.len() - shown.len();
+    rows.retain(|(node, _)| shown.contains(node));
+    let mut out = format!("\n share      count wall clock      self {PERCENTILE_HEADING}  peak RSS\n");
     for (node, tally) in &rows {
         let (span, indent) = (trace.span_at(*node), 2 * trace.tree.nodes[*node as usize].depth as usize);
         let notes = [
@@ -28,8 +39,10 @@ fn call_tree(trace: &Trace) -> String {
         let notes = if notes.is_empty() { String::new() } else { format!("  ({})", notes.join(", ")) };
         let (total, self_time, rss) = (time(tally.total_ns), time(tally.self_ns), size(tally.peak_rss_bytes));
         out += &format!(
-            "{:>10} {total:>10} {self_time:>9} {rss:>9}  {:indent$}{}{notes}\n",
+            "{:>5.1}% {:>10} {total:>10} {self_time:>9} {} {rss:>9}  {:indent$}{}{notes}\n",
+            percent(tally.total_ns, all_ns),
             tally.count,
+            percentile_cells(trace.histograms.get(node).and_then(Histogram::percentiles)),
             "",
             shortened(&span.label, 2 * WIDTH)
         );
@@ -40,7 +53,7 @@ fn call_tree(trace: &Trace) -> String {
     if rows.is_empty() { String::new() } else { out }
 }
 
-fn kokkos_memory(trace: &Trace) -> String {
+fn kokkos_memory(trace: &Trace, max_rows: usize) -> String {
     let mut out = String::new();
     for (space, by_pid) in trace.high_water() {
         let high_water = size(by_pid.values().copied().max().unwrap_or(0));
@@ -54,26 +67,26 @@ fn kokkos_memory(trace: &Trace) -> String {
         let mut labels: Vec<_> = labels.collect();
         labels.sort_by_key(|(_, (_, bytes))| Reverse(*bytes));
         out += &format!("{:>10} {:>10}\n", "count", "allocated");
-        for ((_, label), (count, bytes)) in labels.into_iter().take(MAX_ALLOCATIONS) {
+        for ((_, label), (count, bytes)) in labels.into_iter().take(max_rows) {
             out += &format!("{count:>10} {:>10}  {}\n", size(*bytes), escape_controls(label));
         }
     }
     out
 }
 
-pub fn render(profile: &Profile) -> String {
+pub fn render(profile: &Profile, subject: &str) -> String {
     let (trace, ranks, seconds) = (&profile.trace, profile.ranks(), profile.elapsed_ns as f64 / 1e9);
-    let mut out = format!("Trace of {}\n{} spans in {seconds:.1} s", describe_targets(profile), trace.count());
+    let mut out = format!("Trace{subject}\n{} spans in {seconds:.1} s", trace.count());
     if profile.has_collector("trace") {
         out += &format!("; {} functions and {} loops instrumented", trace.functions, trace.loops);
     }
     out += if trace.timelines.len() > 1 { "; times are summed over all threads\n" } else { "\n" };
-    out += &call_tree(trace);
+    out += &call_tree(trace, limit(profile, MAX_TREE_ROWS));
     let summaries = trace.summaries();
     let spreads =
         summaries.iter().filter_map(|summary| Some((summary.span.label.as_str(), ranks.spread(summary.times())?)));
-    out += &over_ranks("Wall clock", spreads.take(MAX_IMBALANCE_ROWS));
-    out += &kokkos_memory(trace);
+    out += &over_ranks("Wall clock", spreads.take(limit(profile, MAX_IMBALANCE_ROWS)));
+    out += &kokkos_memory(trace, limit(profile, MAX_ALLOCATIONS));
     if trace.spans.iter().any(|span| span.category.starts_with("parallel_")) {
         out += "\n";
         out += &paragraph(

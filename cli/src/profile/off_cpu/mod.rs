@@ -4,6 +4,7 @@ mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rprofd_estimate::Histogram;
 use rprofd_proto::v1::{
     self, Warning,
     off_cpu::{Cause, Function, WakerKind},
@@ -40,30 +41,6 @@ impl Sum {
     fn add(&mut self, other: Self) {
         self.count = self.count.saturating_add(other.count);
         self.total_ns = self.total_ns.saturating_add(other.total_ns);
-    }
-}
-
-/// The number of waits of each duration.
-#[derive(Default)]
-pub struct Histogram(BTreeMap<u64, u64>);
-
-impl Histogram {
-    fn add(&mut self, buckets: impl IntoIterator<Item = (u64, u64)>) {
-        for (ns, count) in buckets {
-            let sum = self.0.entry(ns).or_default();
-            *sum = sum.saturating_add(count);
-        }
-    }
-
-    /// Returns the shortest duration that `percent` of the waits do not exceed, or zero if there are no waits.
-    pub fn percentile(&self, percent: u8) -> u64 {
-        let rank = (self.0.values().map(|&count| u128::from(count)).sum::<u128>() * u128::from(percent)).div_ceil(100);
-        let mut seen = 0;
-        let reaches_rank = |&(_, &count): &(&u64, &u64)| {
-            seen += u128::from(count);
-            seen >= rank
-        };
-        self.0.iter().find(reaches_rank).map_or(0, |(&ns, _)| ns)
     }
 }
 
@@ -227,18 +204,5 @@ pub fn relocate(record: &mut v1::OffCpu, relocation: &Relocation) {
         relocation.times(&mut timeline.starts_ns);
         let wakers = timeline.waker_pids.iter_mut().chain(&mut timeline.waker_tids);
         relocation.pids([&mut timeline.pid, &mut timeline.tid].into_iter().chain(wakers));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_percentile_is_the_duration_of_the_wait_at_that_rank() {
-        let mut histogram = Histogram::default();
-        assert_eq!(histogram.percentile(50), 0);
-        histogram.add([(10, 49), (30, 49), (20, 1), (40, 1)]);
-        assert_eq!([49, 50, 51, 99, 100].map(|percent| histogram.percentile(percent)), [10, 20, 30, 30, 40]);
     }
 }

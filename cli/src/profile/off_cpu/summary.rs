@@ -2,9 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use rprofd_estimate::Histogram;
 use rprofd_proto::v1::off_cpu::{Cause, Wait, WakerKind};
 
-use super::{Histogram, OffCpu, Sum, UNKNOWN_FUNCTION};
+use super::{OffCpu, Sum, UNKNOWN_FUNCTION};
 
 /// The most callers by which the stacks of a row are told apart.
 const MAX_CALLERS: usize = 8;
@@ -89,7 +90,7 @@ impl OffCpu {
             if wait.unfinished {
                 row.unfinished_ns = row.unfinished_ns.saturating_add(sum.total_ns);
             }
-            row.histogram.add(self.histograms[&id].0.iter().map(|(&ns, &count)| (ns, count)));
+            row.histogram.add(self.histograms[&id].buckets());
             row.callers.add(self, kind.stack, sum.total_ns);
             row.waker_callers.add(self, kind.waker_stack, sum.total_ns);
         }

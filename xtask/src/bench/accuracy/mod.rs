@@ -5,6 +5,7 @@ mod real_programs;
 mod runtimes;
 mod shapes;
 mod summary;
+mod tails;
 mod truth;
 
 use rprofd_tests::{Gain, Report, rprofctl};
@@ -26,13 +27,15 @@ enum Group {
     Runtimes,
     /// Programs in which a wait is shortened.
     Waits,
+    /// Programs in which the gain is that in the 99th percentile of a latency.
+    Tails,
     /// Programs whose predictions may be wrong, provided that the report warns of the disturbance.
     Disturbed,
 }
 
 impl Group {
-    const ALL: [Self; 6] =
-        [Self::Shapes, Self::Oversubscribed, Self::Real, Self::Runtimes, Self::Waits, Self::Disturbed];
+    const ALL: [Self; 7] =
+        [Self::Shapes, Self::Oversubscribed, Self::Real, Self::Runtimes, Self::Waits, Self::Tails, Self::Disturbed];
 
     fn name(self) -> &'static str {
         match self {
@@ -41,6 +44,7 @@ impl Group {
             Self::Real => "real",
             Self::Runtimes => "runtimes",
             Self::Waits => "waits",
+            Self::Tails => "tails",
             Self::Disturbed => "disturbed",
         }
     }
@@ -143,6 +147,9 @@ pub fn run(options: &Options) {
         real_programs::ALL.iter().filter(|real| is_wanted(real.name, real.group)).map(|real| real.measure(options));
     let managed =
         runtimes::ALL.iter().filter(|one| is_wanted(one.name, Group::Runtimes)).map(|one| one.measure(options));
-    let outcomes: Vec<Outcome> = shapes.chain(real).chain(managed).inspect(|outcome| outcome.print("")).collect();
+    let tails =
+        tails::ALL.into_iter().filter(|name| is_wanted(name, Group::Tails)).map(|name| tails::measure(name, options));
+    let outcomes: Vec<Outcome> =
+        shapes.chain(real).chain(managed).chain(tails).inspect(|outcome| outcome.print("")).collect();
     summary::print(&outcomes);
 }
