@@ -1,8 +1,8 @@
 /* A server whose mean and tail have different causes: `tail NAME`. Each request is one call of `handle`. Every request
  * runs `first`, and a few run `second` too.
  *
- * A line "A B" on standard input sets the knobs. Each line is answered with the number of requests since the line
- * before, and their p50 and p99 in nanoseconds.
+ * The answer to each line of input begins with the number of requests since the line before, and their p50 and p99 in
+ * nanoseconds.
  */
 
 #include "knobs.h"
@@ -49,10 +49,9 @@ static void answer(const char *line) {
     if (count > MAX_REQUESTS) count = MAX_REQUESTS;
     memcpy(sorted, latencies, count * sizeof *sorted);
     qsort(sorted, count, sizeof *sorted, ascending);
-    int a, b;
-    if (sscanf(line, "%d %d", &a, &b) == 2) knobs->faster[0] = a, knobs->faster[1] = b;
+    printf("%zu %lu %lu ", count, sorted[count / 2], sorted[count * 99 / 100]);
+    turn_knobs(line);
     requests = 0;
-    printf("%zu %lu %lu\n", count, sorted[count / 2], sorted[count * 99 / 100]);
 }
 
 int main(int given, char **arguments) {

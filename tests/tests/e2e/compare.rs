@@ -39,7 +39,8 @@ fn only_the_function_that_was_changed_is_named() {
     let text = rprofctl("compare", &[&before, &after]).succeeded().stdout;
     assert!(text.contains(" changed\n") && !text.contains("same_"), "{text}");
     assert!(rprofctl("compare --all", &[&before, &after]).stdout.contains("same_1  (may be noise)"));
-    rprofctl("compare --fail-above 5", &[&before, &after]).expect_error("no speed whose noise is known");
+    let unjudged = rprofctl("compare --fail-above 5", &[&before, &after]);
+    assert!(unjudged.status == Some(1) && unjudged.stderr.contains("no speed whose noise is known"), "{unjudged:?}");
 }
 
 #[test]
