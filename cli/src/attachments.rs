@@ -32,12 +32,13 @@ fn host_topology() -> Option<Attachment> {
     output.status.success().then_some(Attachment { path: String::new(), content: output.stdout })
 }
 
-/// Returns the source files that a report could show: each file with a candidate, a memory sample, or at least 0.5% of
-/// the CPU samples.
+/// Returns the source files that a report could show: each file with a candidate, a memory sample, or a frame in at
+/// least 0.5% of the CPU samples.
 fn source_paths(profile: &Profile) -> BTreeSet<&String> {
     let (samples, mut weights) = (&profile.samples, BTreeMap::new());
     for (&(_, stack), weight) in &samples.weights {
-        *weights.entry(&samples.function(stack).file).or_insert(0) += weight.count;
+        let files: BTreeSet<_> = samples.stacks.path(Some(stack)).map(|frame| &samples.function(frame).file).collect();
+        files.into_iter().for_each(|file| *weights.entry(file).or_insert(0) += weight.count);
     }
     let min_samples = samples.total() / 200;
     let hot = weights.into_iter().filter(|&(_, count)| count >= min_samples).map(|(file, _)| file);
