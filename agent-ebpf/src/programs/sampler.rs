@@ -90,6 +90,7 @@ fn credit_sample(control: &Control, thread: &mut Thread, walk: &Walk, period: u6
         statistics.selected_time.add(period);
         let credit = period * experiment.speedup.get() / 100;
         thread.clock.sampled_credit += credit;
+        experiment.sleep_credit_left.add(credit);
         if was_spread {
             statistics.spread_samples.add(1);
         } else {
