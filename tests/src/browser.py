@@ -24,6 +24,7 @@ with sync_playwright() as playwright:
     page.on("request", lambda request: request.url.startswith(("file:", "data:")) or errors.append(request.url))
     began = time.monotonic()
     page.goto(Path(path).resolve().as_uri())
+    page.wait_for_selector("[aria-busy]", state="detached")
     page.evaluate("new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))")
     seconds = time.monotonic() - began
     print(json.dumps([seconds, *(page.evaluate(script) for script in scripts)]))

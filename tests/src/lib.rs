@@ -10,6 +10,7 @@ pub mod differential;
 pub mod faults;
 pub mod grpc;
 pub mod knobs;
+pub mod known_profile;
 pub mod memory;
 pub mod off_cpu;
 mod opencl;

@@ -179,8 +179,8 @@ fn events(batch: u64, random: &mut StdRng) -> [Kind; 3] {
         tids: zeros.clone(),
         runs: zeros,
         launches_ns: times.clone(),
-        starts_ns: times.clone(),
-        durations_ns: vec![MS; times.len()],
+        starts_ns: times.iter().zip(any(999)).map(|(time, delay)| time + u64::from(delay)).collect(),
+        durations_ns: any(9000).into_iter().map(u64::from).collect(),
         waits_ns: ones.clone(),
         bytes: ones,
     };

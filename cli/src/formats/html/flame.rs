@@ -1,84 +1,82 @@
-//! A flame graph of nested HTML boxes, with the callers on top. `page.js` widens the box that is clicked.
-
-use std::{
-    collections::BTreeMap,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-};
+//! The section of the page for stacks: the data of the flame graph, which `script/flame_graph.js` draws, and a table of
+//! the sampled functions.
 
 use maud::{Markup, html};
+use serde_json::{Map, Value, json};
 
-use super::{name, percent_of};
+use super::{
+    links::{self, Links},
+    markup::{name, percent, script_data, short_name},
+    section::{Finding, Section},
+    stack_tree::Measure,
+    table::{Cell, table},
+};
 use crate::{
-    formats::humanise::{shortened, time},
-    profile::{Profile, samples::Samples},
+    formats::humanise::time,
+    profile::{Profile, samples::Summary},
 };
 
-/// The deepest frame that is drawn. A browser nests at most 512 elements, and each frame takes two.
-const MAX_DEPTH: usize = 200;
-/// The most boxes that are drawn. The lightest frames are left out.
-const MAX_BOXES: usize = 4000;
-
-#[derive(Default)]
-struct Frame<'a> {
-    /// A number of samples, or a time.
-    weight: u64,
-    module: &'a str,
-    callees: BTreeMap<&'a str, Frame<'a>>,
+fn data(Links { stacks, excerpts }: &Links) -> Value {
+    let drawn = stacks.functions.iter().enumerate().filter(|(_, (_, function))| function.heaviest_node.is_some());
+    let functions: Map<String, Value> = drawn
+        .map(|(id, ((name, module), function))| {
+            let anchor = function.heaviest_line(Measure::Total).and_then(|(file, line)| excerpts.anchor(file, line));
+            let module = if id == 0 { "" } else { module };
+            (id.to_string(), json!([short_name(name), short_name(module), anchor]))
+        })
+        .collect();
+    let nodes: Vec<_> = stacks.nodes.iter().map(|node| (node.parent, node.function, node.weight)).collect();
+    json!({ "functions": functions, "nodes": nodes, "weighsTime": stacks.weighs_time, "isPruned": stacks.is_pruned })
 }
 
-impl Frame<'_> {
-    /// Appends the weight of this frame and of every frame below it.
-    fn collect_sizes(&self, into: &mut Vec<u64>) {
-        into.push(self.weight);
-        self.callees.values().for_each(|callee| callee.collect_sizes(into));
-    }
-
-    /// Renders this frame and its callees. `parent` and `total` are the weights of the caller and of the whole graph.
-    /// Callees that weigh no more than `cutoff` are left out.
-    fn draw(&self, name: &str, parent: u64, total: u64, cutoff: u64) -> Markup {
-        let (name, share) = (shortened(name, 200), |whole: u64| 100.0 * self.weight as f64 / whole as f64);
-        let hue = BuildHasherDefault::<DefaultHasher>::default().hash_one(self.module) % 9 * 25 + 20;
-        html! { div style=(format!("width:{:.3}%;--hue:{hue}", share(parent))) {
-            b title=(format!("{name}: {:.1}%", share(total))) { (name) }
-            div { @for (name, callee) in self.callees.iter().filter(|(_, callee)| callee.weight > cutoff) { (callee.draw(name, self.weight, total, cutoff)) } }
-        } }
-    }
-}
-
-/// Names the function with the most self samples.
-pub fn finding(samples: &Samples) -> Option<Markup> {
-    let top = samples.summaries().into_iter().next()?;
-    Some(
-        html! { (name(top.name)) " has the most CPU time: " b { (percent_of(top.self_samples, samples.total())) } "." },
-    )
-}
-
-/// Draws the CPU samples by their number or, in a profile with waits, the samples and the waits by their time. Idle
-/// waits are left out.
-pub fn render(profile: &Profile) -> Option<Markup> {
-    let (mut root, mut sizes, has_waits) = (Frame::default(), Vec::new(), profile.has_collector("off_cpu"));
-    for stack in profile.wall_clock_stacks().filter(|stack| stack.wait.is_none_or(|kind| !kind.wait.idle)) {
-        let weight = if has_waits { stack.ns } else { stack.count };
-        root.weight = root.weight.saturating_add(weight);
-        let mut frame = &mut root;
-        for function in stack.frames.into_iter().rev().take(MAX_DEPTH) {
-            frame = frame.callees.entry(function.name).or_default();
-            frame.weight = frame.weight.saturating_add(weight);
-            frame.module = function.module;
-        }
-    }
-    let extent = match (has_waits, profile.has_collector("sample")) {
-        (true, true) => format!("{} on the CPU or held up", time(root.weight)),
-        (true, false) => format!("{} held up", time(root.weight)),
-        (false, _) => format!("{} samples", root.weight),
+fn functions(summaries: &[Summary], total: u64, links: &Links) -> Markup {
+    let row = |function: &Summary| {
+        let label = html! {
+            (name(function.name))
+            @if let Some(caller) = function.named_caller { " under " (name(caller)) }
+            (links::list(links.to_function(function.name, Measure::OwnCpu)))
+        };
+        vec![
+            Cell::Text(label),
+            Cell::text(function.module),
+            Cell::share(percent(function.self_samples, total)),
+            Cell::share(percent(function.total, total)),
+            Cell::count(function.self_samples),
+        ]
     };
-    root.collect_sizes(&mut sizes);
-    sizes.sort_by_key(|&size| std::cmp::Reverse(size));
-    let cutoff = sizes.get(MAX_BOXES).copied().unwrap_or(0);
-    (root.weight > 0).then(|| {
-        html! {
-            p.note { (extent) ". Callers are on top, and each module has a colour. Click a box to widen it." }
-            div.flame { (root.draw("all", root.weight, root.weight, cutoff)) }
+    table("functions", &["Function", "Module", "Self", "With callees", "Self samples"], summaries.iter().map(row))
+}
+
+pub fn section(profile: &Profile, links: &Links) -> Option<Section> {
+    let stacks = Some(links.stacks).filter(|stacks| !stacks.is_empty())?;
+    let (summaries, samples, weight) = (profile.samples.summaries(), profile.samples.total(), stacks.nodes[0].weight);
+    let extent = match (stacks.weighs_time, samples) {
+        (true, 0) => format!("{} held up", time(weight)),
+        (true, _) => format!("{} on the CPU or held up", time(weight)),
+        (false, _) => format!("{weight} samples"),
+    };
+    let body = html! {
+        p.note {
+            (extent) ". Each module has a colour."
+            @if stacks.is_pruned { " The lightest calls are summed as " code { "[small calls]" } "; " code { "--format pprof" } " has them all." }
         }
-    })
+        div.controls {
+            input #flame-find type="search" placeholder="Search functions" aria-label="Search the flame graph" autocomplete="off";
+            select #flame-view aria-label="Direction of the flame graph" autocomplete="off" {
+                option value="" { "Callees below" }
+                option value="callers" { "Callers below" }
+            }
+            button #flame-out { "Zoom out" }
+            button #flame-reset { "Reset" }
+        }
+        p.note #flame-matches role="status" {}
+        div #flame-graph tabindex="0" role="tree" aria-label="Flame graph" {}
+        p.selection #flame-selection {}
+        p.help { "Click a box to zoom to it. Keys: arrows select, Enter zooms in, Escape zooms out, / searches." }
+        (script_data("flame-data", &data(links)))
+        @if !summaries.is_empty() { h3 { "CPU samples by function" } (functions(&summaries, samples, links)) }
+    };
+    let finding =
+        summaries.first().map(|top| Finding::most_samples(name(top.name), "CPU samples", top.self_samples, samples));
+    Some(Section { id: "flame", title: "Flame graph", findings: finding.into_iter().collect(), body })
 }

@@ -1,127 +1,110 @@
-//! The memory section of the page: the objects with the most samples, each with two heat maps.
-
-use std::collections::BTreeMap;
+//! The memory section of the page: shared cache lines, the samples by object and by line, and heat maps.
 
 use maud::{Markup, html};
-use rprofd_proto::v1::memory::{Object, Sample};
 
 use super::{
-    bar,
-    charts::{self, Axis},
-    name, omitted_note, percent_of, table,
+    heat_map,
+    links::{self, Links},
+    markup::{name, omitted_note, percent, sentence, short_name},
+    section::{Finding, Section},
+    table::{Cell, MAX_ROWS, table},
 };
 use crate::{
-    formats::{humanise::size, text},
-    profile::memory::{Memory, element_index},
+    formats::text::memory::{describe_object, describe_sharing, describe_source, format_location},
+    profile::{
+        memory::{Memory, SampleTotals, SourceLocation},
+        sharing::CacheLine,
+    },
 };
 
-/// The most objects in the table.
-const MAX_LISTED: usize = 15;
 /// The most objects that get heat maps, and the most shared cache lines that are described.
 const MAX_DETAILED: usize = 10;
-const HEAT_MAP_COLUMNS: f64 = 60.0;
-const HEAT_MAP_ROWS: f64 = 30.0;
+/// The most threads whose bytes of a shared cache line are drawn.
+const MAX_WRITERS: usize = 12;
+/// An object with this percentage of the samples has its heat maps open at first.
+const MIN_OPEN_PERCENT: f64 = 5.0;
 
-/// Renders the density of `points` as a grid of shaded cells.
-fn heat_map(title: &str, (x, y): (Axis, Axis), points: impl Iterator<Item = (f64, f64)>) -> Markup {
-    // Indices are whole numbers, so a cell is at least one unit wide.
-    let step = |axis: &Axis, cells: f64| (axis.range.start, ((axis.range.end - axis.range.start) / cells).max(1.0));
-    let ((left, width), (bottom, height)) = (step(&x, HEAT_MAP_COLUMNS), step(&y, HEAT_MAP_ROWS));
-    let mut counts: BTreeMap<(u32, u32), u32> = BTreeMap::new();
-    let cell = |value: f64, cells: f64| value.clamp(0.0, cells - 1.0) as u32;
-    points.for_each(|(across, up)| {
-        *counts
-            .entry((cell((across - left) / width, HEAT_MAP_COLUMNS), cell((up - bottom) / height, HEAT_MAP_ROWS)))
-            .or_default() += 1
-    });
-    let max_count = f64::from(counts.values().copied().max().unwrap_or(1));
-    let cells = counts.into_iter().map(|((column, row), count)| {
-        let (across, up) = (left + f64::from(column) * width, bottom + f64::from(row) * height);
-        (across..across + width, up..up + height, 1, 0.15 + 0.85 * f64::from(count) / max_count)
-    });
-    html! { figure { figcaption.note { (title) } (charts::cells((456, 216), x, y, cells)) } }
+/// Renders a table whose rows are a label and its samples, out of `total` samples.
+fn samples_table(id: &str, subject: &str, total: u64, rows: Vec<(Markup, SampleTotals)>) -> Markup {
+    let cells = |(label, totals): (Markup, SampleTotals)| {
+        vec![
+            Cell::Text(label),
+            Cell::share(percent(totals.samples, total)),
+            Cell::count(totals.samples),
+            Cell::count(totals.writes),
+            totals.mean_latency().map(|cycles| Cell::number(format!("{cycles:.0} cycles"), cycles)).into(),
+        ]
+    };
+    table(id, &[subject, "Share", "Samples", "Writes", "Mean latency"], rows.into_iter().map(cells))
 }
 
-/// Renders an object's samples twice: by time and offset, and by array index.
-fn heat_maps(object: &Object, samples: &[&Sample]) -> Markup {
-    let up_to = |end: u64, format| Axis { range: 0.0..end.max(1) as f64, labels: 5, format };
-    let (bytes, whole) = (|offset: &f64| size(*offset as u64), |index: &f64| format!("{index:.0}"));
-    let end = samples.iter().map(|sample| sample.offset.saturating_add(1)).fold(object.bytes, u64::max);
-    let times = || samples.iter().map(|sample| sample.time_ns);
-    let by_time = (charts::time_axis(times().min().unwrap_or(0)..times().max().unwrap_or(0)), up_to(end, &bytes));
+fn objects(memory: &Memory) -> Markup {
+    let mut objects = memory.by_object();
+    let omitted = objects.split_off(objects.len().min(MAX_ROWS / 2)).len();
+    let named = objects.into_iter().map(|(object, totals)| {
+        let line = memory.by_line(Some(object)).first().map(|(location, _)| format_location(*location));
+        let description = format!("{}; most at {}", describe_object(object), line.unwrap_or_default());
+        (html! { (name(&object.name)) div { small { (sentence(&description)) } } }, totals)
+    });
+    let unresolved = memory.unresolved().into_iter();
+    let unresolved =
+        unresolved.map(|(reason, totals)| (html! { span.note { "Unresolved: " (short_name(reason)) } }, totals));
+    html! { (samples_table("objects", "Object", memory.total(), named.chain(unresolved).collect())) (omitted_note(omitted)) }
+}
 
-    // An array of one dimension is folded into a square.
-    let elements = end.div_ceil(object.element_bytes.max(1));
-    let columns = if let [_, .., last] = object.dimensions[..] {
-        last
-    } else {
-        elements.isqrt().checked_next_power_of_two().unwrap_or(1)
-    }
-    .max(1);
-    let grid_position = |sample: &&Sample| {
-        let element = sample.offset / object.element_bytes.max(1);
-        ((element % columns) as f64, (element / columns) as f64)
-    };
-    let title = match element_index(object, 0).len() {
-        0 => format!("Bytes, folded into rows of {columns}"),
-        1 => format!("Index, folded into rows of {columns}"),
-        _ => "The last index across, and the others up".to_owned(),
-    };
-    html! { div.maps {
-        (heat_map("Offset in the object, by time", by_time, samples.iter().map(|sample| (sample.time_ns as f64, sample.offset as f64))))
-        (heat_map(&title, (up_to(columns, &whole), up_to(elements.div_ceil(columns), &whole)), samples.iter().map(grid_position)))
+fn lines(memory: &Memory, links: &Links) -> Markup {
+    let label =
+        |at: SourceLocation| html! { (name(&format_location(at))) (links::list([links.to_line(at.file, at.line)])) };
+    let rows = memory.by_line(None).into_iter().map(|(location, totals)| (label(location), totals));
+    samples_table("memory-lines", "Line", memory.total(), rows.collect())
+}
+
+/// Describes a shared cache line, and draws the bytes that each thread writes.
+fn sharing(memory: &Memory, (address, line): (u64, &CacheLine), links: &Links) -> Markup {
+    let source =
+        line.codes.iter().map(|&code| &memory.codes[code as usize]).find_map(|at| links.to_line(&at.file, at.line));
+    html! { div.warning.sharing {
+        @for text in describe_sharing(memory, (address, line)).lines() { div { (sentence(text.trim())) } }
+        (links::list([source]))
+        div.cache-line role="img" aria-label="The bytes of the cache line that each thread writes" {
+            @for (tid, mask) in line.bytes.iter().take(MAX_WRITERS) {
+                small { "thread " (tid) }
+                span { @for byte in 0..u64::BITS { i.series1[mask >> byte & 1 == 1] {} } }
+            }
+        }
     } }
 }
 
-/// Names the object with the most samples.
-pub fn finding(memory: &Memory) -> Option<Markup> {
-    let (top, totals) = memory.by_object().into_iter().next()?;
-    Some(
-        html! { (name(&top.name)) " has the most memory samples: " b { (percent_of(totals.samples, memory.total())) } "." },
-    )
+fn findings(memory: &Memory) -> Vec<Finding> {
+    let falsely_shared =
+        memory.sharing.lines().into_iter().find(|(_, line)| line.is_false_sharing()).map(|(_, line)| {
+            let object = &memory.objects[line.object as usize];
+            Finding::new(html! { "Threads " b { "falsely share" } " a cache line of " (name(&object.name)) "." })
+        });
+    let top = memory.by_object().into_iter().next();
+    let top = top.map(|(object, totals)| {
+        Finding::most_samples(name(&object.name), "memory samples", totals.samples, memory.total())
+    });
+    falsely_shared.into_iter().chain(top).collect()
 }
 
-/// Names the object of the most written cache line that is falsely shared.
-pub fn false_sharing_finding(memory: &Memory) -> Option<Markup> {
-    let (_, line) = memory.sharing.lines().into_iter().find(|(_, line)| line.is_false_sharing())?;
-    Some(
-        html! { "Threads " b { "falsely share" } " a cache line of " (name(&memory.objects[line.object as usize].name)) "." },
-    )
-}
-
-pub fn render(memory: &Memory) -> Option<Markup> {
-    let (total, objects) = (Some(memory.total()).filter(|&total| total > 0)?, memory.by_object());
-    let share = |samples: u64| 100.0 * samples as f64 / total as f64;
-    let has_latency = objects.iter().any(|(_, totals)| totals.mean_latency().is_some());
-    let named = objects.iter().map(|(object, totals)| {
-        let line = memory.by_line(Some(object)).first().map(|(location, _)| text::memory::format_location(*location));
-        (
-            html! { (name(&object.name)) " " small { (text::memory::describe_object(object)) "; most at " (line.unwrap_or_default()) } },
-            totals.clone(),
-        )
-    });
-    let unresolved = memory
-        .unresolved()
-        .into_iter()
-        .map(|(obstacle, totals)| (html! { span.note { "Unresolved: " (obstacle) } }, totals));
-    let rows = named.take(MAX_LISTED).chain(unresolved).map(|(label, totals)| {
-        let latency =
-            has_latency.then(|| totals.mean_latency().map_or(String::new(), |cycles| format!("{cycles:.0} cycles")));
-        (
-            html! { (bar("series1", share(totals.samples))) (label) },
-            [format!("{:.1}%", share(totals.samples)), totals.samples.to_string()].into_iter().chain(latency).collect(),
-        )
-    });
-    Some(html! {
-        p.note { "Source: " (memory.source()) ". " @for source in &memory.sources { (text::memory::describe_source(*source)) } }
-        (table(&["Object", "Share", "Samples", "Mean latency"][..3 + usize::from(has_latency)], rows))
-        (omitted_note(objects.len().saturating_sub(MAX_LISTED)))
-        @for line in memory.sharing.lines().into_iter().take(MAX_DETAILED) { pre.warning { (text::memory::describe_sharing(memory, line)) } }
-        @for (object, totals) in objects.iter().filter(|(object, _)| object.kind != "stack").take(MAX_DETAILED) {
-            details open[share(totals.samples) >= 5.0] {
+pub fn section(memory: &Memory, links: &Links) -> Option<Section> {
+    let (total, shared) = (Some(memory.total()).filter(|&total| total > 0)?, memory.sharing.lines());
+    let mapped = memory.by_object().into_iter().filter(|(object, _)| object.kind != "stack").take(MAX_DETAILED);
+    let body = html! {
+        p.note { (total) " samples from the source " code { (memory.source()) } "." @for source in &memory.sources { " " (describe_source(*source)) } }
+        @for line in shared.iter().take(MAX_DETAILED) { (sharing(memory, *line, links)) }
+        (omitted_note(shared.len().saturating_sub(MAX_DETAILED)))
+        h3 { "By object" }
+        (objects(memory))
+        @for (object, totals) in mapped {
+            details open[percent(totals.samples, total) >= MIN_OPEN_PERCENT] {
                 summary { "Heat maps of " (name(&object.name)) }
-                (heat_maps(object, &memory.samples.iter().filter(|sample| sample.object == object.id).collect::<Vec<_>>()))
+                (heat_map::render(object, &memory.samples.iter().filter(|sample| sample.object == object.id).collect::<Vec<_>>()))
             }
         }
-    })
+        h3 { "By line" }
+        (lines(memory, links))
+    };
+    Some(Section { id: "memory", title: "Memory", findings: findings(memory), body })
 }

@@ -2,23 +2,20 @@
 
 use maud::{Markup, html};
 
-use super::{bar, name, percent_of, table};
+use super::{
+    links::{self, Links},
+    markup::{elided, name, percent, share, totals},
+    section::{Finding, Section},
+    stack_tree::Measure,
+    table::{Cell, table},
+};
 use crate::{
-    formats::humanise::{shortened, time},
+    formats::humanise::time,
     profile::off_cpu::{Callers, OffCpu, Summary},
 };
 
 /// A row's description is cut to this length.
 const MAX_DETAIL_BYTES: usize = 600;
-
-/// Names the wait that holds threads up the longest.
-pub fn finding(off_cpu: &OffCpu) -> Option<Markup> {
-    let top = off_cpu.summaries().into_iter().find(|row| !row.wait.idle)?;
-    let share = percent_of(top.sum.total_ns, off_cpu.sum(|wait| !wait.idle).total_ns);
-    Some(html! {
-        (name(top.function)) " is held up the longest, with the cause " (name(&top.wait.cause().name())) ": " b { (share) } " of such time."
-    })
-}
 
 /// Renders a line of description, followed by the heaviest of `callers`.
 fn detail(text: &str, callers: &Callers, total_ns: u64) -> Markup {
@@ -26,38 +23,55 @@ fn detail(text: &str, callers: &Callers, total_ns: u64) -> Markup {
     let from = if names.is_empty() {
         String::new()
     } else {
-        format!(" ({} from {})", percent_of(ns, total_ns), names.join(" < "))
+        format!(" ({:.0}% from {})", percent(ns, total_ns), names.join(" < "))
     };
-    html! { div { small { (shortened(&format!("{text}{from}"), MAX_DETAIL_BYTES)) } } }
+    html! { div { small { (elided(&format!("{text}{from}"), MAX_DETAIL_BYTES)) } } }
 }
 
-fn waits(rows: &[Summary], colour: &str) -> Markup {
-    let longest = rows.first().map_or(1, |row| row.sum.total_ns.max(1));
+/// Renders `rows`, with each one's share of `all_ns`.
+fn waits(id: &str, rows: &[Summary], all_ns: u64, links: &Links) -> Markup {
     let row = |row: &Summary| {
         let total_ns = row.sum.total_ns;
+        // The flame graph has no idle waits.
+        let places = if row.wait.idle { [None, None] } else { links.to_function(row.function, Measure::Waits) };
         let label = html! {
-            (bar(colour, 100.0 * total_ns as f64 / longest as f64)) (name(row.function))
+            (name(row.function)) (links::list(places))
             (detail(&row.operation(), &row.callers, total_ns))
             @if let Some(ending) = row.ending() { (detail(&ending, &row.waker_callers, total_ns)) }
         };
-        let [median, p99] = [50, 99].map(|percent| time(row.histogram.percentile(percent)));
-        (label, vec![row.wait.cause().name(), time(total_ns), row.sum.count.to_string(), median, p99])
+        vec![
+            Cell::Text(label),
+            Cell::text(&row.wait.cause().name()),
+            Cell::time(total_ns),
+            Cell::share(percent(total_ns, all_ns)),
+            Cell::count(row.sum.count),
+            Cell::time(row.histogram.percentile(50)),
+        ]
     };
-    table(&["Function", "Cause", "Time", "Count", "Median", "p99"], rows.iter().map(row))
+    table(id, &["Function", "Cause", "Time", "Share", "Count", "Median"], rows.iter().map(row))
 }
 
-pub fn render(off_cpu: &OffCpu) -> Option<Markup> {
-    let rows = off_cpu.summaries();
+pub fn section(off_cpu: &OffCpu, links: &Links) -> Option<Section> {
+    let rows = Some(off_cpu.summaries()).filter(|rows| !rows.is_empty())?;
     let (held_up, idle) = rows.split_at(rows.partition_point(|row| !row.wait.idle));
-    let [held_up_time, idle_time] = [false, true].map(|idle| time(off_cpu.sum(|wait| wait.idle == idle).total_ns));
-    (!rows.is_empty()).then(|| html! {
+    let [held_up_ns, idle_ns] = [false, true].map(|idle| off_cpu.sum(|wait| wait.idle == idle).total_ns);
+    let causes = off_cpu.time_by_cause().into_iter();
+    let body = html! {
         p.note {
-            "All threads together were held up for " (held_up_time) ". Only threads' waits are seen: "
+            "All threads together were held up for " (time(held_up_ns)) ". Only threads' waits are seen: "
             "a task of an event loop can also wait while its thread runs another."
         }
-        (waits(held_up, "series1"))
+        (totals(causes.map(|(cause, ns)| (time(ns), format!("{}, {}", cause.name(), share(percent(ns, held_up_ns)))))))
+        (waits("held-up", held_up, held_up_ns, links))
         @if !idle.is_empty() {
-            details { summary { "Idle for " (idle_time) ", which seems to be waiting for work" } (waits(idle, "series0")) }
+            details { summary { "Idle for " (time(idle_ns)) ", which seems to be waiting for work" } (waits("idle", idle, idle_ns, links)) }
         }
-    })
+    };
+    let finding = held_up.first().map(|top| {
+        Finding::new(html! {
+            (name(top.function)) " is held up the longest, with the cause " (name(&top.wait.cause().name())) ": "
+            b { (time(top.sum.total_ns)) } "."
+        })
+    });
+    Some(Section { id: "waits", title: "Waits", findings: finding.into_iter().collect(), body })
 }

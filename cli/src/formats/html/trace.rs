@@ -1,68 +1,124 @@
-//! The sections of the page for the call tree and for the imbalance between MPI ranks.
+//! The section of the page for traced functions, loops and Kokkos: the spans by name, the call tree, and Kokkos memory.
+
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use maud::{Markup, html};
+use rprofd_proto::v1::trace::{Span, Tally, span::Kind};
 
-use super::{MAX_ROWS, bar, name, omitted_note, table};
+use super::{
+    links::{self, Links},
+    markup::{name, omitted_note, percent, short_name, totals},
+    section::{Finding, Section},
+    table::{Cell, MAX_ROWS, table, tree_table},
+};
 use crate::{
     formats::humanise::{size, time},
-    profile::{Profile, ranks::Spread, trace::Trace},
+    profile::trace::{Summary, Trace},
 };
 
-/// The most rows in the table of imbalance between ranks.
-const MAX_IMBALANCE_ROWS: usize = 30;
+/// The most kinds of span, and the most memory spaces, that get a total.
+const MAX_TOTALS: usize = 12;
 
-/// Names the span with the most self time.
-pub fn finding(trace: &Trace) -> Option<Markup> {
-    let top = trace.summaries().into_iter().max_by_key(|summary| summary.tally.self_ns)?;
-    Some(html! { (name(&top.span.label)) " has the most time of its own: " b { (time(top.tally.self_ns)) } "." })
+pub fn is_kernel(span: &Span) -> bool {
+    span.kind() == Kind::Kokkos && span.category.starts_with("parallel_")
 }
 
-pub fn call_tree(profile: &Profile) -> Option<Markup> {
-    let trace = &profile.trace;
-    let (rows, shorter) = trace.longest_rows(MAX_ROWS / 2);
-    let longest = rows.iter().map(|(_, tally)| tally.total_ns).max()?.max(1);
-    let row = |(node, tally): (u32, rprofd_proto::v1::trace::Tally)| {
-        let indent = format!("padding-left:{}em", trace.tree.nodes[node as usize].depth.min(30));
-        let label = html! { (bar("series0", 100.0 * tally.total_ns as f64 / longest as f64)) span style=(indent) { (name(&trace.span_at(node).label)) } };
-        (label, vec![tally.count.to_string(), time(tally.total_ns), time(tally.self_ns), size(tally.peak_rss_bytes)])
-    };
-    Some(
-        html! { (table(&["Span", "Count", "Wall clock", "Self", "Peak RSS"], rows.into_iter().map(row))) (omitted_note(shorter)) },
-    )
-}
-
-/// Renders the spans, or failing that the sampled functions, whose slowest rank exceeds the mean the most.
-pub fn ranks(profile: &Profile) -> Option<Markup> {
-    let (ranks, spans, functions) = (profile.ranks(), profile.trace.summaries(), profile.samples.summaries());
-    let mut rows: Vec<(&str, Spread)> = spans
-        .iter()
-        .filter_map(|summary| Some((summary.span.label.as_str(), ranks.spread(summary.times())?)))
-        .collect();
-    if rows.is_empty() {
-        rows.extend(
-            functions.into_iter().filter_map(|summary| Some((summary.name, ranks.spread(summary.cpu_ns_by_pid)?))),
-        );
+/// Says what a span is, such as "loop", "region" or "kernel (for)".
+pub fn describe_kind(span: &Span) -> String {
+    match (span.kind(), span.category.strip_prefix("parallel_")) {
+        (Kind::Function, _) => "function".to_owned(),
+        (Kind::Loop, _) => "loop".to_owned(),
+        (Kind::Kokkos, Some(pattern)) => format!("kernel ({pattern})"),
+        (Kind::Kokkos, None) if span.category.is_empty() => "Kokkos".to_owned(),
+        (Kind::Kokkos, None) => span.category.replace('_', " "),
     }
-    rows.sort_by_key(|(_, spread)| std::cmp::Reverse(spread.max - spread.mean));
-    let omitted = rows.len().saturating_sub(MAX_IMBALANCE_ROWS);
-    let max_excess = rows.first().map(|(_, spread)| (spread.max - spread.mean).max(1))?;
-    let row = |(label, spread): (&str, Spread)| {
-        let label =
-            html! { (bar("series1", 100.0 * (spread.max - spread.mean) as f64 / max_excess as f64)) (name(label)) };
-        (
-            label,
-            vec![
-                time(spread.min),
-                time(spread.mean),
-                time(spread.max),
-                format!("{:.1}%", spread.imbalance()),
-                spread.slowest.to_string(),
-            ],
-        )
+}
+
+fn label(trace: &Trace, span: &Span) -> Markup {
+    html! { (name(&span.label)) @if trace.dropped.contains(&span.id) { " " span.tag.hot { "tracing stopped early" } } }
+}
+
+fn by_name(trace: &Trace, summaries: &[Summary], all_self_ns: u64, links: &Links) -> Markup {
+    let row = |Summary { span, tally, .. }: &Summary| {
+        let timeline = (!trace.timelines.is_empty()).then(|| links::to_timeline(&span.label));
+        let is_timed = tally.timed > 0;
+        vec![
+            Cell::Text(html! { (label(trace, span)) (links::list([timeline, links.to_line(&span.file, span.line)])) }),
+            Cell::text(&describe_kind(span)),
+            Cell::count(tally.count),
+            Cell::time(tally.total_ns),
+            Cell::time(tally.self_ns),
+            Cell::share(percent(tally.self_ns, all_self_ns)),
+            is_timed.then(|| Cell::time(tally.max_ns)).into(),
+            Cell::size(tally.bytes),
+        ]
     };
-    Some(html! {
-        p.note { (ranks.len()) " ranks. The bar is the time by which the slowest exceeds the mean." }
-        (table(&["", "Least", "Mean", "Most", "Imbalance", "Slowest rank"], rows.into_iter().take(MAX_IMBALANCE_ROWS).map(row)))
-        (omitted_note(omitted))
-    })
+    let columns = ["Span", "Kind", "Count", "Wall clock", "Self", "Self share", "Longest", "Copied"];
+    table("spans", &columns, summaries.iter().map(row))
+}
+
+fn call_tree(trace: &Trace) -> Markup {
+    let (rows, shorter) = trace.longest_rows(MAX_ROWS);
+    let roots = rows.iter().filter(|(node, _)| trace.tree.nodes[*node as usize].depth == 0);
+    let all_ns = roots.map(|(_, tally)| tally.total_ns).fold(0, u64::saturating_add);
+    let row = |(node, tally): &(u32, Tally)| {
+        let span = trace.span_at(*node);
+        let cells = vec![
+            Cell::Text(label(trace, span)),
+            Cell::text(&describe_kind(span)),
+            Cell::count(tally.count),
+            Cell::time(tally.total_ns),
+            Cell::share(percent(tally.total_ns, all_ns)),
+            Cell::time(tally.self_ns),
+            Cell::size(tally.peak_rss_bytes),
+        ];
+        (trace.tree.nodes[*node as usize].depth, cells)
+    };
+    let columns = ["Span", "Kind", "Count", "Wall clock", "Share", "Self", "Peak RSS"];
+    html! { (tree_table("call-tree", &columns, rows.iter().map(row).collect())) (omitted_note(shorter)) }
+}
+
+fn kokkos_memory(trace: &Trace) -> Markup {
+    let mut allocations: Vec<_> = trace.allocations.iter().collect();
+    allocations.sort_by_key(|(_, (_, bytes))| Reverse(*bytes));
+    let rows = allocations.iter().map(|((space, label), (count, bytes))| {
+        vec![Cell::Text(name(label)), Cell::text(space), Cell::count(*count), Cell::size(*bytes)]
+    });
+    let marks = trace.high_water().into_iter().take(MAX_TOTALS).map(|(space, by_pid)| {
+        (size(by_pid.into_values().max().unwrap_or(0)), format!("high-water mark of {}", short_name(space)))
+    });
+    html! { @if !allocations.is_empty() {
+        h3 { "Kokkos memory" }
+        p.note { "Only what was allocated during the recording counts. A high-water mark is that of one process." }
+        (totals(marks))
+        (table("allocations", &["Label", "Space", "Count", "Allocated"], rows))
+    } }
+}
+
+pub fn section(trace: &Trace, links: &Links) -> Option<Section> {
+    let summaries = trace.summaries();
+    let top = summaries.iter().max_by_key(|summary| summary.tally.self_ns)?;
+    let mut by_kind: BTreeMap<String, u64> = BTreeMap::new();
+    for summary in &summaries {
+        let sum = by_kind.entry(describe_kind(summary.span)).or_default();
+        *sum = sum.saturating_add(summary.tally.self_ns);
+    }
+    let all_self_ns = by_kind.values().copied().fold(0, u64::saturating_add);
+    let kinds = by_kind.iter().take(MAX_TOTALS).map(|(kind, &ns)| (time(ns), format!("self, {}", short_name(kind))));
+    let body = html! {
+        p.note {
+            "Times are summed over all threads. A span's self time leaves out the spans inside it."
+            @if trace.spans.iter().any(is_kernel) { " While a tool listens, Kokkos adds a fence to each kernel, so kernels that would overlap run in turn." }
+        }
+        @if by_kind.len() > 1 { (totals(kinds)) }
+        h3 { "By name" }
+        (by_name(trace, &summaries, all_self_ns, links))
+        h3 { "Call tree" }
+        (call_tree(trace))
+        (kokkos_memory(trace))
+    };
+    let finding = Finding::new(
+        html! { (name(&top.span.label)) " has the most time of its own: " b { (time(top.tally.self_ns)) } "." },
+    );
+    Some(Section { id: "calls", title: "Spans", findings: vec![finding], body })
 }
