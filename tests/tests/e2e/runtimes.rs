@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::chown, process::Command};
 
 use rprofd_tests::{
-    runtimes::{CONDA_PYTHONS, DEBIAN_PYTHON, POINT, conda_python_folder, java, node, perf_map_of, python},
+    runtimes::{CONDA_PYTHONS, DEBIAN_PYTHON, NODE_NAMES, POINT, conda_python_folder, java, node, perf_map_of, python},
     *,
 };
 
@@ -76,7 +76,7 @@ fn a_damaged_perf_map_costs_a_warning_and_another_users_is_not_read() {
 
 #[test]
 fn node_is_named_by_its_perf_map() {
-    let target = node("--perf-basic-prof");
+    let target = node(NODE_NAMES);
     let _map = perf_map_of(&target);
     sample_stacks(target.pid(), "").stacks().expect(40, &["node::Start", "first"]);
     expect_candidates(&target, "", ["first", "second"]);
@@ -91,6 +91,17 @@ fn a_runtime_with_no_names_gets_a_warning_and_no_advice() {
 
     let target = Running::ready(Command::new("perl").args(["-e", r#"$| = 1; print "ready\n"; 1 while 1"#]));
     assert!(sample_stacks(target.pid(), "").report().warning("runtime_unnamed").contains("Perl"));
+}
+
+#[test]
+fn time_in_a_package_alone_is_put_down_to_inlining() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = "function spin() { for (let i = 0; i < 1e6; i++); } console.log('ready'); setInterval(spin, 0);";
+    sh(folder.path(), &format!(r#"mkdir node_modules; echo "{script}" > node_modules/main.js"#));
+    let target =
+        Running::ready(Command::new("node").args(["--perf-basic-prof", "node_modules/main.js"]).current_dir(&folder));
+    let _map = perf_map_of(&target);
+    assert!(sample_stacks(target.pid(), "").report().warning("inlined_into_library").contains("--no-turbo-inlining"));
 }
 
 #[test]
@@ -111,6 +122,16 @@ fn python_functions_and_lines_are_candidates_and_can_be_selected() {
     let target = python(DEBIAN_PYTHON);
     expect_candidates(&target, "", ["first", "Follower.second"]);
     expect_candidates(&target, "--select lead --select Follower.second", ["lead", "Follower.second"]);
+    let script = "import json, os
+def encode(): json.dumps([0.5] * 20000)
+print('ready', flush=True)
+while os.access('/', 0): encode()";
+    let encoder = Running::ready(Command::new(DEBIAN_PYTHON).args(["-c", script]));
+    let report =
+        record_until(&encoder, &format!("--progress {POINT}"), "the library's time is its caller's", |report| {
+            report.find_curve("encode", POINT).is_some_and(|curve| curve.cpu_share > 60.0)
+        });
+    assert_eq!(report.ranked_code(), ["encode"]);
     let line = line_of("runtimes/stages.py", "the body of first");
     record_until(&target, &format!("--progress {POINT} --mode line"), "the line has a curve", |report| {
         report.ranked_code().contains(&line.as_str())
@@ -157,6 +178,21 @@ mod slow {
         expect_candidates(&target, "--select Stages.first --select second", ["Stages.first", "second"]);
         assert!(!perf_map_of(&target).exists());
         expect_unharmed(target);
+    }
+
+    #[test]
+    fn another_users_jvm_is_asked_by_that_user_and_by_root() {
+        let service = Service::start(&[]);
+        let jar = service.public_copy(&compile("runtimes/Stages.java", ""));
+        // A JVM keeps its `hsperfdata` only for a user who has a name.
+        let nobody = nix::unistd::User::from_name("nobody").unwrap().unwrap().uid.as_raw();
+        for caller in [nobody, 0] {
+            let mut jvm = as_user(nobody, "java".as_ref());
+            let target = Running::ready(jvm.arg("-jar").arg(&jar).current_dir(&service.folder));
+            let outcome = service.client(caller, &format!("attach {}", target.pid())).stop_when_sampled();
+            outcome.stacks().expect(30, &["Stages.first"]);
+            expect_unharmed(target);
+        }
     }
 
     #[test]
