@@ -18,8 +18,8 @@ fn causal() -> Vec<Kind> {
     // The name, the CPU share, the gain for each percent of speedup, its scatter in points, and the rounds.
     let curves = [
         ("parse", 45, 0.4, 1.0, 6),
-        (&long_name, 30, 0.0, 0.2, 6),
-        ("noisy", 10, 0.1, 30.0, 3),
+        (&long_name, 20, 0.0, 0.2, 6),
+        ("noisy", 20, 0.1, 70.0, 3),
         ("contended", 8, -0.9, 1.0, 6),
         ("lucky", 7, 0.9, 0.0, 1),
     ];
@@ -35,8 +35,18 @@ fn causal() -> Vec<Kind> {
             let (real_ns, virtual_ns) = (100 * MS, ((100.0 - gain) * MS as f64) as i64);
             let measurements =
                 vec![experiment::Measurement { point: 1, visits: 100, real_ns, virtual_ns, ..Default::default() }];
-            let experiment =
-                Experiment { candidate: id, speedup, duration_ns: real_ns, measurements, ..Default::default() };
+            // A gain counts only as far as the candidate has run in the experiment.
+            let hits = share.max((100.0 * slope) as u64);
+            let experiment = Experiment {
+                candidate: id,
+                speedup,
+                duration_ns: real_ns,
+                measurements,
+                hits,
+                hit_ns: hits * MS,
+                paused_ns: 10 * MS,
+                ..Default::default()
+            };
             records.push(Kind::Experiment(experiment));
         }
     }

@@ -21,7 +21,7 @@ const tooltip = (() => {
   const hide = () => {
     box.hidden = true;
   };
-  onKeys(document, { Escape: hide });
+  document.addEventListener("keydown", ({ key }) => key === "Escape" && hide());
   return { show, hide };
 })();
 
