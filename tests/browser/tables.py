@@ -33,6 +33,18 @@ def check_kernels_are_told_from_regions_and_summed_by_name(page, _):
     expect(names(page, "call-tree")).to_have_count(4)
 
 
+def check_spans_commands_and_waits_have_percentiles_and_histograms(page, _):
+    for table, name, expected in [
+        ("spans", "flux", [15, 180]),
+        ("commands", "blur", [50, 50]),
+        ("held-up", "lock", [1, 76]),
+    ]:
+        shown = [float(text.split()[0]) for text in figures(page, table, name, "p50", "p99")]
+        assert all(abs(one / other - 1) < 0.025 for one, other in zip(shown, expected, strict=True)), (table, shown)
+    page.press("#held-up .plot", "Home")
+    expect(page.locator("#tooltip")).to_contain_text("98 of 100, 98.0%2.0% take longer")
+
+
 def check_each_rank_and_each_run_has_its_figure(page, _):
     assert figures(page, "imbalance", "flux", "Excess", "Slowest rank") == ["65.0 ms", "1"]
     page.locator("#imbalance tr", has_text="flux").locator(".plot").press("End")

@@ -54,6 +54,39 @@ fn causal() -> Vec<Kind> {
     records
 }
 
+/// A latency point at which 98% of the requests take 1 ms, and the rest take 20 ms in `flush`.
+fn latency() -> Vec<Kind> {
+    let point = Point { id: 1, name: "serve".into(), kind: point::Kind::Latency.into(), ..Default::default() };
+    let experiment = |speedup: u32| {
+        let slow_ns = 20 * MS * u64::from(100 - speedup) / 100;
+        let busy_ns = (980 * MS + 20 * slow_ns) as i64;
+        let measurement = experiment::Measurement {
+            point: 1,
+            visits: 1000,
+            real_ns: 2000 * MS,
+            virtual_ns: 2000 * MS as i64,
+            in_flight_ns: busy_ns,
+            ..Default::default()
+        };
+        let requests =
+            experiment::Requests { point: 1, counts: [(MS, 980), (slow_ns, 20)].into(), ..Default::default() };
+        let (measurements, requests) = (vec![measurement], vec![requests]);
+        Kind::Experiment(Experiment {
+            candidate: 1,
+            speedup,
+            duration_ns: 2000 * MS,
+            hits: 400,
+            hit_ns: 400 * MS,
+            measurements,
+            requests,
+            ..Default::default()
+        })
+    };
+    let definitions =
+        [Kind::Point(point), Kind::Candidate(Candidate { id: 1, name: "flush".into(), ..Default::default() })];
+    definitions.into_iter().chain([0, 50].repeat(8).into_iter().map(experiment)).collect()
+}
+
 /// 1,000 samples of 1 ms: `main` calls `parse` (600, of them 200 in `copy`) and `render` (400, of them 100 in `copy`).
 fn samples() -> Kind {
     let function =
@@ -94,6 +127,7 @@ fn spans() -> Kind {
             let (total_ns, self_ns) = (total * unit_ns, own * unit_ns);
             let once = trace::Tally { pid, node, count: 1, timed: 1, run: 1, ..Default::default() };
             record.tallies.push(trace::Tally { total_ns, self_ns, min_ns: total_ns, max_ns: total_ns, ..once });
+            record.histograms.push(trace::Histogram { node, counts: [(total_ns, 1)].into() });
             timeline.spans.push(span);
             timeline.starts_ns.push(start * unit_ns);
             timeline.durations_ns.push(total_ns);
@@ -204,6 +238,7 @@ fn records_of(collector: &str) -> Vec<Kind> {
     let run = |(number, ms): (u32, u64)| Kind::Run(Run { number, duration_ns: ms * MS, ..Default::default() });
     match collector {
         "causal" => causal(),
+        "latency" => latency(),
         "sample" => vec![samples()],
         "kokkos" => vec![spans()],
         "opencl" => vec![opencl()],
@@ -214,9 +249,13 @@ fn records_of(collector: &str) -> Vec<Kind> {
     }
 }
 
-/// Writes the records of `collectors`, whose names are separated by spaces.
+/// Writes the records of `collectors`, whose names are separated by spaces. `latency` stands for the causal collector
+/// with a latency point.
 pub fn write(path: &Path, collectors: &str) {
-    let started = Started { collectors: collectors.split(' ').map(String::from).collect(), ..Default::default() };
+    let started = Started {
+        collectors: collectors.split(' ').map(|name| name.replace("latency", "causal")).collect(),
+        ..Default::default()
+    };
     let process =
         |(rank, pid)| Kind::Process(Process { pid, command: "./app".into(), rank: Some(rank), ..Default::default() });
     let content: String = (1..=80).map(|line| format!("    statement_{line}(with, some, arguments);\n")).collect();

@@ -66,6 +66,12 @@ mod slow {
     }
 
     #[test]
+    fn a_latency_has_its_percentiles_and_its_gain_in_p99() {
+        let (page, _folder) = known_page("latency");
+        browser::check(&page, "latency");
+    }
+
+    #[test]
     fn nothing_is_cut_on_a_phone_or_lost_in_print() {
         check("layout");
     }

@@ -3,7 +3,7 @@
 
 use maud::{Markup, html};
 use rprofd_estimate::{Curve, Estimate, Verdict};
-use rprofd_proto::v1::point::Kind;
+use rprofd_proto::v1::{Point, point::Kind};
 
 use super::{
     curves::verdict,
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     formats::{
-        advice, chosen_point, doubt,
+        advice, chosen_point, doubt, tail,
         text::{describe_code, describe_overhead, describe_untested_waits, rate},
     },
     profile::Profile,
@@ -28,12 +28,24 @@ fn recommendation<'a>(profile: &Profile, curves: &[Curve<'a>], links: &Links<'a>
     let is_partly_tested = |curve: &Curve| advice::may_have_untested_waits(profile, curve.candidate);
     let overhead = html! { @if let Some(text) = describe_overhead(analysis) { p.note { (text) } } };
     let doubt_at = |point| doubt::describe(analysis, point, curves).map(|text| sentence(&text));
+    let at = |point: &Point| curves.iter().filter(|curve| curve.point.id == point.id).collect::<Vec<_>>();
+    let percentiles = html! { @for (point, _) in analysis.points() {
+        @if let Some(text) = tail::advice(analysis, point, &at(point)) { p { (sentence(&text)) } }
+        @if let Some(text) = tail::describe_percentiles(analysis, point) { p.note { (sentence(&text)) } }
+    } };
     let Some(best) = curves.iter().find(|curve| curve.verdict().0 == Verdict::Gain) else {
         let mut measured = analysis.points().filter(|(point, _)| curves.iter().any(|curve| curve.point.id == point.id));
         let doubt = measured.find_map(|(point, _)| doubt_at(point));
         let is_sure = !curves.is_empty() && doubt.is_none();
+        let (helps_tail, losses) =
+            (curves.iter().any(|curve| tail::sure_gain(analysis, curve).is_some()), analysis.large_losses());
         return html! {
-            h1 { @if is_sure { "None of the code that was tried holds the program back" } @else { "There is too little data to say what to optimise" } }
+            h1 {
+                @if helps_tail { "Only the slowest requests have a sure gain" }
+                @else if curves.is_empty() && !losses.is_empty() { "Every speedup made the program more than twice as slow" }
+                @else if is_sure { "None of the code that was tried holds the program back" } @else { "There is too little data to say what to optimise" }
+            }
+            (percentiles)
             @if let Some(doubt) = doubt { p { (doubt) } }
             @else if let Some(names) = doubt::name_hottest(curves.iter().filter(|curve| is_partly_tested(curve))) {
                 p { (sentence(&describe_untested_waits(profile, &names))) }
@@ -44,13 +56,13 @@ fn recommendation<'a>(profile: &Profile, curves: &[Curve<'a>], links: &Links<'a>
     let (speedup, estimate @ Estimate { gain, low, high, experiments }) = best.verdict().1;
     let hot_but_irrelevant =
         curves.iter().filter(|curve| curve.point.id == best.point.id && verdict(profile, curve).0 == "hot");
-    let at_point: Vec<&Curve> = curves.iter().filter(|curve| curve.point.id == best.point.id).collect();
+    let at_point = at(best.point);
     html! {
         h1 { (advice::verb(best.candidate)) " " (name(&describe_code(best))) }
         div.headline {
             p.figure { (format!("{gain:.1}%")) }
             p {
-                @if best.point.kind() == Kind::Latency { "less latency of " } @else { "less time for each " }
+                @if best.point.kind() == Kind::Latency { "less mean latency of " } @else { "less time for each " }
                 (name(&best.point.name)) " (" (rate(analysis.rate(best.point.id))) "), if that code were " b { (speedup) "% faster" } "."
                 br;
                 span.note {
@@ -63,6 +75,7 @@ fn recommendation<'a>(profile: &Profile, curves: &[Curve<'a>], links: &Links<'a>
             "Go to" (links::list([Some(html! { a href="#causal&causal.order=" { "its curve" } })].into_iter().chain(links.to_candidate(best.candidate))))
             @if !profile.has_collector("sample") { span.note { "For a flame graph with source lines, record with " code { "--sample" } "." } }
         }
+        (percentiles)
         @if let Some(wait) = advice::describe_wait(profile, best.candidate) { p { (sentence(&wait)) } }
         @for lock in advice::contended_locks(profile) { p { (sentence(&lock.describe(&at_point))) } }
         @if let Some(choice) = chosen_point::describe(analysis, best.point) { p.note { "Check that this is your unit of work: " (sentence(&choice)) "." } }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     formats::{
-        advice,
+        advice, tail,
         text::{describe_code, describe_extent},
     },
     profile::Profile,
@@ -33,6 +33,7 @@ pub fn verdict(profile: &Profile, curve: &Curve) -> (&'static str, &'static str)
     };
     match curve.verdict().0 {
         Verdict::Gain => ("gain", "Worth optimising"),
+        _ if tail::sure_gain(&profile.analysis, curve).is_some() => ("gain", "Worth optimising for p99"),
         Verdict::Loss => ("loss", "Would make it slower"),
         Verdict::Negligible if is_part() => ("nothing", "Nothing to gain in its CPU time"),
         Verdict::Negligible if curve.cpu_share >= 10.0 => ("hot", "Hot, but irrelevant"),
@@ -79,10 +80,11 @@ fn chart_points(gains: &[(u32, Estimate)]) -> String {
     Value::from_iter(gains.iter().map(point)).to_string()
 }
 
-fn figures(curve: &Curve) -> Markup {
-    html! { details { summary { "Figures" } table.figures {
-        thead { tr { th { "Faster" } th { "Gain" } th { "95% interval" } th { "Runs" } } }
-        tbody { @for (speedup, estimate) in &curve.gains {
+/// Renders the points of a curve as a table. `subject` names the gain.
+fn figures(subject: &str, gains: &[(u32, Estimate)]) -> Markup {
+    html! { @if !gains.is_empty() { table.figures {
+        thead { tr { th { "Faster" } th { (subject) } th { "95% interval" } th { "Runs" } } }
+        tbody { @for (speedup, estimate) in gains {
             tr { td { (speedup) "%" } td { (signed_percent(estimate.gain)) } td { (interval(estimate)) } td { (estimate.experiments) } }
         } }
     } } }
@@ -92,6 +94,8 @@ fn figures(curve: &Curve) -> Markup {
 fn card<'a>(profile: &Profile, curve: &Curve<'a>, full_bar: f64, names_point: bool, links: &Links<'a>) -> Markup {
     let ((speedup, estimate), (class, caption)) = (curve.verdict().1, verdict(profile, curve));
     let code = describe_code(curve);
+    let in_p99 = |&(speedup, _): &(u32, Estimate)| Some((speedup, profile.analysis.p99_gain(curve, speedup)?));
+    let tail_gains: Vec<_> = curve.gains.iter().filter_map(in_p99).collect();
     html! {
         article data-name=(short_name(&code)) data-gain=(estimate.gain) data-cpu=(curve.cpu_share) data-verdict=(class) data-point=(curve.point.id) {
             div.title {
@@ -100,17 +104,23 @@ fn card<'a>(profile: &Profile, curve: &Curve<'a>, full_bar: f64, names_point: bo
             }
             p { span class={ "tag " (class) } { (caption) } " " small { (describe_extent(curve)) } }
             @if names_point { p.note { "At " (name(&curve.point.name)) } }
-            div.curve data-points=(chart_points(&curve.gains)) {}
+            div.curve data-points=(chart_points(&curve.gains)) data-tail=(chart_points(&tail_gains)) {}
             div.meter.quoted {
                 span { "Gain at " (speedup) "%" } (bar("series0", 100.0 * estimate.gain / full_bar)) b { (signed_percent(estimate.gain)) }
                 small { (interval(&estimate)) }
+            }
+            @if let Some((speedup, estimate)) = tail_gains.iter().min_by_key(|(other, _)| other.abs_diff(speedup)) {
+                div.meter.tail {
+                    span { "p99 at " (speedup) "%" } (bar("series3", 100.0 * estimate.gain / full_bar)) b { (signed_percent(estimate.gain)) }
+                    small { "dashed line; " (interval(estimate)) }
+                }
             }
             @if curve.candidate.resource() != Resource::Wait {
                 div.meter { span { "CPU time" } (bar("series1", 100.0 * curve.cpu_share / full_bar)) b { (format!("{:.1}%", curve.cpu_share)) } }
             }
             @if profile.analysis.waiting_threads(curve.candidate.id) > 0.0 { p.note { (advice::describe_load(&profile.analysis, curve)) } }
             (links::list(links.to_candidate(curve.candidate)))
-            (figures(curve))
+            details { summary { "Figures" } (figures("Gain", &curve.gains)) (figures("Gain in p99", &tail_gains)) }
         }
     }
 }

@@ -9,8 +9,10 @@ mod assets;
 mod bars;
 mod bench;
 mod curves;
+mod durations;
 mod flame;
 mod heat_map;
+mod latency;
 mod links;
 mod markup;
 mod memory;
@@ -52,6 +54,7 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inl
 fn sections(profile: &Profile, curves: &[Curve], links: &Links) -> Vec<Section> {
     let before_timeline = [
         curves::section(profile, curves, links),
+        latency::section(&profile.analysis),
         bench::section(profile),
         opencl::section(&profile.opencl),
         memory::section(&profile.memory, links),

@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 
 use super::{
+    durations,
     links::{self, Links},
     markup::{elided, name, percent, share, totals},
     section::{Finding, Section},
@@ -39,16 +40,20 @@ fn waits(id: &str, rows: &[Summary], all_ns: u64, links: &Links) -> Markup {
             (detail(&row.operation(), &row.callers, total_ns))
             @if let Some(ending) = row.ending() { (detail(&ending, &row.waker_callers, total_ns)) }
         };
-        vec![
+        let totals = [
             Cell::Text(label),
             Cell::text(&row.wait.cause().name()),
             Cell::time(total_ns),
             Cell::share(percent(total_ns, all_ns)),
             Cell::count(row.sum.count),
-            Cell::time(row.histogram.percentile(50)),
-        ]
+        ];
+        totals.into_iter().chain(durations::cells(row.histogram.percentiles(), &row.histogram)).collect()
     };
-    table(id, &["Function", "Cause", "Time", "Share", "Count", "Median"], rows.iter().map(row))
+    table(
+        id,
+        &[&["Function", "Cause", "Time", "Share", "Count"][..], &durations::COLUMNS].concat(),
+        rows.iter().map(row),
+    )
 }
 
 pub fn section(off_cpu: &OffCpu, links: &Links) -> Option<Section> {

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::{
-    links,
+    durations, links,
     markup::{name, percent, share, totals},
     section::{Finding, Section},
     table::{Cell, table},
@@ -12,7 +12,7 @@ use crate::{
     formats::humanise::{size, time},
     profile::{
         collector_data::CollectorData,
-        opencl::{OpenCl, error_count, mean_ns},
+        opencl::{OpenCl, call_histogram, error_count, mean_ns},
         opencl_status,
     },
 };
@@ -25,20 +25,22 @@ fn device(opencl: &OpenCl) -> Markup {
     let figures = times.map(|(caption, ns)| (time(ns), format!("{caption}, {}", share(percent(ns, times[0].1)))));
     let all_ns = commands.iter().map(|(_, statistics)| statistics.total_ns).fold(0, u64::saturating_add);
     let rows = commands.into_iter().map(|(entry, statistics)| {
-        vec![
+        let totals = [
             Cell::Text(html! { (name(&entry.name)) (links::list([Some(links::to_timeline(&entry.name))])) }),
             Cell::count(statistics.count),
             Cell::time(statistics.total_ns),
             Cell::share(percent(statistics.total_ns, all_ns)),
-            Cell::time(statistics.median_ns()),
             Cell::time(statistics.queued_ns / statistics.count),
             statistics.bytes_per_second().map(|rate| Cell::number(size(rate as u64) + "/s", rate)).into(),
-        ]
+        ];
+        totals.into_iter().chain(durations::cells(Some(statistics.percentiles()), &statistics.histogram())).collect()
     });
+    let columns =
+        [&["Command", "Count", "Total", "Share", "Mean queued", "Bandwidth"][..], &durations::COLUMNS].concat();
     html! {
         (totals(figures))
         h3 { "Commands on the device" }
-        (table("commands", &["Command", "Count", "Total", "Share", "Median", "Mean queued", "Bandwidth"], rows))
+        (table("commands", &columns, rows))
     }
 }
 
@@ -49,18 +51,20 @@ fn host(opencl: &OpenCl) -> Markup {
             (name(function))
             @for (status, count) in errors { div { small { (count) " " (opencl_status::name(*status)) } } }
         };
-        vec![
+        let totals = [
             Cell::Text(label),
             Cell::count(calls.count),
             Cell::time(calls.total_ns),
             mean_ns(calls).map(Cell::time).into(),
-            mean_ns(calls).map(|_| Cell::time(calls.max_ns)).into(),
             Cell::count(error_count(calls)),
-        ]
+        ];
+        let histogram = call_histogram(calls);
+        totals.into_iter().chain(durations::cells(histogram.percentiles(), &histogram)).collect()
     });
+    let columns = [&["Function", "Count", "Total", "Mean", "Errors"][..], &durations::COLUMNS].concat();
     html! { @if rows.len() > 0 {
         h3 { "Calls on the host" }
-        (table("api-calls", &["Function", "Count", "Total", "Mean", "Longest", "Errors"], rows))
+        (table("api-calls", &columns, rows))
     } }
 }
 

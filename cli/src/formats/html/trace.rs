@@ -6,6 +6,7 @@ use maud::{Markup, html};
 use rprofd_proto::v1::trace::{Span, Tally, span::Kind};
 
 use super::{
+    durations,
     links::{self, Links},
     markup::{name, omitted_note, percent, short_name, totals},
     section::{Finding, Section},
@@ -39,21 +40,21 @@ fn label(trace: &Trace, span: &Span) -> Markup {
 }
 
 fn by_name(trace: &Trace, summaries: &[Summary], all_self_ns: u64, links: &Links) -> Markup {
-    let row = |Summary { span, tally, .. }: &Summary| {
+    let row = |Summary { span, tally, histogram, .. }: &Summary| {
         let timeline = (!trace.timelines.is_empty()).then(|| links::to_timeline(&span.label));
-        let is_timed = tally.timed > 0;
-        vec![
+        let totals = [
             Cell::Text(html! { (label(trace, span)) (links::list([timeline, links.to_line(&span.file, span.line)])) }),
             Cell::text(&describe_kind(span)),
             Cell::count(tally.count),
             Cell::time(tally.total_ns),
             Cell::time(tally.self_ns),
             Cell::share(percent(tally.self_ns, all_self_ns)),
-            is_timed.then(|| Cell::time(tally.max_ns)).into(),
             Cell::size(tally.bytes),
-        ]
+        ];
+        totals.into_iter().chain(durations::cells(histogram.percentiles(), histogram)).collect()
     };
-    let columns = ["Span", "Kind", "Count", "Wall clock", "Self", "Self share", "Longest", "Copied"];
+    let columns =
+        [&["Span", "Kind", "Count", "Wall clock", "Self", "Self share", "Copied"][..], &durations::COLUMNS].concat();
     table("spans", &columns, summaries.iter().map(row))
 }
 

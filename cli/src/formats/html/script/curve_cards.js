@@ -68,6 +68,7 @@ function setUpCards(list) {
     byId("unhide").hidden = hidden.length === 0;
     byId("unhide").textContent = `Show ${hidden.length} hidden`;
   });
+  list.classList.add("ready");
 }
 
 if (byId("curves")) setUpCards(byId("curves"));

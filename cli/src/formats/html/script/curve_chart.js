@@ -41,7 +41,7 @@ function drawCurve(container, points, tail, [bottom, top]) {
   const chart = svgElement("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}` });
   /** @type {(text: string, atX: number, atY: number, kind: string) => void} */
   const label = (text, atX, atY, kind) => chart.append(svgElement("text", { x: atX, y: atY, class: kind }, text));
-  for (const gain of ticks(bottom, top, 5).values) {
+  for (const gain of ticks(bottom, top, 6).values) {
     chart.append(svgElement("path", { d: `M${LEFT},${y(gain)}H${RIGHT}`, class: gain === 0 ? "zero" : "grid" }));
     label(`${gain}%`, LEFT - 6, y(gain) + 4, "end");
   }

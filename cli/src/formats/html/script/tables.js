@@ -80,6 +80,7 @@ function setUpTable(table) {
     status.textContent = shown.length < total ? `${shown.length} of ${total} rows` : "";
     showAll.hidden = shown.length === matches.length;
   });
+  table.classList.add("ready");
 }
 
 document.querySelectorAll("table.data").forEach(setUpTable);

@@ -13,9 +13,7 @@ const MERGED = 0;
  * @returns {Promise<Float64Array[]>} The five columns.
  */
 async function unpackColumns(base64, count) {
-  const text = atob(base64);
-  const packed = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) packed[at] = text.charCodeAt(at);
+  const packed = Uint8Array.fromBase64?.(base64) ?? Uint8Array.from(atob(base64), (one) => one.charCodeAt(0));
   const stream = new Response(packed).body.pipeThrough(new DecompressionStream("deflate"));
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
   const values = new Float64Array(5 * count);
