@@ -99,6 +99,7 @@ pub fn render<'a>(profile: &Profile, curves: &[Curve<'a>], sections: &[Section],
         @if is_causal { (recommendation(profile, curves, links)) }
         @else if let Some((finding, section)) = lead { h1 { (finding.sentence) } p.next { "Go to" (link(section)) } }
         @else if sections.is_empty() { h1 { "Nothing was measured" } }
+        @else if findings.is_empty() { h1 { "Where the time goes" } }
         @else { h1 { "There is too little data to say where the time goes" } }
         @if !findings.is_empty() {
             ul.findings { @for (finding, section) in findings { li.note[finding.is_weak] { (finding.sentence) (link(section)) } } }

@@ -49,13 +49,14 @@ fn quoted_gain(curve: &Curve) -> f64 {
 
 /// Returns the curves to show. Those with a gain come first, by rank. The rest are ordered by CPU time, so that hot code
 /// which does not matter is next.
-fn shown<'a, 'b>(curves: &'a [Curve<'b>]) -> Vec<&'a Curve<'b>> {
+fn shown<'a, 'b>(profile: &Profile, curves: &'a [Curve<'b>]) -> Vec<&'a Curve<'b>> {
     let mut gains: Vec<f64> = curves.iter().map(quoted_gain).collect();
     gains.sort_by(|a, b| b.total_cmp(a));
     let min_gain = gains.get(MAX_CURVES_BY_ORDER).copied().unwrap_or(f64::NEG_INFINITY);
+    let has_gain =
+        |curve: &Curve| curve.verdict().0 == Verdict::Gain || tail::sure_gain(&profile.analysis, curve).is_some();
     let mut ranked: Vec<(usize, &Curve)> = curves.iter().enumerate().collect();
-    ranked
-        .sort_by_cached_key(|(_, curve)| (curve.verdict().0 != Verdict::Gain).then(|| (-1e3 * curve.cpu_share) as i64));
+    ranked.sort_by_cached_key(|(_, curve)| (!has_gain(curve)).then(|| (-1e3 * curve.cpu_share) as i64));
     let near_top = ranked
         .into_iter()
         .enumerate()
@@ -127,7 +128,7 @@ fn card<'a>(profile: &Profile, curve: &Curve<'a>, full_bar: f64, names_point: bo
 
 /// `curves` arrive ranked by their sure gain.
 pub fn section<'a>(profile: &Profile, curves: &[Curve<'a>], links: &Links<'a>) -> Option<Section> {
-    let shown = Some(shown(curves)).filter(|shown| !shown.is_empty())?;
+    let shown = Some(shown(profile, curves)).filter(|shown| !shown.is_empty())?;
     let points: BTreeMap<u32, &str> = shown.iter().map(|curve| (curve.point.id, curve.point.name.as_str())).collect();
     let full_bar = shown.iter().map(|curve| curve.cpu_share.max(quoted_gain(curve))).fold(10.0, f64::max);
     let body = html! {
