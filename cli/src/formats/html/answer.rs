@@ -73,7 +73,7 @@ fn recommendation<'a>(profile: &Profile, curves: &[Curve<'a>], links: &Links<'a>
         }
         p.next {
             "Go to" (links::list([Some(html! { a href="#causal&causal.order=" { "its curve" } })].into_iter().chain(links.to_candidate(best.candidate))))
-            @if !profile.has_collector("sample") { span.note { "For a flame graph with source lines, record with " code { "--sample" } "." } }
+            @if !profile.has_collector("sample") { span.note { "(for a flame graph with source lines, record with " code { "--sample" } ")" } }
         }
         (percentiles)
         @if let Some(wait) = advice::describe_wait(profile, best.candidate) { p { (sentence(&wait)) } }

@@ -91,12 +91,17 @@ fn figures(subject: &str, gains: &[(u32, Estimate)]) -> Markup {
     } } }
 }
 
+/// Returns a curve's gains in the 99th percentile, at the speedups that have one.
+fn tail_gains(profile: &Profile, curve: &Curve) -> Vec<(u32, Estimate)> {
+    let in_p99 = |&(speedup, _): &(u32, Estimate)| Some((speedup, profile.analysis.p99_gain(curve, speedup)?));
+    curve.gains.iter().filter_map(in_p99).collect()
+}
+
 /// Renders one card. `full_bar` is the percentage that fills a bar.
 fn card<'a>(profile: &Profile, curve: &Curve<'a>, full_bar: f64, names_point: bool, links: &Links<'a>) -> Markup {
     let ((speedup, estimate), (class, caption)) = (curve.verdict().1, verdict(profile, curve));
     let code = describe_code(curve);
-    let in_p99 = |&(speedup, _): &(u32, Estimate)| Some((speedup, profile.analysis.p99_gain(curve, speedup)?));
-    let tail_gains: Vec<_> = curve.gains.iter().filter_map(in_p99).collect();
+    let tail_gains = tail_gains(profile, curve);
     html! {
         article data-name=(short_name(&code)) data-gain=(estimate.gain) data-cpu=(curve.cpu_share) data-verdict=(class) data-point=(curve.point.id) {
             div.title {
@@ -130,7 +135,8 @@ fn card<'a>(profile: &Profile, curve: &Curve<'a>, full_bar: f64, names_point: bo
 pub fn section<'a>(profile: &Profile, curves: &[Curve<'a>], links: &Links<'a>) -> Option<Section> {
     let shown = Some(shown(profile, curves)).filter(|shown| !shown.is_empty())?;
     let points: BTreeMap<u32, &str> = shown.iter().map(|curve| (curve.point.id, curve.point.name.as_str())).collect();
-    let full_bar = shown.iter().map(|curve| curve.cpu_share.max(quoted_gain(curve))).fold(10.0, f64::max);
+    let in_p99 = shown.iter().flat_map(|curve| tail_gains(profile, curve)).map(|(_, estimate)| estimate.gain);
+    let full_bar = shown.iter().map(|curve| curve.cpu_share.max(quoted_gain(curve))).chain(in_p99).fold(10.0, f64::max);
     let body = html! {
         p.note {
             "Across: how much faster the code is made. Up: how much of the program's time that saves. The band is the 95% "

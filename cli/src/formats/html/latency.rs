@@ -27,7 +27,7 @@ fn distribution(analysis: &Analysis, point: &Point) -> Option<Markup> {
         h3 { (name(&point.name)) }
         (totals(percentiles.map(time).into_iter().zip(["p50".to_owned(), "p90".to_owned(), p99])))
         figure.large {
-            figcaption.note { (histogram.count()) " requests with no speedup, by duration on a logarithmic scale" }
+            figcaption.note { (histogram.count()) " requests with no speedup, by duration on a logarithmic scale. Durations are rounded by up to 2%." }
             (durations::chart(&histogram, BINS)?)
         }
     })
