@@ -92,7 +92,9 @@ mod tests {
 
     #[test]
     fn merging_fits_the_size_and_keeps_the_count_the_time_and_the_longest_event() {
-        let duration = |index: u64| if index == 777 { 9000 } else { index.pow(3) % 4999 };
+        let duration = |index: u64| {
+            if index == 777 { 9000 } else { index.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_pow(2) >> 52 }
+        };
         let row: Vec<Event> = (0..50_000).map(|at| Event::new(1, at * 10_000, at * 10_000 + duration(at))).collect();
         let whole = fit(&[&row], usize::MAX);
         assert_eq!((whole.merged, whole.row_lengths[0]), (None, row.len()));
