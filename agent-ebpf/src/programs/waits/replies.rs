@@ -5,7 +5,6 @@
 //! experiment selects that peer, the time in between is credited.
 
 use aya_ebpf::{
-    EbpfContext,
     bindings::BPF_ANY,
     btf_maps::{LruHashMap, PerCpuArray},
     macros::{btf_map, btf_tracepoint},
