@@ -32,6 +32,8 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
     let registers = Task::current().user_registers();
     if has_tracer && registers.syscall() == SYS_CLONE && registers.first_argument() & CLONE_UNTRACED != 0 {
         stop::request_hold(context.as_ptr(), control, parent, hold::FOR_UNTRACED_CLONE);
+        // A sanitizer blocks all signals around this call, and fails unless the tracer has left before it goes on.
+        stop::stop_all_threads(parent);
     }
     if (is_process && control.follows_children.get() == 0) || (has_tracer && !child.is_traced()) {
         return 0;

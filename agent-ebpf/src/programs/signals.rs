@@ -13,7 +13,6 @@ use super::{
 };
 
 const SIGTRAP: u32 = 5;
-const SIGCONT: u32 = 18;
 /// The kernel's `SEND_SIG_PRIV`, which stands for the details of a signal that an eBPF program sends.
 const FROM_KERNEL: u64 = 1;
 
@@ -38,7 +37,7 @@ pub fn signal_generate(context: BtfTracePointContext) -> u32 {
     let may_interrupt = is_for_process || !(is_own_thread || context.arg::<u64>(1) == FROM_KERNEL);
     let is_unhandled = !receiver.blocks_signal(signal) && receiver.has_signal_handler(signal) == Some(false);
     // SIGCONT makes every traced thread stop, whatever the process does with the signal.
-    if (may_interrupt && is_unhandled) || signal == SIGCONT {
+    if (may_interrupt && is_unhandled) || signal == stop::SIGCONT {
         control.syscall_hook.is_wanted.set(1);
     }
 

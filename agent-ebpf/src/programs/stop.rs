@@ -22,6 +22,8 @@ use super::{
 /// A thread that a debugger traces cannot be held, so it asks for an injection only once in this many nanoseconds.
 const RETRY_INTERVAL: u64 = 1_000_000_000;
 
+pub const SIGCONT: u32 = 18;
+
 /// A buffer of [`ThreadRequest`]s for each CPU.
 #[btf_map]
 static THREAD_REQUESTS: PerfEventArray = PerfEventArray::new();
@@ -89,6 +91,16 @@ pub fn send_thread_request(context: *mut c_void, tid: u32, pid: u32, reason: u8,
 pub fn request_at_switch(context: *mut c_void, task: Task, thread: &mut Thread, now: u64) {
     (thread.stop_request, thread.stop_requested_at) = (BY_INTERRUPT, now);
     send_thread_request(context, task.tid(), task.pid(), hold::NO_HOLD, 0);
+}
+
+/// Makes sure of a stop that has been asked for by `PTRACE_INTERRUPT`, which the thread could outrun on another CPU.
+/// SIGCONT stops every traced thread of the process even if it is blocked, and does nothing unless it is handled.
+#[inline(always)]
+pub fn stop_all_threads(thread: &Thread) {
+    if thread.stop_request == BY_INTERRUPT && Task::current().has_signal_handler(SIGCONT) == Some(false) {
+        // SAFETY: the helper takes only a number.
+        unsafe { bpf_send_signal_thread(SIGCONT) };
+    }
 }
 
 /// Makes the current thread wait for the daemon before it is back in user mode. See [`rprofd_shared::hold`] for `reason`.

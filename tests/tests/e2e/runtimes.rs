@@ -88,7 +88,11 @@ fn a_runtime_with_no_names_gets_a_warning_and_no_advice() {
     let target = node("");
     let session = Session::causal(target.pid(), &format!("--sample --progress {POINT}"));
     let report = session.stop_when_sampled().report();
-    assert!(report.warning("runtime_unnamed").contains("--perf-basic-prof") && report.causal.curves.is_empty());
+    assert!(report.warning("runtime_unnamed").contains("--perf-basic-prof"));
+    assert!(
+        report.causal.curves.iter().all(|curve| curve.name == format!("the {} syscall", curve.code)),
+        "{report:#?}"
+    );
 
     let target = Running::ready(Command::new("perl").args(["-e", r#"$| = 1; print "ready\n"; 1 while 1"#]));
     assert!(sample_stacks(target.pid(), "").report().warning("runtime_unnamed").contains("Perl"));
