@@ -43,6 +43,8 @@ pub struct Control {
     pub wants_stacks: Word,
     /// The bits of [`crate::region::OpenRegions`] that stand for a region.
     pub tracked_regions: Word,
+    /// The number for the next kernel of a runtime that has a new name. Zero if kernels are not tracked.
+    pub next_kernel_number: Word,
     pub trace: TraceControl,
     pub sample: SampleControl,
     pub memory: MemoryControl,
@@ -78,7 +80,7 @@ pub struct Experiment {
     pub is_inclusive: Word,
     /// The number of entries in the [selection table](crate::selection).
     pub selection_len: Word,
-    /// The bits of the [regions](crate::region) that are selected.
+    /// The [regions](crate::region) that are selected.
     pub selected_regions: Word,
     /// How much more may be credited for avoided sleeps, as a signed number.
     pub sleep_credit_left: Word,

@@ -36,6 +36,7 @@ event_kinds! {
     NewMarkName = 4,
     MemorySample = 5,
     KernelStack = 24,
+    NewKernelName = 25,
     TraceHit = FREQUENT | 6,
     KokkosEvent = FREQUENT | 7,
     OpenClCall = FREQUENT | 8,
@@ -71,7 +72,7 @@ pub struct StackSample {
     /// The number of the syscall that the thread is in, or [`crate::wait::NO_SYSCALL`].
     pub syscall: u32,
     pub time: u64,
-    /// The bits of the tracked [regions](crate::region) that the process is inside.
+    /// The tracked [regions](crate::region) that the process is inside.
     pub open_regions: u64,
     /// The CPU time that the sample stands for.
     pub cpu_ns: u64,
@@ -149,6 +150,17 @@ pub struct ProcessExited {
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
 pub struct NewMarkName {
     pub header: Header,
+    pub key: Key,
+}
+
+/// A runtime has begun a kernel with this name for the first time.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct NewKernelName {
+    pub header: Header,
+    /// The number by which samples refer to the kernel.
+    pub number: u64,
+    /// A [tagged key](crate::probe::tagged_key).
     pub key: Key,
 }
 

@@ -49,10 +49,9 @@ pub fn probe(context: ProbeContext) -> u32 {
         _ => point_action = Some(action),
     }
     let is_entry = action.role() == Action::ENTER_TIMED_CALL;
+    let costs = &control.costs;
+    let cost = if cookie & SINGLE_STEPPED != 0 { costs.single_stepped_probe.get() } else { costs.emulated_probe.get() };
     if let Some(action) = point_action {
-        let costs = &control.costs;
-        let cost =
-            if cookie & SINGLE_STEPPED != 0 { costs.single_stepped_probe.get() } else { costs.emulated_probe.get() };
         // Most of a probe's cost follows the program, so that cost is part of the next visit and not of this one.
         progress::reach_point_in(control, thread, action, requests::current_goroutine(registers, cookie).0);
         credit_overhead(control, thread, cost);
@@ -65,6 +64,8 @@ pub fn probe(context: ProbeContext) -> u32 {
         if control.experiment.speedup.get() != 0 {
             pause_if_behind(control, thread);
         }
+    } else {
+        credit_overhead(control, thread, cost);
     }
     0
 }

@@ -2,7 +2,7 @@
 //! if it is behind.
 
 use aya_ebpf::{EbpfContext, bindings::bpf_perf_event_data, macros::perf_event, programs::PerfEventContext};
-use rprofd_shared::{control::Control, event::StackSample, task::Thread, wait::NO_SYSCALL};
+use rprofd_shared::{control::Control, event::StackSample, region, task::Thread, wait::NO_SYSCALL};
 
 use super::{
     arch,
@@ -79,7 +79,7 @@ fn credit_sample(control: &Control, thread: &mut Thread, walk: &Walk, period: u6
     let is_speeding_up = experiment.speedup.get() != 0;
     let is_spinning = is_speeding_up && walk.is_in_spin_loop(control);
     let global_delay = experiment.global_delay(thread.clock.experiment, walk.sample.time);
-    let in_selected_region = is_speeding_up && walk.sample.open_regions & experiment.selected_regions.get() != 0;
+    let in_selected_region = is_speeding_up && region::is_selected(walk.sample.open_regions, experiment.selected_regions.get());
     let filter = experiment.filter();
     let is_in_code = in_selected_region || filter.takes_stack(walk.class());
     let is_selected = !is_spinning && is_in_code && filter.takes_sample(walk.sample.syscall as u16);

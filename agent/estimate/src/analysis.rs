@@ -401,7 +401,11 @@ impl Analysis {
             return warnings;
         }
         for candidate in self.candidates().filter(|candidate| candidate.selected && self.time(candidate.id) == 0.0) {
-            let doing = if candidate.resource() == Resource::Wait { "in a wait of its own" } else { "running" };
+            let doing = match candidate.resource() {
+                Resource::Wait => "in a wait of its own",
+                Resource::Data => "being accessed",
+                _ => "running",
+            };
             warnings.push(Warning::new("never_sampled", format!("{} was never seen {doing}", candidate.name)));
         }
         if self.points.is_empty() {

@@ -181,7 +181,8 @@ impl Planner {
         let has_selection = analysis.candidates().any(|candidate| candidate.selected);
         let scored = self.statuses(analysis).into_iter().map(|status| {
             let TrialStatus { trial, weight, max_gain, fit, .. } = status;
-            let tries = self.tries.get(&trial).copied().unwrap_or(0);
+            // An experiment that was chosen for one kernel may have tested the others too.
+            let tries = self.tries.get(&trial).copied().unwrap_or(0).max(fit.map_or(0, |fit| fit.estimate.experiments));
             let fit = fit.filter(|fit| fit.estimate.has_interval());
             let uncertainty = fit.map_or(max_gain, |fit| fit.estimate.half_width().min(max_gain));
             let urgency = match (has_selection, status.is_done()) {

@@ -3,13 +3,14 @@
 //! A collector is built from a [`Setup`], where it states what it needs and takes the handles that it wants. From then
 //! on the recording calls it with a [`Context`].
 
+mod offers;
 mod setup;
 
 use std::rc::Rc;
 
 use rprofd_proto::v1::RecordRequest;
 
-pub use self::setup::Setup;
+pub use self::{offers::{Offer, OfferKind, Offerer, Offers, Speedup}, setup::Setup};
 use crate::{
     error::{Error, Result},
     kernel::{RawEvent, Sample},
@@ -32,6 +33,8 @@ pub struct CollectorType {
     pub named_code: fn(&RecordRequest) -> Vec<&str>,
     /// The prefix by which users name the events of this collector's runtime as points or selections.
     pub scheme: Option<&'static Scheme>,
+    /// What the collector offers as candidates for causal experiments.
+    pub offers: Option<&'static OfferKind>,
     /// Builds the collector, if the request needs it. No target is attached yet.
     pub build: Build,
 }
@@ -41,7 +44,7 @@ type Build = fn(&mut Setup) -> Result<Option<Box<dyn Collector>>>;
 impl CollectorType {
     /// The entry of a collector that only has to be built.
     pub const fn new(build: Build) -> Self {
-        Self { complete_request: |_| Ok(()), named_code: |_| Vec::new(), scheme: None, build }
+        Self { complete_request: |_| Ok(()), named_code: |_| Vec::new(), scheme: None, offers: None, build }
     }
 }
 

@@ -6,7 +6,7 @@ use aya::maps::{Map, MapError};
 use rprofd_proto::v1::RecordRequest;
 use rprofd_shared::{clock::SAMPLE_PERIOD, control::CollectorControl};
 
-use super::{Collector, CollectorType};
+use super::{Collector, CollectorType, OfferKind, Offerer, Offers};
 use crate::{
     error::{Error, Result},
     handle::Handle,
@@ -85,6 +85,7 @@ pub struct Setup<'a> {
     handle: &'a Arc<Handle>,
     spans: Rc<RefCell<Spans>>,
     runs: Rc<Runs>,
+    offers: Rc<Offers>,
 }
 
 impl<'a> Setup<'a> {
@@ -110,6 +111,7 @@ impl<'a> Setup<'a> {
             handle,
             spans,
             runs,
+            offers: Rc::default(),
         }
     }
 
@@ -137,6 +139,23 @@ impl<'a> Setup<'a> {
     pub fn default_region_scheme(&self) -> Option<&'static Scheme> {
         let mut schemes = self.registry.iter().filter_map(|collector_type| collector_type.scheme);
         schemes.find(|scheme| scheme.has_regions && (scheme.is_recorded)(self.request))
+    }
+
+    /// The means to offer candidates of `kind`. `None` unless the recording is causal, and has either selected one of that
+    /// kind or selected nothing at all.
+    pub fn offerer(&self, kind: &'static OfferKind) -> Option<Offerer> {
+        let is_wanted = self.request.causal.as_ref()?.select.is_empty() || kind.is_selected_by(self.request);
+        is_wanted.then(|| self.offerer_of_any_experiment(kind))
+    }
+
+    /// Like [`Self::offerer`], for a collector that must hear of the experiments on other candidates too.
+    pub fn offerer_of_any_experiment(&self, kind: &'static OfferKind) -> Offerer {
+        Offerer { kind, offers: Rc::clone(&self.offers) }
+    }
+
+    /// What the collectors offer, and every kind that one can offer.
+    pub fn offers(&self) -> (Rc<Offers>, Vec<&'static OfferKind>) {
+        (Rc::clone(&self.offers), self.registry.iter().filter_map(|collector_type| collector_type.offers).collect())
     }
 
     /// The collector's own part of the memory that is shared with the eBPF programs.

@@ -48,6 +48,10 @@ impl Bindings {
         Ok(Some(bit.into()))
     }
 
+    pub fn track_kernels(&self) {
+        self.control.next_kernel_number.set(1);
+    }
+
     /// Makes each return of a syscall do `action` too. Returns false if the syscall has its four actions already.
     pub fn bind_syscall(&self, syscall: usize, action: Action) -> bool {
         let actions = &self.control.syscall_actions[syscall % MAX_SYSCALLS];

@@ -78,6 +78,15 @@ impl Probes {
         self.bindings.track_region(&tagged_key(scheme.key_tag, name.as_bytes()))
     }
 
+    /// Has samples tell which kernel of a runtime they are in. Each kernel's name arrives as a `NewKernelName` event.
+    pub fn track_kernels(&self) {
+        self.bindings.track_kernels();
+    }
+
+    pub fn scheme_with_tag(&self, key_tag: u8) -> Option<&'static Scheme> {
+        self.schemes.iter().copied().find(|scheme| scheme.key_tag == key_tag)
+    }
+
     /// Makes each call of the progress API with the name in `key` do `action`.
     pub fn bind_mark_name(&mut self, key: &Key, action: Action) -> Result<()> {
         self.bindings.bind_key(key, action)

@@ -27,7 +27,8 @@ pub struct Causal {
     #[arg(long, requires = "causal", default_value = "function", ignore_case = true)]
     mode: Mode,
     /// Test only this code, with its waits and all that it calls: NAME, FILE:LINE, syscall:NAME or kokkos:LABEL.
-    /// cpu:NAME and wait:NAME take only its CPU time, or only its own waits (repeatable)
+    /// cpu:NAME and wait:NAME take only its CPU time, or only its own waits. opencl:KERNEL takes a kernel's time on the
+    /// device, and data:OBJECT the accesses to an object (repeatable)
     #[arg(long, requires = "causal", value_name = "CODE")]
     select: Vec<String>,
     /// The speedups to try, in percent [default: 10,25,50,75]

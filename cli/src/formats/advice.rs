@@ -20,13 +20,28 @@ pub fn bare_name(candidate: &Candidate) -> &str {
 
 /// The verb with which a candidate is recommended.
 pub fn verb(candidate: &Candidate) -> &'static str {
-    if candidate.resource() == Resource::Wait { "Shorten" } else { "Optimise" }
+    match candidate.resource() {
+        Resource::Wait => "Shorten",
+        Resource::Data => "Speed up the accesses to",
+        _ => "Optimise",
+    }
+}
+
+/// Whether a candidate's time can be CPU time of the target.
+pub fn uses_cpu(candidate: &Candidate) -> bool {
+    !matches!(candidate.resource(), Resource::Wait | Resource::Device)
+}
+
+/// Whether a candidate is code of the target, or a part of such code's time.
+pub fn is_code(candidate: &Candidate) -> bool {
+    !matches!(candidate.resource(), Resource::Device | Resource::Data)
 }
 
 /// Says how much time a curve's candidate takes.
 pub fn describe_load(analysis: &Analysis, curve: &Curve) -> String {
     let cpu = format!("{:.1}% of CPU", curve.cpu_share);
     let waiting = match analysis.waiting_threads(curve.candidate.id) {
+        commands if curve.candidate.resource() == Resource::Device => return format!("{:.1}% of the time", 100.0 * commands),
         threads if threads > 1.0 => format!("{threads:.1} waits at a time"),
         threads if threads >= 0.0005 || curve.candidate.resource() == Resource::Wait => {
             format!("waiting {:.1}% of the time", 100.0 * threads)
@@ -40,15 +55,15 @@ pub fn describe_load(analysis: &Analysis, curve: &Curve) -> String {
 pub fn may_have_untested_waits(profile: &Profile, candidate: &Candidate) -> bool {
     let has_no_wait_candidate = candidate.selected && candidate.resource() == Resource::Cpu;
     has_no_wait_candidate
-        || (profile.causal_waits.has_hidden_waits && (candidate.selected || candidate.resource() == Resource::Cpu))
+        || (profile.causal_waits.has_hidden_waits && is_code(candidate) && (candidate.selected || candidate.resource() == Resource::Cpu))
 }
 
 /// Whether the candidate is CPU time of code whose waits or syscalls are other candidates.
 pub fn has_other_parts(analysis: &Analysis, candidate: &Candidate) -> bool {
     let is_other_part = |other: &Candidate| match candidate.resource() {
-        Resource::Cpu => other.id != candidate.id,
+        Resource::Cpu => other.id != candidate.id && is_code(other),
         Resource::Syscall => other.resource() == Resource::Wait,
-        Resource::Wait | Resource::All => false,
+        Resource::Wait | Resource::All | Resource::Device | Resource::Data => false,
     };
     analysis.candidates().any(|other| is_other_part(other) && other.code == bare_name(candidate))
 }
@@ -69,7 +84,7 @@ pub fn describe_wait(profile: &Profile, candidate: &Candidate) -> Option<String>
         () => "",
     };
     let mostly_runs = 2.0 * analysis.samples(candidate.id) > analysis.time(candidate.id);
-    (!mostly_runs).then(|| format!("The time goes to {description}.{caveat}"))
+    (!mostly_runs && is_code(candidate)).then(|| format!("The time goes to {description}.{caveat}"))
 }
 
 /// A lock that threads wait for.

@@ -11,7 +11,7 @@ pub fn name_hottest<'a>(curves: impl Iterator<Item = &'a Curve<'a>>) -> Option<S
     let mut hottest: Vec<_> = curves.collect();
     hottest.sort_by(|a, b| b.cpu_share.total_cmp(&a.cpu_share));
     let name = |curve: &&Curve| match curve.candidate.resource() {
-        Resource::Wait => curve.candidate.name.clone(),
+        Resource::Wait | Resource::Device => curve.candidate.name.clone(),
         _ => format!("{} ({:.0}% of CPU)", curve.candidate.name, curve.cpu_share),
     };
     let names: Vec<_> = hottest.iter().take(MAX_NAMES).map(name).collect();

@@ -2,9 +2,9 @@
 
 use rprofd_shared::{
     control::Control,
-    event::KokkosEvent,
+    event::{Header, KokkosEvent, NewKernelName},
     kokkos::{END_KERNEL, END_REGION, FOR, KEY_TAG, REGION},
-    probe::{Action, Key},
+    probe::Action,
 };
 
 use crate::programs::{
@@ -43,12 +43,13 @@ pub fn report_event(control: &Control, registers: UserRegisters, action: Action)
     if !(FOR..=REGION).contains(&code) {
         return None;
     }
-    let key: &mut Key = &mut [0; 64];
-    key[0] = KEY_TAG;
-    read_user_string(&mut key[1..], label);
-    let binding = maps::binding(key).unwrap_or_default();
+    let name = &mut NewKernelName { header: Header::default(), number: 0, key: [0; 64] };
+    name.key[0] = KEY_TAG;
+    read_user_string(&mut name.key[1..], label);
+    let binding = maps::binding(&name.key).unwrap_or_default();
+    let kernel = if code == REGION { 0 } else { regions::kernel_number(control, name) };
     if let Some(regions) = regions::of_current_process(control) {
-        regions.open(binding.region_bit());
+        regions.open(binding.region_bit(), kernel);
     }
     Some(binding.action())
 }

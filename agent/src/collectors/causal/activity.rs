@@ -63,8 +63,12 @@ impl ActivityTotals {
     pub fn add_sample(&mut self, candidates: &[u32], cpu_ns: u64) {
         self.samples += 1;
         for &candidate in candidates {
-            *self.candidate_cpu_ns.entry(candidate).or_default() += cpu_ns;
+            self.add_cpu_time(candidate, cpu_ns);
         }
+    }
+
+    pub fn add_cpu_time(&mut self, candidate: u32, cpu_ns: u64) {
+        *self.candidate_cpu_ns.entry(candidate).or_default() += cpu_ns;
     }
 
     pub fn add_wait(&mut self, candidate: u32, description: String, by_deadline: bool, waited_ns: u64) {

@@ -2,9 +2,10 @@
 //! code's resource.
 
 use rprofd_proto::v1::{Activity, CausalOptions, off_cpu::Cause};
+use rprofd_shared::event::NewKernelName;
 
 use super::{
-    activity::ActivityTotals, candidate::CandidateKind, candidate_index::CandidateIndex, lock_holders::LockHolders,
+    activity::ActivityTotals, candidate::CandidateKind, candidate_index::CandidateIndex, kernels::Kernels, lock_holders::LockHolders, offered::OfferedCandidates,
     resources::Resources, spin_loops::SpinLoops,
 };
 use crate::{
@@ -19,6 +20,8 @@ use crate::{
 pub struct Attribution {
     pub index: CandidateIndex,
     pub activity: ActivityTotals,
+    pub kernels: Kernels,
+    pub offered: OfferedCandidates,
     resources: Resources,
     spin_loops: SpinLoops,
     /// `None` if the recording does not see waits.
@@ -50,6 +53,7 @@ impl Attribution {
     pub fn new(
         options: &CausalOptions,
         selections: Vec<CandidateKind>,
+        offered: OfferedCandidates,
         sees_waits: bool,
         has_hidden_waits: bool,
     ) -> Result<Self> {
@@ -57,6 +61,8 @@ impl Attribution {
             awaits_first_waits: sees_waits && !selections.is_empty(),
             index: CandidateIndex::new(options, selections)?,
             activity: ActivityTotals::default(),
+            kernels: Kernels::default(),
+            offered,
             resources: Resources::new(options),
             spin_loops: SpinLoops::default(),
             lock_holders: sees_waits.then(LockHolders::default),
@@ -75,10 +81,21 @@ impl Attribution {
                 let found = self.index.registry.selections().filter(|(_, kind)| kind.is_found());
                 self.found.extend(found.map(|(id, _)| id));
             }
+            Event::Kernel(raw)
+                if let Some(new) = raw.get::<NewKernelName>()
+                    && let Some(scheme) = context.probes.scheme_with_tag(new.key[0]) =>
+            {
+                self.kernels.add_name(scheme.prefix, new);
+            }
             Event::GeneratedCodeChanged(changes) => self.index.follow_generated_code(changes),
             Event::ProgramEnded(pid) => self.index.forget_process(context.targets, pid),
             _ => {}
         }
+    }
+
+    /// Adds the time that other collectors have offered since the last call.
+    pub fn collect_offers(&mut self) {
+        self.found.extend(self.offered.collect(&mut self.index.registry, &mut self.activity));
     }
 
     pub fn take_found(&mut self) -> Vec<u32> {
@@ -97,7 +114,8 @@ impl Attribution {
             return self.activity.add_sample(&[], sample.cpu_ns);
         }
         let code = self.code_of(context, sample);
-        let candidates = self.resources.of_sample(&mut self.index.registry, code, sample.syscall);
+        let mut candidates = self.resources.of_sample(&mut self.index.registry, code, sample.syscall);
+        candidates.extend(self.kernels.add_sample(&mut self.index.registry, sample));
         self.activity.add_sample(&candidates, sample.cpu_ns);
         if let Some(lock_holders) = &mut self.lock_holders {
             lock_holders.add_span(sample.tid, sample.time, sample.cpu_ns, &candidates);

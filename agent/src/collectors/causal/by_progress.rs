@@ -2,7 +2,7 @@
 //! the decisions of [`super::pacing`], [`super::measurement`] and [`super::discovery`] to the clock and the kernel.
 
 use rprofd_estimate::Trial;
-use rprofd_proto::v1::{CausalOptions, record::Kind};
+use rprofd_proto::v1::CausalOptions;
 use rprofd_shared::event::{BoundaryVisit, NewMarkName};
 
 use super::{
@@ -157,7 +157,7 @@ impl ByProgress {
                 self.second_point.iter_mut().for_each(SecondPoint::start_experiment);
                 let points = self.points.active();
                 self.request_times = RequestTimes::new(&points);
-                let trial = self.runner.start_experiment(points.iter().map(|point| point.period_ns).max().unwrap_or(0));
+                let trial = self.runner.start_experiment(&points);
                 let mut window = MeasurementWindow::new(now(), self.runner.clock().experiment_id(), points, window_ns);
                 if trial.is_some_and(|trial| self.runner.needs_long_warm_up(trial)) {
                     window.lengthen_warm_up();
@@ -224,7 +224,7 @@ impl ByProgress {
                 }
                 match self.runner.adapt_hooks(&start) {
                     true => self.runner.schedule.restart(),
-                    false => self.runner.publish(context.sink, Kind::Experiment(record)),
+                    false => self.runner.publish_experiment(context.sink, record),
                 }
             }
             Outcome::Stalled => {
@@ -257,6 +257,9 @@ impl Collector for ByProgress {
             }
             (Event::Kernel(raw), Phase::Measuring { window, .. }) if let Some(&visit) = raw.get::<BoundaryVisit>() => {
                 self.second_point.iter_mut().for_each(SecondPoint::add_boundary_visit);
+                if !window.has_started() {
+                    self.runner.attribution.kernels.restart_tallies();
+                }
                 window.add_boundary_visit(now(), visit, &mut self.runner);
             }
             (Event::Kernel(raw), _) if let Some(name) = raw.get::<NewMarkName>() => {
@@ -293,7 +296,7 @@ impl Collector for ByProgress {
     fn finish(&mut self, context: &mut Context) -> Result<()> {
         self.runner.end_experiment();
         self.points.update(context, &mut self.runner);
-        self.runner.set_sampling(context.sink, false);
+        self.runner.finish(context.sink);
         self.conclude_cross_check(context);
         self.points.warn_of_latency(context.probes, context.sink);
         self.require_names_found(context)

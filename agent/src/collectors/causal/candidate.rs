@@ -8,16 +8,17 @@ use std::{
 
 use rprofd_code::{Frame, FunctionIdentity, file_name};
 use rprofd_proto::v1::{self, candidate::Resource};
-use rprofd_shared::{region::MAX_REGIONS, selection::TimeFilter};
+use rprofd_shared::{region::{MAX_REGIONS, in_kernel}, selection::TimeFilter};
 use syscalls::Sysno;
 
 use super::part::{Part, in_syscall};
 use crate::{
+    collector::{Offer, OfferKind},
     error::{Error, Result},
     parser::Module,
     probes::{
         Probes,
-        spec::{Kind, Scheme, Spec},
+        spec::{Kind, MAX_LEN, Scheme, Spec},
     },
     target::ModuleCache,
 };
@@ -39,6 +40,10 @@ pub enum CandidateKind {
     NamedCode(NamedCode),
     /// A [region](rprofd_shared::region) of a runtime, which the user selected by `text`.
     Region { text: String, bit: u64 },
+    /// A kernel of a runtime that a sample was taken in, by the number that the eBPF programs have given it.
+    Kernel { number: u32, text: String },
+    /// What another collector offers, and speeds up by its own means.
+    Offered { offer: Offer, is_selected: bool },
     /// All the time inside a syscall that the user selected.
     Syscall(Sysno),
     /// A part of the time of a function or a line.
@@ -98,9 +103,16 @@ impl CandidateKind {
         texts: &[String],
         probes: &mut Probes,
         default_scheme: Option<&Scheme>,
+        offer_kinds: &[&'static OfferKind],
         sees_waits: bool,
     ) -> Result<Vec<Self>> {
         let select = |text: &String| {
+            if let Some((kind, name)) = offer_kinds.iter().find_map(|&kind| Some((kind, kind.name_in(text)?))) {
+                return match (1..=MAX_LEN).contains(&name.len()) {
+                    true => Ok(Self::Offered { offer: Offer { kind, name: name.to_owned() }, is_selected: true }),
+                    false => Err(Error::Invalid(format!("{}: must be followed by a name of at most {MAX_LEN} bytes", kind.prefix))),
+                };
+            }
             let (resource, prefix, rest) = split_resource(text);
             let spec = probes.parse(rest)?;
             let mut track = |scheme: &Scheme, name: &str| {
@@ -123,7 +135,7 @@ impl CandidateKind {
                 (Kind::Syscall(syscall), _) if resource == Resource::All => Self::Syscall(*syscall),
                 _ => {
                     return refuse(
-                        "give a function or FILE:LINE, which may follow cpu: or wait:, or syscall:NAME or kokkos:LABEL",
+                        "give a function or FILE:LINE, which may follow cpu: or wait:, or else syscall:NAME, kokkos:LABEL, opencl:KERNEL or data:OBJECT",
                     );
                 }
             })
@@ -138,7 +150,7 @@ impl CandidateKind {
             Self::Function { .. } | Self::Line { .. } => return None,
             Self::NamedCode(NamedCode { resource: Resource::Wait, .. }) => TimeFilter::OWN_WAITS,
             Self::NamedCode(NamedCode { resource: Resource::All, .. }) => TimeFilter::CPU.with(TimeFilter::OWN_WAITS),
-            Self::NamedCode(_) | Self::Region { .. } => TimeFilter::CPU,
+            Self::NamedCode(_) | Self::Region { .. } | Self::Kernel { .. } | Self::Offered { .. } => TimeFilter::CPU,
             Self::Syscall(syscall) => {
                 in_syscall(TimeFilter::KERNEL.with(TimeFilter::OWN_WAITS).with(TimeFilter::ANY_CODE), *syscall)
             }
@@ -150,16 +162,22 @@ impl CandidateKind {
     pub fn is_selection(&self) -> bool {
         match self {
             Self::NamedCode(_) | Self::Region { .. } | Self::Syscall(_) => true,
-            Self::Function { .. } | Self::Line { .. } | Self::Part(_) => false,
+            Self::Offered { is_selected, .. } => *is_selected,
+            Self::Function { .. } | Self::Line { .. } | Self::Kernel { .. } | Self::Part(_) => false,
         }
     }
 
-    /// The bit in [`crate::kernel::Sample::open_regions`] that makes a sample count for the candidate, or zero.
-    pub fn region_bit(&self) -> u64 {
+    pub fn offer(&self) -> Option<&Offer> {
+        if let Self::Offered { offer, .. } = self { Some(offer) } else { None }
+    }
+
+    /// The [regions](rprofd_shared::region) in which a sample counts for the candidate, or zero.
+    pub fn regions(&self) -> u64 {
         match self {
             Self::NamedCode(code) => code.region_bit,
             Self::Region { bit, .. } => *bit,
-            Self::Function { .. } | Self::Line { .. } | Self::Syscall(_) | Self::Part(_) => 0,
+            Self::Kernel { number, .. } => in_kernel(*number),
+            Self::Function { .. } | Self::Line { .. } | Self::Offered { .. } | Self::Syscall(_) | Self::Part(_) => 0,
         }
     }
 
@@ -225,7 +243,14 @@ impl Candidate {
                 (record.resource, record.code) = ((*resource).into(), spec.text.clone());
                 vec![format!("{prefix}{}", spec.text)]
             }
-            CandidateKind::Region { text, .. } => vec![text.clone()],
+            CandidateKind::Region { text, .. } | CandidateKind::Kernel { text, .. } => {
+                record.inclusive = true;
+                vec![text.clone()]
+            }
+            CandidateKind::Offered { offer: Offer { kind, name }, .. } => {
+                (record.resource, record.code) = (kind.resource.into(), name.clone());
+                vec![format!("{}:{name}", kind.prefix)]
+            }
             CandidateKind::Syscall(syscall) => {
                 record.set_resource(Resource::Syscall);
                 (record.code, record.syscall) = (syscall.to_string(), syscall.to_string());

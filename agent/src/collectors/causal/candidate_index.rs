@@ -97,7 +97,7 @@ impl CandidateIndex {
 
     /// The candidates that a sample counts for, in order of id.
     pub fn attribute(&mut self, sample: &Sample, targets: &Targets, sink: &mut Sink) -> Vec<u32> {
-        let regions = self.registry.selections().filter(|(_, kind)| sample.open_regions & kind.region_bit() != 0);
+        let regions = self.registry.selections().filter(|(_, kind)| sample.open_regions & kind.regions() != 0);
         let mut found: Vec<u32> = regions.map(|(id, _)| id).collect();
         for (depth, &address) in sample.frames.iter().enumerate() {
             let may_hold_candidate = match address.generated_address() {
@@ -228,7 +228,7 @@ impl CandidateIndex {
         let changes = if self.is_inclusive { self.inclusive_classes(code) } else { self.exclusive_classes(code) };
         Selection {
             table: changes.into_iter().map(|(start, class)| class.entry_from(start)).collect(),
-            regions: self.registry.get(candidate).map_or(0, |candidate| candidate.kind.region_bit()),
+            regions: self.registry.get(candidate).map_or(0, |candidate| candidate.kind.regions()),
             is_inclusive: self.is_inclusive,
             ..Selection::default()
         }

@@ -42,7 +42,7 @@ impl EndToEnd {
     fn start_run(&mut self, pid: u32) {
         let is_warm_up = std::mem::take(&mut self.needs_warm_up);
         let experiment = (!is_warm_up).then(|| {
-            let trial = self.runner.start_experiment(0);
+            let trial = self.runner.start_experiment(&[]);
             RunningExperiment { trial, start: self.runner.reading() }
         });
         self.run = Some(Run { pid, experiment });
@@ -87,8 +87,7 @@ impl Collector for EndToEnd {
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {
-        self.runner.end_experiment();
-        self.runner.set_sampling(context.sink, false);
+        self.runner.finish(context.sink);
         Ok(())
     }
 }

@@ -16,6 +16,8 @@ use crate::{
 const LONG_WARM_UP_PERIODS: u64 = 50;
 const MIN_LONG_WARM_UP_NS: u64 = 300 * MILLISECOND;
 const MAX_LONG_WARM_UP_NS: u64 = 2 * SECOND;
+/// With a longer period than this, more experiments are worth more than longer ones, so each spans a single period.
+const MAX_PERIOD_MEASURED_TWICE_NS: u64 = 250 * MILLISECOND;
 
 /// What a measurement needs of the kernel. Points are known by their index.
 pub trait Instruments {
@@ -91,13 +93,15 @@ pub struct MeasurementWindow {
 
 impl MeasurementWindow {
     /// Begins the warm-up of an experiment, which takes a third of `length_ns`. The measurement then lasts for at least
-    /// `length_ns`, and for at least two periods of the slowest point. `points` must not be empty.
+    /// `length_ns`, and for at least two periods of the slowest point unless those are long. `points` must not be empty.
     pub fn new(time: u64, experiment_id: u64, mut points: Vec<ActivePoint>, length_ns: u64) -> Self {
         points.sort_by_key(|point| std::cmp::Reverse(point.period_ns));
+        let period_ns = points[0].period_ns;
+        let half_periods = if period_ns > MAX_PERIOD_MEASURED_TWICE_NS { 1 } else { 3 };
         Self {
             began_at: time,
             experiment_id,
-            length_ns: length_ns.max(points[0].period_ns * 3 / 2),
+            length_ns: length_ns.max(period_ns * half_periods / 2),
             bounds: points.into_iter().map(|point| PointBounds { point, first: None, last: None }).collect(),
             stage: Stage::WarmingUp,
             stage_deadline: time + length_ns / 3,

@@ -2,13 +2,14 @@
 
 use rprofd_estimate::{Analysis, Planner, Trial};
 use rprofd_proto::v1::{CausalOptions, Experiment, experiment::Measurement, record::Kind};
-use rprofd_shared::{clock::PAUSES_PER_ITERATION, selection::TimeFilter};
+use rprofd_shared::{clock::PAUSES_PER_ITERATION, region::{ANY_KERNEL, in_kernel}, selection::TimeFilter};
 
 use super::{
     attribution::Attribution,
     baseline_schedule::BaselineSchedule,
     candidate::CandidateKind,
-    measurement::{Instruments, Reading},
+    measurement::{ActivePoint, Instruments, Reading},
+    offered::OfferedCandidates,
     pacing::Experiments,
     script::Script,
 };
@@ -18,7 +19,7 @@ use crate::{
     kernel::ProgressCounters,
     output::Sink,
     target::ModuleCache,
-    time::{MILLISECOND, now},
+    time::{MILLISECOND, SECOND, now},
     tracer::SamplingSwitch,
     virtual_clock::{Statistics, VirtualClock},
 };
@@ -28,6 +29,9 @@ const DEFAULT_SPEEDUPS: [u32; 4] = [10, 25, 50, 75];
 const MIN_DEFERRED_DELAY_NS: u64 = MILLISECOND / 2;
 /// No thread may defer more pending delay than this, however long the program's iterations are.
 const MAX_DEFERRED_DELAY_NS: u64 = 2 * MILLISECOND;
+/// For this long, a selected offer gets no experiment unless its collector has seen it. The collector may need that time
+/// to find the offer, and until then an experiment would show no gain.
+const OFFER_TIMEOUT_NS: u64 = 5 * SECOND;
 
 pub struct ExperimentRunner {
     pub attribution: Attribution,
@@ -40,6 +44,8 @@ pub struct ExperimentRunner {
     planner: Planner,
     /// In a scripted recording, the script chooses the trials instead of the planner.
     script: Option<Script>,
+    /// Whether the experiment under way speeds up all [kernels](super::kernels) at once.
+    is_joint: bool,
 }
 
 impl ExperimentRunner {
@@ -54,13 +60,17 @@ impl ExperimentRunner {
         let default_scheme = setup.default_region_scheme();
         // Waits are timed by a clock that `--between` stops, and that cannot follow virtual time.
         let may_see_waits = setup.request.between.is_none();
-        let selections = CandidateKind::selections(&options.select, setup.probes, default_scheme, may_see_waits)?;
+        let (offers, offer_kinds) = setup.offers();
+        let selections = CandidateKind::selections(&options.select, setup.probes, default_scheme, &offer_kinds, may_see_waits)?;
+        if selections.is_empty() && default_scheme.is_some() {
+            setup.probes.track_kernels();
+        }
         let has_waits = |kind: &CandidateKind| kind.filter().is_some_and(|filter| filter.has(TimeFilter::OWN_WAITS));
         let sees_waits = may_see_waits && (selections.is_empty() || selections.iter().any(has_waits));
         setup.needs.waits |= sees_waits;
         setup.needs.replies |= sees_waits && selections.is_empty();
         Ok(Self {
-            attribution: Attribution::new(options, selections, sees_waits, !may_see_waits)?,
+            attribution: Attribution::new(options, selections, OfferedCandidates::new(offers), sees_waits, !may_see_waits)?,
             schedule: BaselineSchedule::default(),
             clock: setup.take_virtual_clock()?,
             counters: setup.progress_counters(),
@@ -68,6 +78,7 @@ impl ExperimentRunner {
             analysis: Analysis::default(),
             planner: Planner::new(speedups, options.seed.unwrap_or_else(rand::random), total_trials),
             script: options.scripted.then(|| Script::new(setup.handle())),
+            is_joint: false,
         })
     }
 
@@ -90,10 +101,14 @@ impl ExperimentRunner {
     /// Finds candidates in samples, waits and new modules, and publishes the record of each that is new.
     pub fn handle(&mut self, context: &mut Context, event: &Event) {
         self.attribution.handle(context, event);
+        self.announce_found(context.sink);
+    }
+
+    fn announce_found(&mut self, sink: &mut Sink) {
         for id in self.attribution.take_found() {
             let index = &mut self.attribution.index;
             if let Some(record) = index.registry.announce(id, index.is_inclusive) {
-                self.publish(context.sink, Kind::Candidate(record));
+                self.publish(sink, Kind::Candidate(record));
             }
         }
     }
@@ -112,6 +127,8 @@ impl ExperimentRunner {
     }
 
     pub fn report_activity(&mut self, sink: &mut Sink) {
+        self.attribution.collect_offers();
+        self.announce_found(sink);
         let activity = self.attribution.take_activity(&mut self.clock);
         if self.sampling.is_on() {
             self.publish(sink, Kind::Activity(activity));
@@ -123,20 +140,38 @@ impl ExperimentRunner {
         self.script.as_mut().is_some_and(Script::take_cancellation)
     }
 
-    /// Starts the next experiment and returns its trial, which is `None` for a baseline. `iteration_ns` is the time
-    /// between visits of the slowest progress point, or zero if that is unknown.
-    pub fn start_experiment(&mut self, iteration_ns: u64) -> Option<Trial> {
+    /// Starts the next experiment, which is to be measured at `points`, and returns its trial. `None` is a baseline.
+    pub fn start_experiment(&mut self, points: &[ActivePoint]) -> Option<Trial> {
+        let iteration_ns = points.iter().map(|point| point.period_ns).max().unwrap_or(0);
         let deferred_ns = (iteration_ns / PAUSES_PER_ITERATION).clamp(MIN_DEFERRED_DELAY_NS, MAX_DEFERRED_DELAY_NS);
         self.clock.set_max_deferred_delay(deferred_ns);
+        let Attribution { index, offered, kernels, .. } = &self.attribution;
+        let kind_of = |trial: &Trial| index.registry.get(trial.candidate).map(|candidate| &candidate.kind);
+        let awaits_offers = self.analysis.seconds() * (SECOND as f64) < OFFER_TIMEOUT_NS as f64;
+        let can_start = |trial: &Trial| !(awaits_offers && kind_of(trial).is_some_and(|kind| offered.is_unseen(kind)));
         let scripted = self.script.as_ref().and_then(Script::trial);
-        let trial = self.schedule.next_experiment(|| scripted.or_else(|| self.planner.next(&self.analysis)));
-        match trial {
-            Some(Trial { candidate, speedup }) => {
-                self.clock.start_speedup(&self.attribution.selection_of(candidate), speedup);
-            }
-            None => self.clock.reset(),
+        let trial = self.schedule.next_experiment(|| scripted.or_else(|| self.planner.next(&self.analysis)).filter(can_start));
+        let Some((Trial { candidate, speedup }, kind)) = trial.and_then(|trial| Some((trial, kind_of(&trial)?))) else {
+            self.end_experiment();
+            return None;
+        };
+        let mut selection = self.attribution.selection_of(candidate);
+        self.is_joint = matches!(kind, CandidateKind::Kernel { .. }) && kernels.wants_joint_experiment(points);
+        if self.is_joint {
+            selection.regions = in_kernel(ANY_KERNEL);
         }
+        self.clock.start_speedup(&selection, speedup);
+        offered.announce_speedup(kind);
         trial
+    }
+
+    /// Publishes the record of the experiment that was started last.
+    pub fn publish_experiment(&mut self, sink: &mut Sink, record: Experiment) {
+        let records = match self.is_joint && record.speedup > 0 {
+            true => self.attribution.kernels.split(&record, self.analysis.overhead()),
+            false => vec![record],
+        };
+        records.into_iter().for_each(|record| self.publish(sink, Kind::Experiment(record)));
     }
 
     pub fn needs_long_warm_up(&self, trial: Trial) -> bool {
@@ -146,6 +181,14 @@ impl ExperimentRunner {
     /// Ends the virtual speedup, sets every thread's delay to zero, and lets every thread run.
     pub fn end_experiment(&mut self) {
         self.clock.reset();
+        self.attribution.offered.announce_end();
+    }
+
+    /// Ends the last experiment and the sampling.
+    pub fn finish(&mut self, sink: &mut Sink) {
+        self.end_experiment();
+        self.set_sampling(sink, false);
+        self.attribution.offered.warn_of_unseen(&self.attribution.index.registry, sink);
     }
 
     /// Has the clock change its hooks if the time since `start` has shown the need, and tells whether it did. The
@@ -179,6 +222,7 @@ impl ExperimentRunner {
             avoided_sleep_ns: end.statistics.avoided_sleep_ns - start.statistics.avoided_sleep_ns,
             cpu_ns: end.statistics.sampled_ns - start.statistics.sampled_ns,
             had_long_warm_up: false,
+            is_part_of_joint: false,
             requests: Vec::new(),
             pauses: end.statistics.pauses - start.statistics.pauses,
             paused_ns: end.statistics.paused_ns - start.statistics.paused_ns,

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 use rprofd_estimate::{Curve, Estimate, Verdict};
-use rprofd_proto::v1::candidate::Resource;
 use serde_json::{Value, json};
 
 use super::{
@@ -121,7 +120,7 @@ fn card<'a>(profile: &Profile, curve: &Curve<'a>, full_bar: f64, names_point: bo
                     small { "dashed line; " (interval(estimate)) }
                 }
             }
-            @if curve.candidate.resource() != Resource::Wait {
+            @if advice::uses_cpu(curve.candidate) {
                 div.meter { span { "CPU time" } (bar("series1", 100.0 * curve.cpu_share / full_bar)) b { (format!("{:.1}%", curve.cpu_share)) } }
             }
             @if profile.analysis.waiting_threads(curve.candidate.id) > 0.0 { p.note { (advice::describe_load(&profile.analysis, curve)) } }

@@ -9,6 +9,7 @@ use super::{
     source::Excerpts,
     stack_tree::{Function, Line, Measure, StackTree},
 };
+use crate::formats::advice::is_code;
 
 /// The places to which a link can lead.
 pub struct Links<'a> {
@@ -39,7 +40,7 @@ impl<'a> Links<'a> {
     }
 
     pub fn to_candidate(&self, candidate: &'a Candidate) -> [Option<Markup>; 2] {
-        let (function, line) = self.stacks.locate(candidate);
+        let (function, line) = if is_code(candidate) { self.stacks.locate(candidate) } else { (None, None) };
         self.to_places(function, line)
     }
 }

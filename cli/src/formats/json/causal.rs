@@ -26,6 +26,8 @@ fn resource(candidate: &Candidate) -> &'static str {
         Resource::Wait => "wait",
         Resource::All => "all",
         Resource::Syscall => "syscall",
+        Resource::Device => "device",
+        Resource::Data => "data",
     }
 }
 

@@ -2,7 +2,7 @@
 //! last so that it stays on the screen.
 
 use rprofd_estimate::{Analysis, Curve, Estimate, Verdict};
-use rprofd_proto::v1::{Point, finished::Reason, point::Kind};
+use rprofd_proto::v1::{Point, candidate::Resource, finished::Reason, point::Kind};
 
 use super::{paragraph, rows::limit};
 use crate::{
@@ -22,9 +22,14 @@ const NEGATIVE_CELLS: i32 = 6;
 /// The width of a bar chart to the right of zero, in characters.
 const POSITIVE_CELLS: i32 = 30;
 
-/// Says whether a curve's candidate includes its callees.
+/// Says what time a curve's candidate includes, such as that of its callees.
 pub fn describe_extent(curve: &Curve) -> &'static str {
-    if curve.candidate.inclusive { "with all that it calls" } else { "own time" }
+    match curve.candidate.resource() {
+        Resource::Device => "on the device",
+        Resource::Data => "accesses in all code",
+        _ if curve.candidate.inclusive => "with all that it calls",
+        _ => "own time",
+    }
 }
 
 /// The name of a curve's candidate. A function with no symbol is followed by its nearest named caller.
