@@ -261,7 +261,9 @@ pub struct MemorySample {
     pub cpu: u32,
     pub time: u64,
     pub ip: u64,
-    pub in_kernel: u64,
+    pub in_kernel: u32,
+    /// The CPU time that the sample stands for.
+    pub cpu_ns: u32,
     pub registers: GeneralRegisters,
 }
 

@@ -1,7 +1,10 @@
 //! What the memory collector and its eBPF programs agree on.
 
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use crate::{
     Word,
+    arch::GeneralRegisters,
     control::{CollectorControl, Control},
 };
 
@@ -41,10 +44,59 @@ pub struct MemoryControl {
     pub wants_mappings: Word,
     /// The thread whose next sample is to send a copy of its stack, or zero.
     pub snapshot_tid: Word,
+    /// The id of the object whose accesses the experiment under way speeds up, or zero.
+    pub selected_object: Word,
+    pub selected_blocks: [SelectedBlock; MAX_SELECTED_BLOCKS],
 }
 
 impl CollectorControl for MemoryControl {
     fn within(control: &Control) -> &Self {
         &control.memory
+    }
+}
+
+/// The most blocks of the selected object in which a sample's address is looked up.
+pub const MAX_SELECTED_BLOCKS: usize = 32;
+/// The most instructions that have an [`AccessRule`].
+pub const MAX_ACCESS_RULES: usize = 1 << 12;
+
+#[repr(C)]
+pub struct SelectedBlock {
+    pub pid: Word,
+    pub start: Word,
+    pub len: Word,
+}
+
+/// An address at which a timer has interrupted a process.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Eq, FromBytes, Hash, Immutable, IntoBytes, PartialEq)]
+pub struct InstructionKey {
+    pub pid: u64,
+    pub ip: u64,
+}
+
+/// Tells which object a timer sample at one instruction has accessed.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, PartialEq)]
+pub struct AccessRule {
+    /// The id of the object if it is always the same, or else zero.
+    pub only_object: u64,
+    /// The [bits](Self::bit_of) of the objects that the instruction has been seen to access.
+    pub possible_objects: u64,
+    /// The address is this constant, plus each register times its factor.
+    pub constant: u64,
+    pub factors: [i8; size_of::<GeneralRegisters>() / 8],
+}
+
+impl AccessRule {
+    #[inline(always)]
+    pub fn bit_of(object: u64) -> u64 {
+        1 << (object % 64)
+    }
+
+    #[inline(always)]
+    pub fn address(&self, registers: &GeneralRegisters) -> u64 {
+        let terms = self.factors.iter().zip(registers).map(|(&factor, value)| value.wrapping_mul(factor as u64));
+        terms.fold(self.constant, u64::wrapping_add)
     }
 }

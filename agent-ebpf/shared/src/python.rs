@@ -30,6 +30,9 @@ pub struct PythonLayout {
     /// Non-zero if each group ends with a frame on the native stack that stands for no function. Otherwise the last
     /// frame of a group has a flag, and the group's variable is its `_PyCFrame`.
     pub has_entry_frames: u64,
+    /// The address and the size of `_PyRuntime`, which holds the main interpreter's global lock, the GIL.
+    pub runtime: u64,
+    pub runtime_len: u64,
 }
 
 impl PythonLayout {

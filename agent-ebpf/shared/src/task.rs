@@ -40,6 +40,8 @@ pub struct Thread {
     /// The place of the thread's latest selected wait, as a segment key, and of the latest that was its own.
     pub selected_wait_site: u64,
     pub own_wait_site: u64,
+    /// Non-zero if the thread's latest sleep was for the global lock of a Python interpreter.
+    pub waits_for_gil: u64,
     /// What rations the [sampling](crate::wait::sampling_weight) of the thread's waits, and of its requests.
     pub wait_budget: u64,
     pub request_budget: u64,

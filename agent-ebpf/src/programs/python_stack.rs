@@ -5,10 +5,12 @@ use core::ffi::c_void;
 use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
 use rprofd_shared::{
     Word,
+    arch::SYS_FUTEX,
     python::{FrameCursor, MAX_FRAMES, MAX_THREADS, PythonLayout, field},
 };
 
 use super::{
+    arch::UserRegisters,
     maps,
     stack_walk::repeat,
     task::{Task, current_pid, read_user},
@@ -43,6 +45,13 @@ static PYTHON_STACK: PerCpuArray<PythonStack, 1> = PerCpuArray::new();
 #[inline(always)]
 fn layout() -> Option<&'static PythonLayout> {
     Some(&maps::address_space(current_pid())?.python).filter(|layout| layout.main_interpreter != 0)
+}
+
+/// Whether the current thread, which has these registers, is in a wait for the GIL.
+#[inline(never)]
+pub fn waits_for_gil(user: UserRegisters) -> bool {
+    let is_in_runtime = |layout: &PythonLayout| user.first_argument().wrapping_sub(layout.runtime) < layout.runtime_len;
+    user.syscall() == SYS_FUTEX && layout().is_some_and(is_in_runtime)
 }
 
 impl PythonStack {

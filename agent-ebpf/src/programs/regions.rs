@@ -1,7 +1,17 @@
 //! Tracks which named regions each process is inside, so that an experiment can select a region.
 
-use aya_ebpf::{bindings::BPF_NOEXIST, btf_maps::{HashMap, LruHashMap}, macros::btf_map};
-use rprofd_shared::{control::Control, event::NewKernelName, probe::Key, region::{MAX_KERNELS, OpenRegions}, task::MAX_PROCESSES};
+use aya_ebpf::{
+    bindings::BPF_NOEXIST,
+    btf_maps::{HashMap, LruHashMap},
+    macros::btf_map,
+};
+use rprofd_shared::{
+    control::Control,
+    event::NewKernelName,
+    probe::Key,
+    region::{MAX_KERNELS, OpenRegions},
+    task::MAX_PROCESSES,
+};
 
 use super::{events, task::current_pid};
 

@@ -6,7 +6,7 @@ use rprofd_shared::{control::Control, event::StackSample, region, task::Thread, 
 
 use super::{
     arch,
-    collectors::{memory, sample::report_kernel_stack},
+    collectors::{memory, sample::report_kernel_stack, selected_object},
     events, maps, regions,
     stack_walk::Walk,
     task::{Task, current_tid, now},
@@ -36,7 +36,7 @@ fn take_sample(data: *const bpf_perf_event_data) -> Option<()> {
 
     let is_collecting = !control.between.is_outside();
     if is_collecting && control.memory.wants_samples.get() != 0 {
-        memory::report_sample(control, in_user_mode);
+        memory::report_sample(control, in_user_mode, period);
     }
     if is_collecting && control.wants_stacks.get() != 0 {
         let user = Task::current().user_registers();
@@ -59,7 +59,9 @@ fn take_sample(data: *const bpf_perf_event_data) -> Option<()> {
             let cost = (interrupt_cost + (now() - began)).min(period / 2);
             credit_overhead(control, thread, cost);
             thread.clock.credited_until += cost;
-            credit_sample(control, thread, walk, period - cost);
+            let is_in_object =
+                in_user_mode && control.memory.selected_object.get() != 0 && selected_object::is_accessed(control);
+            credit_sample(control, thread, walk, period - cost, is_in_object);
             control.experiment.largest_delay(thread.clock.experiment).raise(thread.clock.local_delay);
         }
     }
@@ -72,16 +74,18 @@ fn take_sample(data: *const bpf_perf_event_data) -> Option<()> {
 }
 
 /// The virtual speedup itself. A sample in the selected code adds the speedup's share of `period` to the thread's local
-/// delay and raises the global delay to match, so every other thread has to pause for that long.
+/// delay and raises the global delay to match, so every other thread has to pause for that long. A sample that
+/// `is_in_object`, having accessed the selected data object, counts as one in the selected code.
 #[inline(always)]
-fn credit_sample(control: &Control, thread: &mut Thread, walk: &Walk, period: u64) {
+fn credit_sample(control: &Control, thread: &mut Thread, walk: &Walk, period: u64, is_in_object: bool) {
     let (experiment, statistics) = (&control.experiment, &control.statistics);
     let is_speeding_up = experiment.speedup.get() != 0;
     let is_spinning = is_speeding_up && walk.is_in_spin_loop(control);
     let global_delay = experiment.global_delay(thread.clock.experiment, walk.sample.time);
-    let in_selected_region = is_speeding_up && region::is_selected(walk.sample.open_regions, experiment.selected_regions.get());
+    let in_selected_region =
+        is_speeding_up && region::is_selected(walk.sample.open_regions, experiment.selected_regions.get());
     let filter = experiment.filter();
-    let is_in_code = in_selected_region || filter.takes_stack(walk.class());
+    let is_in_code = in_selected_region || is_in_object || filter.takes_stack(walk.class());
     let is_selected = !is_spinning && is_in_code && filter.takes_sample(walk.sample.syscall as u16);
     let was_spread = is_speeding_up
         && thread.clock.record_sample(thread.segment, is_selected, thread.recent_syncs >= SPREAD_THRESHOLD);

@@ -14,7 +14,7 @@ use rprofd_shared::{
 };
 
 use super::{
-    maps, selected_waits, stop,
+    maps, python_stack, selected_waits, stop,
     task::{Task, now},
     virtual_clock::{credit_overhead, segment_after_syscall, update_clock},
 };
@@ -86,6 +86,7 @@ fn switch_out(control: &Control, thread: &mut Thread, task_state: u32, next: Tas
         let registers = Task::current().user_registers();
         thread.slept_in_syscall = if registers.in_syscall() { thread.syscall_count + 1 } else { 0 };
         thread.segment = segment_after_syscall(registers, true);
+        thread.waits_for_gil = (control.experiment.speedup.get() != 0 && python_stack::waits_for_gil(registers)).into();
     }
     // A thread does no work of its own between our signal and its stop, so that time is part of its pause.
     if was_signalled && thread.delayed_since != 0 {

@@ -69,6 +69,11 @@ fn wake(context: *const c_void, task: Task) -> Option<()> {
         selected_waits::end(control, sleeper, false, now);
         // The parent of a traced process is told of its exit through the tracer, so the real waker is the one that exited.
         sleeper.clock.inherit_from_waker(control.delay_at_last_exit.get().max(sleeper.clock.local_delay), slept);
+    } else if sleeper.waits_for_gil != 0 {
+        // The timeout of a wait for the GIL only shares the lock out, and the thread has really been waiting for the
+        // holder. With pending delay, the thread would take the lock from the holder and then pause with it.
+        selected_waits::end(control, sleeper, false, now);
+        sleeper.clock.inherit_from_waker(global_delay.max(sleeper.clock.local_delay), slept);
     } else {
         end_outside_wait(control, sleeper, reply, slept, now);
         if is_outsider {

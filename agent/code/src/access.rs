@@ -52,6 +52,11 @@ impl Access {
         let terms = factors.iter().zip(registers).map(|(factor, value)| factor.wrapping_mul(*value));
         Some(terms.fold(start, u64::wrapping_add))
     }
+
+    /// The address as a constant and a factor for each register, in a module that is loaded with `bias`.
+    pub fn linear_formula(&self, bias: u64) -> Option<(u64, Registers)> {
+        Some((self.address(&Registers::default(), bias)?, self.formula.as_ref()?.factors))
+    }
 }
 
 impl Module {

@@ -19,6 +19,8 @@ use crate::{
     validity::{Conditions, overhead_warning},
 };
 
+/// The user is warned if the placement of threads leaves more doubt about a gain than this many percentage points.
+const MAX_PLACEMENT_ERROR: f64 = 3.0;
 const COZ_WARNING: &str =
     "Coz does not record what disturbed it, so these intervals cover only the scatter of its experiments";
 
@@ -344,6 +346,19 @@ impl Analysis {
         candidates.max_by(|a, b| self.time(a.id).total_cmp(&self.time(b.id)))
     }
 
+    /// Returns a warning if any gain depends much on which CPUs the kernel gives to the threads.
+    fn placement_warning(&self) -> Option<Warning> {
+        let fits = self
+            .points
+            .values()
+            .flat_map(|at_point| at_point.trials.values().filter_map(|results| results.running_fit));
+        fits.filter(|fit| fit.estimate.has_interval()).any(|fit| fit.placement_error > MAX_PLACEMENT_ERROR).then(|| {
+            let message = "threads wait for each other's CPUs while other CPUs are idle, so the gains depend on where the \
+                kernel puts the threads; it may put them elsewhere after a real change, which can shift a gain by 10 points or more";
+            Warning::new("thread_placement", message)
+        })
+    }
+
     /// Returns the warning that accompanies estimates made from a profile of Coz.
     fn coz_warning(&self) -> Warning {
         let left_out: usize = self.points.values().map(|at_point| at_point.unpaired.left_out()).sum();
@@ -372,6 +387,7 @@ impl Analysis {
             warnings.retain(|warning| warning.kind != "mostly_idle");
         }
         warnings.extend(overhead_warning(self.overhead()));
+        warnings.extend(self.placement_warning());
         let impossible = self.candidate_with_impossible_gain();
         warnings.extend(impossible.map(|candidate| self.conditions.impossible_gain_warning(&candidate.name)));
         if self.has_unpaired {

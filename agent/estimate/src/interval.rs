@@ -60,6 +60,8 @@ pub struct Fit {
     pub chance_error: f64,
     /// The part of the half-width that more experiments would leave as it is.
     pub method_error: f64,
+    /// How much higher the gain may be, because the kernel may place threads better after a real speedup.
+    pub placement_error: f64,
     /// Whether the experiments show, beyond their error, a larger gain than the code can give.
     pub exceeds_limit: bool,
     pub steady_state: SteadyState,
@@ -198,6 +200,7 @@ pub fn fit(observations: &[Observation], background: &Background) -> Fit {
         estimate,
         chance_error: 100.0 * chance_error.hypot(overstated.max(understated)),
         method_error: 100.0 * method_error,
+        placement_error: 100.0 * placement_error,
         steady_state,
         exceeds_limit: estimate.has_interval() && excess > half_width,
     }

@@ -10,7 +10,10 @@ use std::rc::Rc;
 
 use rprofd_proto::v1::RecordRequest;
 
-pub use self::{offers::{Offer, OfferKind, Offerer, Offers, Speedup}, setup::Setup};
+pub use self::{
+    offers::{Offer, OfferKind, Offerer, Offers, Speedup},
+    setup::Setup,
+};
 use crate::{
     error::{Error, Result},
     kernel::{RawEvent, Sample},

@@ -64,7 +64,9 @@ impl Offers {
     /// Tells the collectors that a virtual speedup has begun: of `offer`, or else of code.
     pub fn announce_speedup(&self, offer: Option<&Offer>) {
         for (kind, listener) in self.listeners.borrow_mut().iter_mut() {
-            listener(offer.filter(|offer| offer.kind == *kind).map_or(Speedup::Other, |own| Speedup::Offered(&own.name)));
+            listener(
+                offer.filter(|offer| offer.kind == *kind).map_or(Speedup::Other, |own| Speedup::Offered(&own.name)),
+            );
         }
     }
 
@@ -83,7 +85,8 @@ pub struct Offerer {
 impl Offerer {
     /// Notes that `name` has taken this much more time. An offer that takes enough time becomes a candidate.
     pub fn add_time(&self, name: &str, time_ns: u64) {
-        let (offer, mut times_ns) = (Offer { kind: self.kind, name: name.to_owned() }, self.offers.times_ns.borrow_mut());
+        let (offer, mut times_ns) =
+            (Offer { kind: self.kind, name: name.to_owned() }, self.offers.times_ns.borrow_mut());
         if times_ns.len() < MAX_PENDING_OFFERS || times_ns.contains_key(&offer) {
             let total_ns = times_ns.entry(offer).or_default();
             *total_ns = total_ns.saturating_add(time_ns);
@@ -105,7 +108,8 @@ mod tests {
     #[test]
     fn a_selection_may_have_spaces_and_any_case_but_is_no_namespace() {
         let kind = OfferKind { prefix: "data", resource: Resource::Data };
-        let names = [" Data : model.weights ", "data:heap at a.c:3", "data::load", "database:x"].map(|text| kind.name_in(text));
+        let names =
+            [" Data : model.weights ", "data:heap at a.c:3", "data::load", "database:x"].map(|text| kind.name_in(text));
         assert_eq!(names, [Some("model.weights"), Some("heap at a.c:3"), None, None]);
     }
 }

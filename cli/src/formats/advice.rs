@@ -41,7 +41,9 @@ pub fn is_code(candidate: &Candidate) -> bool {
 pub fn describe_load(analysis: &Analysis, curve: &Curve) -> String {
     let cpu = format!("{:.1}% of CPU", curve.cpu_share);
     let waiting = match analysis.waiting_threads(curve.candidate.id) {
-        commands if curve.candidate.resource() == Resource::Device => return format!("{:.1}% of the time", 100.0 * commands),
+        commands if curve.candidate.resource() == Resource::Device => {
+            return format!("{:.1}% of the time", 100.0 * commands);
+        }
         threads if threads > 1.0 => format!("{threads:.1} waits at a time"),
         threads if threads >= 0.0005 || curve.candidate.resource() == Resource::Wait => {
             format!("waiting {:.1}% of the time", 100.0 * threads)
@@ -55,7 +57,9 @@ pub fn describe_load(analysis: &Analysis, curve: &Curve) -> String {
 pub fn may_have_untested_waits(profile: &Profile, candidate: &Candidate) -> bool {
     let has_no_wait_candidate = candidate.selected && candidate.resource() == Resource::Cpu;
     has_no_wait_candidate
-        || (profile.causal_waits.has_hidden_waits && is_code(candidate) && (candidate.selected || candidate.resource() == Resource::Cpu))
+        || (profile.causal_waits.has_hidden_waits
+            && is_code(candidate)
+            && (candidate.selected || candidate.resource() == Resource::Cpu))
 }
 
 /// Whether the candidate is CPU time of code whose waits or syscalls are other candidates.

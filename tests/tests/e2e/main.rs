@@ -35,6 +35,7 @@ mod memory;
 mod mpi;
 mod names;
 mod off_cpu;
+mod one_ranking;
 mod opencl;
 mod overhead;
 mod percentiles;

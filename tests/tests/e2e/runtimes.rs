@@ -255,7 +255,7 @@ mod timing {
     #[test]
     fn python_threads_that_share_the_gil_both_gain() {
         // The two functions have 71% and 29% of the work, and only one runs at a time.
-        let expected = [gain("first", POINT, 50, 25.0..=46.0), gain("Follower.second", POINT, 50, 4.0..=25.0)];
+        let expected = [gain("first", POINT, 50, 27.0..=46.0), gain("Follower.second", POINT, 50, 4.0..=25.0)];
         expect_gains(&python(DEBIAN_PYTHON), &format!("--progress {POINT} --speedups 50"), &expected);
     }
 }

@@ -80,6 +80,7 @@ fn causal() -> Vec<Kind> {
             avoided_sleep_ns: MS,
             cpu_ns: 100 * MS,
             had_long_warm_up: index > 4,
+            is_part_of_joint: false,
             measurements: vec![measurement(1), measurement(2)],
             requests: vec![experiment::Requests {
                 point: 2,

@@ -56,6 +56,7 @@ pub const SYS_CLONE: u64 = 56;
 pub const SYS_KILL: u64 = 62;
 pub const SYS_RT_SIGQUEUEINFO: u64 = 129;
 pub const SYS_PRCTL: u64 = 157;
+pub const SYS_FUTEX: u64 = 202;
 pub const SYS_TGKILL: u64 = 234;
 
 /// Whether a syscall can change a thread's ids, capabilities or user namespace.

@@ -19,24 +19,25 @@ use crate::programs::{
 };
 
 #[inline(always)]
-fn fill_sample(sample: &mut MemorySample, header: Header, user: UserRegisters, in_user_mode: bool) {
+fn fill_sample(sample: &mut MemorySample, header: Header, user: UserRegisters, in_user_mode: bool, period: u64) {
     sample.header = header;
     sample.tid = current_tid();
     sample.cpu = current_cpu();
     sample.time = now();
     sample.ip = user.ip();
     sample.in_kernel = (!in_user_mode).into();
+    sample.cpu_ns = period as u32;
     user.store_all(&mut sample.registers);
 }
 
 /// Reports a timer sample, after a snapshot of the stack if the daemon has asked for one.
 #[inline(never)]
-pub fn report_sample(control: &Control, in_user_mode: bool) {
+pub fn report_sample(control: &Control, in_user_mode: bool, period: u64) {
     let (user, wanted) = (Task::current().user_registers(), control.memory.snapshot_tid.get());
     let is_wanted = wanted == ANY_THREAD || wanted == current_tid().into();
     if is_wanted && control.memory.snapshot_tid.compare_and_swap(wanted, 0) {
         events::send_in_place(control, |snapshot: &mut StackSnapshot| {
-            fill_sample(&mut snapshot.sample, events::header::<StackSnapshot>(), user, in_user_mode);
+            fill_sample(&mut snapshot.sample, events::header::<StackSnapshot>(), user, in_user_mode, period);
             let start = user.sp() & !(PAGE_SIZE as u64 - 1);
             for (index, page) in snapshot.pages.iter_mut().enumerate() {
                 let address = start + (index * PAGE_SIZE) as u64;
@@ -46,7 +47,7 @@ pub fn report_sample(control: &Control, in_user_mode: bool) {
         });
     }
     events::send_in_place(control, |sample: &mut MemorySample| {
-        fill_sample(sample, events::header::<MemorySample>(), user, in_user_mode);
+        fill_sample(sample, events::header::<MemorySample>(), user, in_user_mode, period);
     });
 }
 

@@ -4,4 +4,5 @@ pub mod kokkos;
 pub mod memory;
 pub mod opencl;
 pub mod sample;
+pub mod selected_object;
 pub mod trace;

@@ -5,8 +5,8 @@ use rprofd_proto::v1::{Activity, CausalOptions, off_cpu::Cause};
 use rprofd_shared::event::NewKernelName;
 
 use super::{
-    activity::ActivityTotals, candidate::CandidateKind, candidate_index::CandidateIndex, kernels::Kernels, lock_holders::LockHolders, offered::OfferedCandidates,
-    resources::Resources, spin_loops::SpinLoops,
+    activity::ActivityTotals, candidate::CandidateKind, candidate_index::CandidateIndex, kernels::Kernels,
+    lock_holders::LockHolders, offered::OfferedCandidates, resources::Resources, spin_loops::SpinLoops,
 };
 use crate::{
     collector::{Context, Event},

@@ -8,7 +8,10 @@ use std::{
 
 use rprofd_code::{Frame, FunctionIdentity, file_name};
 use rprofd_proto::v1::{self, candidate::Resource};
-use rprofd_shared::{region::{MAX_REGIONS, in_kernel}, selection::TimeFilter};
+use rprofd_shared::{
+    region::{MAX_REGIONS, in_kernel},
+    selection::TimeFilter,
+};
 use syscalls::Sysno;
 
 use super::part::{Part, in_syscall};
@@ -110,7 +113,10 @@ impl CandidateKind {
             if let Some((kind, name)) = offer_kinds.iter().find_map(|&kind| Some((kind, kind.name_in(text)?))) {
                 return match (1..=MAX_LEN).contains(&name.len()) {
                     true => Ok(Self::Offered { offer: Offer { kind, name: name.to_owned() }, is_selected: true }),
-                    false => Err(Error::Invalid(format!("{}: must be followed by a name of at most {MAX_LEN} bytes", kind.prefix))),
+                    false => Err(Error::Invalid(format!(
+                        "{}: must be followed by a name of at most {MAX_LEN} bytes",
+                        kind.prefix
+                    ))),
                 };
             }
             let (resource, prefix, rest) = split_resource(text);

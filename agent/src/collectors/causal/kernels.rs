@@ -83,8 +83,9 @@ impl Kernels {
         let saved_ns = |measurement: &Measurement| unspeeded_ns(measurement) - measurement.virtual_ns as f64;
         let running_ns = self.tallies.values().map(|tally| tally.running_ns).sum::<u64>().max(1) as f64;
         let taken_off_ns = running_ns * f64::from(joint.speedup) / 100.0;
-        let has_saved_all =
-            |measurement: &Measurement| saved_ns(measurement) - joint.paused_ns as f64 >= MIN_SAVED_SHARE * taken_off_ns;
+        let has_saved_all = |measurement: &Measurement| {
+            saved_ns(measurement) - joint.paused_ns as f64 >= MIN_SAVED_SHARE * taken_off_ns
+        };
         if self.run_in_several_processes || !joint.measurements.first().is_some_and(has_saved_all) {
             self.failures += 1;
             return Vec::new();
@@ -123,7 +124,8 @@ mod tests {
         let mut kernels = Kernels { tallies: [(1, tally(60)), (2, tally(20))].into(), ..Kernels::default() };
         let (real_ns, virtual_ns) = (100 * MILLISECOND, virtual_ms * MILLISECOND as i64);
         let measurements = vec![Measurement { visits: 1, real_ns, virtual_ns, ..Measurement::default() }];
-        let joint = Experiment { speedup: 50, paused_ns: paused_ms * MILLISECOND, measurements, ..Experiment::default() };
+        let joint =
+            Experiment { speedup: 50, paused_ns: paused_ms * MILLISECOND, measurements, ..Experiment::default() };
         kernels.split(&joint, 0.0).iter().map(|part| part.measurements[0].virtual_ns / MILLISECOND as i64).collect()
     }
 

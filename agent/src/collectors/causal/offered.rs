@@ -68,13 +68,16 @@ impl OfferedCandidates {
 
     /// Warns of each selected offer that was never seen, and names those of its kind that took the most time.
     pub fn warn_of_unseen(&self, registry: &CandidateRegistry, sink: &mut Sink) {
-        let unseen = registry.selections().filter(|(_, kind)| self.is_unseen(kind)).filter_map(|(_, kind)| kind.offer());
+        let unseen =
+            registry.selections().filter(|(_, kind)| self.is_unseen(kind)).filter_map(|(_, kind)| kind.offer());
         for Offer { kind, name } in unseen {
             let mut seen: Vec<_> = self.total_ns.iter().filter(|(other, _)| other.kind == *kind).collect();
             seen.sort_by_key(|(_, total_ns)| std::cmp::Reverse(**total_ns));
-            let names: Vec<_> = seen.iter().take(MAX_SUGGESTIONS).map(|(other, _)| format!("`{}`", other.name)).collect();
+            let names: Vec<_> =
+                seen.iter().take(MAX_SUGGESTIONS).map(|(other, _)| format!("`{}`", other.name)).collect();
             if !names.is_empty() {
-                let message = format!("there was no {}:{name}; the most time went to {}", kind.prefix, names.join(", "));
+                let message =
+                    format!("there was no {}:{name}; the most time went to {}", kind.prefix, names.join(", "));
                 sink.warn("not_found", message);
             }
         }

@@ -2,7 +2,11 @@
 
 use rprofd_estimate::{Analysis, Planner, Trial};
 use rprofd_proto::v1::{CausalOptions, Experiment, experiment::Measurement, record::Kind};
-use rprofd_shared::{clock::PAUSES_PER_ITERATION, region::{ANY_KERNEL, in_kernel}, selection::TimeFilter};
+use rprofd_shared::{
+    clock::PAUSES_PER_ITERATION,
+    region::{ANY_KERNEL, in_kernel},
+    selection::TimeFilter,
+};
 
 use super::{
     attribution::Attribution,
@@ -61,7 +65,8 @@ impl ExperimentRunner {
         // Waits are timed by a clock that `--between` stops, and that cannot follow virtual time.
         let may_see_waits = setup.request.between.is_none();
         let (offers, offer_kinds) = setup.offers();
-        let selections = CandidateKind::selections(&options.select, setup.probes, default_scheme, &offer_kinds, may_see_waits)?;
+        let selections =
+            CandidateKind::selections(&options.select, setup.probes, default_scheme, &offer_kinds, may_see_waits)?;
         if selections.is_empty() && default_scheme.is_some() {
             setup.probes.track_kernels();
         }
@@ -70,7 +75,13 @@ impl ExperimentRunner {
         setup.needs.waits |= sees_waits;
         setup.needs.replies |= sees_waits && selections.is_empty();
         Ok(Self {
-            attribution: Attribution::new(options, selections, OfferedCandidates::new(offers), sees_waits, !may_see_waits)?,
+            attribution: Attribution::new(
+                options,
+                selections,
+                OfferedCandidates::new(offers),
+                sees_waits,
+                !may_see_waits,
+            )?,
             schedule: BaselineSchedule::default(),
             clock: setup.take_virtual_clock()?,
             counters: setup.progress_counters(),
@@ -150,7 +161,8 @@ impl ExperimentRunner {
         let awaits_offers = self.analysis.seconds() * (SECOND as f64) < OFFER_TIMEOUT_NS as f64;
         let can_start = |trial: &Trial| !(awaits_offers && kind_of(trial).is_some_and(|kind| offered.is_unseen(kind)));
         let scripted = self.script.as_ref().and_then(Script::trial);
-        let trial = self.schedule.next_experiment(|| scripted.or_else(|| self.planner.next(&self.analysis)).filter(can_start));
+        let trial =
+            self.schedule.next_experiment(|| scripted.or_else(|| self.planner.next(&self.analysis)).filter(can_start));
         let Some((Trial { candidate, speedup }, kind)) = trial.and_then(|trial| Some((trial, kind_of(&trial)?))) else {
             self.end_experiment();
             return None;

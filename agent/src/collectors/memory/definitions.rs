@@ -49,6 +49,8 @@ pub struct Definitions {
     /// The definitions and samples that are still to be sent.
     pub record: Memory,
     objects: Interner<Object>,
+    /// Each object, by its id less one.
+    objects_by_id: Vec<Object>,
     instructions: Interner<Instruction, FxBuildHasher>,
     /// Whether each instruction writes to memory, by its id less one.
     instruction_writes: Vec<bool>,
@@ -60,6 +62,7 @@ impl Default for Definitions {
         Self {
             record: Memory::default(),
             objects: Interner::with_limit(MAX_OBJECTS),
+            objects_by_id: Vec::new(),
             instructions: Interner::default(),
             instruction_writes: Vec::new(),
             site_descriptions: FxHashMap::default(),
@@ -72,6 +75,7 @@ impl Definitions {
     pub fn intern_object(&mut self, object: Object) -> u32 {
         let catch_all = |object: Object| Object::new(object.kind, "(others)");
         self.objects.intern_bounded(object, catch_all, |id, object| {
+            self.objects_by_id.push(object.clone());
             let Object { kind, name, site, shape, bytes } = object.clone();
             let Shape { element, element_bytes, dimensions } = shape;
             let kind = kind.to_owned();
@@ -86,6 +90,10 @@ impl Definitions {
                 bytes,
             });
         })
+    }
+
+    pub fn object(&self, id: u32) -> &Object {
+        &self.objects_by_id[id as usize - 1]
     }
 
     /// Returns the id of `instruction`, and whether the instruction writes to memory.

@@ -2,7 +2,7 @@
 //!
 //! Samples come from one of the [`sources`]. The [`object_resolver`] looks each address up in what is known of the
 //! [`process_memory`]. It learns the bounds of heap blocks from the [`allocator_probes`], and their names from a
-//! [`pointer_scan`].
+//! [`pointer_scan`]. In a causal recording, the objects are offered for [`speedups`].
 
 mod allocator_probes;
 mod blocks;
@@ -12,9 +12,10 @@ mod object_resolver;
 mod pointer_scan;
 mod process_memory;
 mod sources;
+mod speedups;
 
 use rprofd_code::data::Shape;
-use rprofd_proto::v1::{MemorySource, memory_options::Array, record::Kind};
+use rprofd_proto::v1::{MemoryOptions, MemorySource, RecordRequest, memory_options::Array, record::Kind};
 use rprofd_shared::{
     arch::STACK_POINTER,
     event::{AllocationEvent, ArrayDeclaration, KokkosEvent, MemorySample, StackSnapshot},
@@ -29,6 +30,7 @@ use self::{
     object_resolver::ObjectResolver,
     process_memory::{ProcessMemory, WHOLE_RECORDING},
     sources::{rings::Rings, timer::TimerDecoder},
+    speedups::{OFFERS, ObjectSpeedups},
 };
 use crate::{
     collector::{Collector, CollectorType, Context, Event, MAX_LISTED, Next, Setup, c_string},
@@ -39,12 +41,20 @@ use crate::{
     tracer::SamplingSwitch,
 };
 
-pub const TYPE: CollectorType = CollectorType::new(build);
+pub const TYPE: CollectorType = CollectorType { complete_request, offers: Some(&OFFERS), ..CollectorType::new(build) };
 
 /// The time between two reads of the perf events' ring buffers.
 const RING_POLL_INTERVAL_NS: u64 = 5 * MILLISECOND;
 /// A record is sent early once it holds this many samples.
 const MAX_SAMPLES_PER_RECORD: usize = 1 << 15;
+
+/// A selection of an object needs this collector to find that object.
+fn complete_request(request: &mut RecordRequest) -> Result<()> {
+    if OFFERS.is_selected_by(request) {
+        request.memory.get_or_insert(MemoryOptions { source: MemorySource::Timer.into(), ..MemoryOptions::default() });
+    }
+    Ok(())
+}
 
 fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
     let Some(options) = &setup.request.memory else { return Ok(None) };
@@ -68,6 +78,8 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
     control.wants_samples.set(1);
     control.wants_mappings.set(1);
     setup.require_syscall_hook();
+    let mut resolver = ObjectResolver::default();
+    (resolver.speedups, resolver.hides_timer_samples) = (ObjectSpeedups::new(setup)?, rings.is_some());
     Ok(Some(Box::new(MemoryCollector {
         source,
         control,
@@ -75,7 +87,7 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
         rings,
         timer: TimerDecoder::default(),
         allocator_probes: AllocatorProbes::new(setup.probes, options.overhead_budget)?,
-        resolver: ObjectResolver::default(),
+        resolver,
         requested_arrays: options.arrays.clone(),
     })))
 }
@@ -166,8 +178,11 @@ impl MemoryCollector {
         if let Some(memory) = self.resolver.processes.get_mut(&sample.header.pid) {
             memory.note_stack_pointer(context.targets, sample.registers[STACK_POINTER]);
         }
-        if self.rings.is_none() {
+        if self.rings.is_none() || self.resolver.speedups.is_some() {
             let (sample, instruction) = self.timer.decode(context.targets, sample);
+            if self.rings.is_some() && sample.timed.is_none() {
+                return;
+            }
             self.resolver.add_sample(context.targets, context.status.started_at, sample, instruction);
         }
     }
@@ -203,6 +218,7 @@ impl Collector for MemoryCollector {
                 self.read_rings_until(context, now());
                 self.resolver.emit_resolved(&context.targets.modules, now());
                 self.resolver.processes.remove(&pid);
+                self.resolver.speedups.iter_mut().for_each(|speedups| speedups.forget_process(pid));
             }
             _ => {}
         }
@@ -237,6 +253,7 @@ impl Collector for MemoryCollector {
     fn finish(&mut self, context: &mut Context) -> Result<()> {
         self.read_rings_until(context, now());
         self.resolver.emit_resolved(&context.targets.modules, u64::MAX);
+        self.resolver.speedups.iter().for_each(|speedups| speedups.warn_of_missed_accesses(context.sink));
         Ok(())
     }
 

@@ -21,6 +21,7 @@ use super::{
     pointer_scan::PointerScan,
     process_memory::{Lookup, ProcessMemory},
     sources::RawSample,
+    speedups::{ObjectSpeedups, TimedAccess},
 };
 use crate::{
     output::Sink,
@@ -49,11 +50,16 @@ struct QueuedSample {
     /// When the sample was taken, by [`now`].
     time: u64,
     lookup: Lookup,
+    timed: Option<TimedAccess>,
 }
 
 #[derive(Default)]
 pub struct ObjectResolver {
     pub definitions: Definitions,
+    /// Is given each timer sample with its object, if objects are candidates of causal experiments.
+    pub speedups: Option<ObjectSpeedups>,
+    /// Whether timer samples serve only `speedups`, because the profile gets its samples from another source.
+    pub hides_timer_samples: bool,
     /// By process id.
     pub processes: HashMap<u32, ProcessMemory>,
     /// The number of blocks that each allocation site has made.
@@ -121,7 +127,7 @@ impl ObjectResolver {
 
     /// Looks up a sample's address, and queues the sample. One from before the recording `started_at` is dropped.
     pub fn add_sample(&mut self, targets: &Targets, started_at: u64, raw: RawSample, mut instruction: Instruction) {
-        let RawSample { pid, tid, cpu, time, ip, address, is_write, latency_cycles, level } = raw;
+        let RawSample { pid, tid, cpu, time, ip, address, is_write, latency_cycles, level, timed } = raw;
         let Some(memory) = self.processes.get_mut(&pid) else { return };
         let Some(time_ns) = time.checked_sub(started_at) else { return };
         let lookup = match instruction.unresolved_reason {
@@ -138,13 +144,13 @@ impl ObjectResolver {
             sample.address = address;
             sample.writes = is_write.unwrap_or(instruction_writes);
         }
-        self.queue.push_back(QueuedSample { sample, time, lookup });
+        self.queue.push_back(QueuedSample { sample, time, lookup, timed });
     }
 
     /// Moves samples from the queue to the record, in order, until one must still wait for a name. A sample that was
     /// taken by `expired_until` waits no longer, and is named after its allocation site or its mapping.
     pub fn emit_resolved(&mut self, modules: &ModuleCache, expired_until: u64) {
-        while let Some(QueuedSample { sample, time, lookup }) = self.queue.front() {
+        while let Some(QueuedSample { sample, time, lookup, timed }) = self.queue.front() {
             let has_expired = *time <= expired_until || self.queue.len() > MAX_QUEUED_SAMPLES;
             let block = match lookup {
                 Lookup::UnnamedBlock(block) => Some(block),
@@ -167,9 +173,14 @@ impl ObjectResolver {
                 (_, Lookup::PossibleHeap(mapping)) if has_expired => Some(*mapping),
                 _ => return,
             };
+            if let (Some(speedups), Some(timed), Some(object)) = (&mut self.speedups, timed, object) {
+                speedups.add_sample(timed, self.definitions.object(object.id), object.base, sample.address);
+            }
             let (object, offset) =
                 object.map_or((0, 0), |object| (object.id, sample.address.saturating_sub(object.base)));
-            self.definitions.record.samples.push(Sample { object, offset, ..*sample });
+            if timed.is_none() || !self.hides_timer_samples {
+                self.definitions.record.samples.push(Sample { object, offset, ..*sample });
+            }
             self.queue.pop_front();
         }
     }

@@ -1,6 +1,7 @@
 //! Predictions against the measured truth: on real programs, on waits, and for each way that threads wait for each
 //! other, beside Coz.
 
+mod data;
 mod real_programs;
 mod runtimes;
 mod shapes;
@@ -14,7 +15,7 @@ use self::truth::{Speedup, Truth};
 use super::{Options, coz, heading, steal};
 
 /// The validity warnings, which flag a result as possibly biased.
-const FLAGS: [&str; 4] = ["busy_host", "steal_time", "fine_grained", "high_overhead"];
+const FLAGS: [&str; 5] = ["busy_host", "steal_time", "fine_grained", "high_overhead", "thread_placement"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Group {
@@ -29,13 +30,23 @@ enum Group {
     Waits,
     /// Programs in which the gain is that in the 99th percentile of a latency.
     Tails,
+    /// Programs in which the accesses to an array are made faster.
+    Data,
     /// Programs whose predictions may be wrong, provided that the report warns of the disturbance.
     Disturbed,
 }
 
 impl Group {
-    const ALL: [Self; 7] =
-        [Self::Shapes, Self::Oversubscribed, Self::Real, Self::Runtimes, Self::Waits, Self::Tails, Self::Disturbed];
+    const ALL: [Self; 8] = [
+        Self::Shapes,
+        Self::Oversubscribed,
+        Self::Real,
+        Self::Runtimes,
+        Self::Waits,
+        Self::Tails,
+        Self::Data,
+        Self::Disturbed,
+    ];
 
     fn name(self) -> &'static str {
         match self {
@@ -45,6 +56,7 @@ impl Group {
             Self::Runtimes => "runtimes",
             Self::Waits => "waits",
             Self::Tails => "tails",
+            Self::Data => "data",
             Self::Disturbed => "disturbed",
         }
     }
@@ -149,7 +161,8 @@ pub fn run(options: &Options) {
         runtimes::ALL.iter().filter(|one| is_wanted(one.name, Group::Runtimes)).map(|one| one.measure(options));
     let tails =
         tails::ALL.into_iter().filter(|name| is_wanted(name, Group::Tails)).map(|name| tails::measure(name, options));
+    let data = [data::NAME].into_iter().filter(|name| is_wanted(name, Group::Data)).map(|_| data::measure(options));
     let outcomes: Vec<Outcome> =
-        shapes.chain(real).chain(managed).chain(tails).inspect(|outcome| outcome.print("")).collect();
+        shapes.chain(real).chain(managed).chain(tails).chain(data).inspect(|outcome| outcome.print("")).collect();
     summary::print(&outcomes);
 }

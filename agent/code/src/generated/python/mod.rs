@@ -25,6 +25,9 @@ pub struct Interpreter {
     first_thread: u64,
     /// The address of `PyCode_Type`.
     code_type: u64,
+    /// The address and the size of `_PyRuntime`.
+    runtime: u64,
+    runtime_len: u64,
 }
 
 impl Module {
@@ -32,12 +35,12 @@ impl Module {
     pub fn python_interpreter(&self) -> Option<Interpreter> {
         // The dynamic symbols are quick to search, and an interpreter exports its own for extension modules.
         memchr::memmem::find(&self.elf.section_data(".dynstr").ok()?, b"Py_Version")?;
-        let address_of =
-            |name: &str| Some(self.symbols().objects().find(|symbol| symbol.name == name)?.addresses.start);
+        let addresses_of = |name: &str| Some(self.symbols().objects().find(|symbol| symbol.name == name)?.addresses);
+        let address_of = |name: &str| Some(addresses_of(name)?.start);
         let word_at = |address: u64| {
             Some(u64::from_le_bytes(*self.elf.read_loaded(address..address.checked_add(8)?)?.first_chunk()?))
         };
-        let runtime = address_of("_PyRuntime")?;
+        let std::ops::Range { start: runtime, end: runtime_end } = addresses_of("_PyRuntime")?;
         let debug_entry = |offset: u64| word_at(runtime.checked_add(offset)?);
         let [_, _, minor_version, 3, ..] = word_at(address_of("Py_Version")?)?.to_le_bytes() else { return None };
         let (first_interpreter, first_thread) = match minor_version {
@@ -50,20 +53,22 @@ impl Module {
         };
         // The pointer to the main interpreter follows that to the first.
         let main_interpreter = runtime.wrapping_add(first_interpreter).wrapping_add(8);
-        Some(Interpreter { minor_version, main_interpreter, first_thread, code_type: address_of("PyCode_Type")? })
+        let (code_type, runtime_len) = (address_of("PyCode_Type")?, runtime_end.wrapping_sub(runtime));
+        Some(Interpreter { minor_version, main_interpreter, first_thread, code_type, runtime, runtime_len })
     }
 }
 
 impl Interpreter {
     /// The interpreter with its addresses in a process that has loaded its module with `bias`.
     pub fn loaded_with(self, bias: u64) -> Self {
-        let [main_interpreter, code_type] = [self.main_interpreter, self.code_type].map(|at| at.wrapping_add(bias));
-        Self { main_interpreter, code_type, ..self }
+        let [main_interpreter, code_type, runtime] =
+            [self.main_interpreter, self.code_type, self.runtime].map(|at| at.wrapping_add(bias));
+        Self { main_interpreter, code_type, runtime, ..self }
     }
 
     /// What the stack walk needs in order to follow the interpreter's frames.
     pub fn layout(self) -> PythonLayout {
-        let Self { main_interpreter, first_thread, .. } = self;
+        let Self { main_interpreter, first_thread, runtime, runtime_len, .. } = self;
         let (thread_id, current_frame, frame_in_call, previous_frame, has_entry_frames) = match self.minor_version {
             11 => (152, 56, 8, 48, 0),
             12 => (136, 56, 0, 8, 1),
@@ -77,6 +82,8 @@ impl Interpreter {
             frame_in_call,
             previous_frame,
             has_entry_frames,
+            runtime,
+            runtime_len,
         }
     }
 }

@@ -11,6 +11,7 @@ use perf_event::{Builder, events::Software};
 use rprofd_proto::v1::{MemoryOptions, MemorySource, memory::Level};
 
 use self::rings::EventConfig;
+use super::speedups::TimedAccess;
 use crate::error::{Error, Result};
 
 const SYSFS_PMUS: &str = "/sys/bus/event_source/devices";
@@ -30,6 +31,8 @@ pub struct RawSample {
     pub is_write: Option<bool>,
     pub latency_cycles: u32,
     pub level: Level,
+    /// Set by the timer, if it has resolved the sample.
+    pub timed: Option<TimedAccess>,
 }
 
 /// Returns the source that `options` ask for, or the best that works, with the perf events that each thread needs for

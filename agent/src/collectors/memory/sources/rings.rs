@@ -77,6 +77,7 @@ fn decode(sample: &Sample) -> Option<RawSample> {
     let is_write = operation.map(|operation| operation.contains(MemOp::STORE));
     let load_source = source.filter(|_| is_write == Some(false));
     Some(RawSample {
+        timed: None,
         pid: sample.pid()?,
         tid: sample.tid()?,
         cpu: sample.cpu()?,

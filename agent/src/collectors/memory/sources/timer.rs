@@ -6,7 +6,10 @@ use rprofd_shared::{address::ModuleAddress, event::MemorySample};
 use rustc_hash::FxHashMap;
 
 use super::RawSample;
-use crate::{collectors::memory::definitions::Instruction, target::Targets};
+use crate::{
+    collectors::memory::{definitions::Instruction, speedups::TimedAccess},
+    target::Targets,
+};
 
 #[derive(Default)]
 pub struct TimerDecoder {
@@ -37,6 +40,7 @@ impl TimerDecoder {
                     ip: access.instruction.wrapping_add(bias),
                     address: access.address(&sample.registers, bias).unwrap_or(0),
                     is_write: Some(access.writes),
+                    timed: TimedAccess::new(sample, access, bias),
                     ..raw
                 };
                 (resolved, Instruction { location: in_module(access.instruction), unresolved_reason: None })
