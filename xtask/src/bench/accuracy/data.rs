@@ -13,9 +13,8 @@ const ORDER: u32 = 512;
 
 /// Lets a stopped product run for one whole round, and returns the seconds that the round took.
 fn time_round(product: &mut Running) -> f64 {
-    product.skip_waiting_lines();
     product.signal(Signal::SIGCONT);
-    product.line();
+    product.skip_waiting_lines();
     let began = Instant::now();
     product.line();
     let seconds = began.elapsed().as_secs_f64();
