@@ -23,6 +23,7 @@ fn compile(image: &str) -> Result<(), Box<dyn Error>> {
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rustc-check-cfg=cfg(image, kokkos_image, opencl_image)");
+    println!("cargo::rerun-if-changed=../../agent-ebpf/shared/src/helper_ring.rs");
     println!("cargo::rerun-if-changed=src\ncargo::rerun-if-changed=image.ld");
     ["kokkos", "opencl"].into_iter().try_for_each(compile)
 }

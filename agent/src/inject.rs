@@ -1,12 +1,17 @@
 //! Puts a helper into a running process. Only unused bytes are written, and the one step that commits is the change
 //! of a held thread's registers, after which the [`stub`] does the rest by itself.
 
+mod ring_reader;
+mod rings;
+mod target_clock;
+
 use std::os::unix::fs::FileExt;
 
 use procfs::process::{LimitValue, MMapPath};
 use rprofd_shared::probe::Action;
 use zerocopy::{FromZeros, IntoBytes};
 
+pub use self::rings::{HelperEvent, Rings};
 use crate::{
     arch::{
         self, Registers,
@@ -20,7 +25,7 @@ use crate::{
 };
 
 /// The stack that the stub and the helper need, with room for a signal handler on top.
-const STACK_NEEDED: u64 = 96 << 10;
+const STACK_NEEDED: u64 = 104 << 10;
 /// Where an ELF header has the entry point.
 const ELF_ENTRY_OFFSET: usize = 24;
 
@@ -35,11 +40,26 @@ fn is_helper(module: &Module, image: &[u8]) -> bool {
     module.name().contains("rprofd-helper") && module.name().ends_with(&rprofd_helper::file_name_of(image))
 }
 
-/// If `module` is the helper `image`, probes the place where the helper reports its events, with an action of this `role`.
-pub fn probe_helper(probes: &mut Probes, group: Group, id: u32, module: &Module, image: &[u8], role: u8) {
-    for probe in is_helper(module, image).then(|| module.usdt_probes()).into_iter().flatten() {
+fn add_probe(probes: &mut Probes, group: Group, id: u32, module: &Module, name: &str, role: u8) {
+    for probe in module.usdt_probes().iter().filter(|probe| probe.name == name) {
         let site = Site { semaphore: probe.semaphore, ..Site::plain(probe.site, Action::new(role, 0)) };
         probes.add(group, id, site);
+    }
+}
+
+/// If `module` is the helper `image`, probes the place where the helper reports its rare events, with an action of this
+/// `role`. The helper is active for as long as that probe is attached.
+pub fn probe_helper(probes: &mut Probes, group: Group, id: u32, module: &Module, image: &[u8], role: u8) {
+    if is_helper(module, image) {
+        add_probe(probes, group, id, module, "helper", role);
+    }
+}
+
+/// Like [`probe_helper`], for the events on which the eBPF programs must act before the thread goes on, such as the
+/// visits of a point. Each of those events then costs the target a trap.
+pub fn probe_synchronous_events(probes: &mut Probes, group: Group, id: u32, module: &Module, image: &[u8], role: u8) {
+    if is_helper(module, image) {
+        add_probe(probes, group, id, module, "synchronous", role);
     }
 }
 

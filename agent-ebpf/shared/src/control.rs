@@ -39,6 +39,8 @@ pub struct Control {
     pub hold_for_new_code: Word,
     /// Non-zero if the recording may place probes, so that a thread which traps is held.
     pub uses_probes: Word,
+    /// Non-zero once a helper has announced a [ring](crate::helper_ring).
+    pub has_helper_rings: Word,
     /// Non-zero if timer samples walk and report their stacks.
     pub wants_stacks: Word,
     /// The bits of [`crate::region::OpenRegions`] that stand for a region.

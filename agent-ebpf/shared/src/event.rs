@@ -51,6 +51,8 @@ event_kinds! {
     WaitStack = 32,
     WaitObject = 33,
     WaitEnded = 34,
+    RingNotice = 40,
+    IntervalCrossed = FREQUENT | 41,
 }
 
 #[repr(C)]
@@ -240,6 +242,30 @@ pub struct OpenClEvent {
     pub address: u64,
     /// The names of a launch's kernel and device, or the commands that are done.
     pub payload: [u8; NAME_LEN + DEVICE_LEN],
+}
+
+/// A notice about the [ring](crate::helper_ring) of a helper.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct RingNotice {
+    pub header: Header,
+    pub tid: u32,
+    /// One of the codes in [`crate::helper_ring`], which also say what `number` and `address` hold.
+    pub code: u32,
+    /// The [role](crate::probe::Action) of the helper's probe.
+    pub role: u64,
+    pub time: u64,
+    pub number: u64,
+    pub address: u64,
+}
+
+/// The program has entered or left the `--between` interval. This is sent only once a helper has a ring.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct IntervalCrossed {
+    pub header: Header,
+    pub time: u64,
+    pub is_outside: u64,
 }
 
 /// A thread has passed a point that begins or ends a run of a benchmark.

@@ -19,6 +19,8 @@ pub const FOR_UNTRACED_CLONE: u8 = 251;
 pub const FOR_FATAL_SIGNAL: u8 = 250;
 /// The thread has run into a breakpoint that the kernel does not know, which may be a copy of a probe's.
 pub const FOR_TRAP: u8 = 249;
+/// The thread's helper has mapped its ring, which the daemon has yet to open. The hold may last as long as an injection.
+pub const FOR_HELPER_RING: u8 = 248;
 
 /// Whether a hold with this reason is for the injection of a collector's helper.
 pub fn is_for_injection(reason: u8) -> bool {

@@ -10,6 +10,7 @@ pub mod clock;
 pub mod control;
 pub mod cpu_clock;
 pub mod event;
+pub mod helper_ring;
 pub mod histogram;
 pub mod hold;
 pub mod kokkos;

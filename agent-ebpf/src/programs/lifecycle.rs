@@ -13,7 +13,7 @@ use rprofd_shared::{
 
 use super::{
     collectors::trace,
-    events,
+    events, helper_ring,
     maps::{self, ADDRESS_SPACES, THREADS},
     stop,
     task::{Task, current_pid, current_tid, now},
@@ -53,6 +53,8 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
             &ProcessForked { header: events::header::<ProcessForked>(), child: pid, shares_memory },
             true,
         );
+    } else {
+        helper_ring::report_new_thread(control, child);
     }
     // A persistent tracer is told of the new task by ptrace.
     if !has_tracer {

@@ -8,6 +8,7 @@
 mod arch;
 mod collectors;
 mod events;
+mod helper_ring;
 mod interrupts;
 mod lifecycle;
 mod location_cache;

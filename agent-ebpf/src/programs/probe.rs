@@ -16,7 +16,7 @@ use rprofd_shared::{
 use super::{
     arch::UserRegisters,
     collectors::{kokkos, memory, opencl, trace},
-    events,
+    events, helper_ring,
     maps::{self, BINDINGS},
     progress, requests, stop,
     task::Task,
@@ -33,6 +33,9 @@ pub fn probe(context: ProbeContext) -> u32 {
     let (action, probe_id) = (Action(cookie as u16), (cookie >> 32) as u32);
     let mut point_action = None;
     match action.role() {
+        role if helper_ring::is_notice(registers, action) => {
+            helper_ring::report_notice(context.as_ptr(), control, thread, registers, role);
+        }
         Action::TRACE => trace::report_hit(control, registers, action, probe_id),
         Action::HOLD => stop::request_hold(context.as_ptr(), control, thread, action.parameter()),
         Action::KOKKOS => point_action = kokkos::report_event(control, registers, action),

@@ -10,7 +10,7 @@ use rprofd_shared::{
 };
 
 use super::{
-    events,
+    events, helper_ring,
     requests::{self, RequestKey},
     task::now,
     virtual_clock::update_clock,
@@ -32,10 +32,13 @@ pub fn reach_point_in(control: &Control, thread: &mut Thread, action: Action, go
             let left_at = between.left_at.get();
             if left_at != 0 && between.left_at.compare_and_swap(left_at, 0) {
                 between.time_outside.add(virtual_now(control, thread).wrapping_sub(left_at));
+                helper_ring::report_interval(control);
             }
         }
         Action::LEAVE_INTERVAL => {
-            between.left_at.compare_and_swap(0, virtual_now(control, thread));
+            if between.left_at.compare_and_swap(0, virtual_now(control, thread)) {
+                helper_ring::report_interval(control);
+            }
         }
         Action::RUN_BOUNDARY => {
             let (header, parameter) = (events::header::<RunBoundary>(), action.parameter().into());

@@ -1,4 +1,4 @@
-//! The helpers: two small libraries that run inside a target, and pass the events of Kokkos and of OpenCL to a probe.
+//! The helpers: two small libraries that run inside a target, and report the events of Kokkos and of OpenCL.
 //! This crate is internal to rprofd. It is not published, and any release may change it.
 //!
 //! The crate is compiled in two ways. `build.rs` compiles it with `--cfg image` into the *image* of each helper, which
@@ -14,7 +14,18 @@ mod kokkos;
 #[cfg(opencl_image)]
 mod opencl;
 #[cfg(image)]
+#[allow(dead_code, reason = "each helper needs only a part")]
 mod probe;
+#[cfg(image)]
+#[allow(dead_code, reason = "each helper needs only a part")]
+mod ring;
+#[cfg(image)]
+#[path = "../../../agent-ebpf/shared/src/helper_ring.rs"]
+#[expect(dead_code, reason = "only the daemon reads records")]
+mod ring_format;
+#[cfg(image)]
+#[allow(dead_code, reason = "each helper needs only a part")]
+mod syscall;
 
 /// The Kokkos callbacks that the helper installs, each by the NAME in its setter `set_NAME_callback`. The callbacks
 /// that end a span come first, so that if they are installed in this order no span can be seen to begin but not to end.
@@ -74,7 +85,7 @@ pub static KOKKOS_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kokko
 #[cfg(not(image))]
 pub static OPENCL_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/opencl.so"));
 /// The first `CODE_LEN` bytes of an image are its code, and the rest is its data.
-pub const CODE_LEN: u64 = 0x4000;
+pub const CODE_LEN: u64 = 0x6000;
 
 /// Returns the file name of an image. The name includes a checksum, so that different builds have different names.
 #[cfg(not(image))]

@@ -16,6 +16,7 @@ pub use self::{
 };
 use crate::{
     error::{Error, Result},
+    inject::HelperEvent,
     kernel::{RawEvent, Sample},
     output::Sink,
     parser::Module,
@@ -84,6 +85,13 @@ pub enum Event<'a> {
     Waits(&'a WaitBatch),
     /// Any other event of the eBPF programs. A collector decodes the types that it knows.
     Kernel(RawEvent<'a>),
+    /// An event that a helper has written to its ring. These events and those of the probes come in the order of time.
+    Helper(&'a HelperEvent),
+    /// The helper with this [role](HelperEvent::role) has overwritten events that had not been read. They are counted.
+    HelperEventsLost {
+        pid: u32,
+        role: u8,
+    },
     /// A module, with its id, that no target had mapped before.
     NewModule(u32, &'a Rc<Module>),
     /// Generated code has got a name, has moved, or has been replaced.

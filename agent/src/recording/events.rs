@@ -62,12 +62,15 @@ impl Recording {
     pub(super) fn handle_events(&mut self) -> Result<EventRate> {
         let (mut remapped, just_loaded) = (BTreeSet::new(), std::mem::take(&mut self.unwind_queue.just_loaded));
         let (time, batch) = (now(), self.events.receive());
+        let has_read_all_rings = self.rings.read();
         let mut rescanned = BTreeSet::new();
         self.batch_count += 1;
         self.status.has_lost_events = self.kernel.control().losses.ring_full.get() > 0;
         for event in batch.events() {
             let pid = event.pid();
-            if let Some(fork) = event.get::<ProcessForked>() {
+            if self.take_ring_event(event)? {
+                // The event has served to read the rings.
+            } else if let Some(fork) = event.get::<ProcessForked>() {
                 self.handle_fork(fork)?;
             } else if self.take_wait_event(event, &just_loaded) {
                 // The waits keep track of their processes themselves, since they are read after a process has left.
@@ -94,9 +97,13 @@ impl Recording {
         }
         let rate = match batch.events().len() {
             BATCH => EventRate::Backlog,
+            _ if !has_read_all_rings => EventRate::Backlog,
             _ if batch.events().any(RawEvent::is_frequent) => EventRate::Frequent,
             _ => EventRate::Low,
         };
+        if batch.events().len() < BATCH {
+            self.handle_helper_events_until(time)?;
+        }
         if rate != EventRate::Backlog {
             self.status.handled_until = time;
         }

@@ -32,6 +32,7 @@ impl Recording {
         while let Ok(notice) = self.tracer.notices.try_recv() {
             match notice {
                 Notice::Held(held) => self.serve_held_thread(*held)?,
+                Notice::HoldMissed { reason: hold::FOR_HELPER_RING, .. } => {}
                 Notice::HoldMissed { pid, reason, .. } if hold::is_for_injection(reason) => self.warn_if_debugged(pid),
                 Notice::HoldMissed { pid, requested_at, .. } => {
                     self.handle_all_events()?;

@@ -105,6 +105,7 @@ impl Recording {
     fn leave(&mut self, pid: u32) -> Result<()> {
         if self.targets.members.get(pid).is_some() {
             self.warn_of_unnamed_runtime(pid);
+            self.close_rings(pid)?;
             self.dispatch(&Event::ProgramEnded(pid))?;
         }
         self.probes.forget_process(pid);

@@ -5,6 +5,7 @@ mod copied_code;
 mod events;
 mod generated_code;
 mod guard;
+mod helper_events;
 mod holds;
 mod membership;
 mod selector;
@@ -26,6 +27,7 @@ use crate::{
     collectors::REGISTRY,
     error::{Error, Result},
     handle::Handle,
+    inject::Rings,
     kernel::{Bindings, EventRing, Kernel, UnwindTables},
     output::Sink,
     probes::Probes,
@@ -56,6 +58,7 @@ struct Recording {
     tracer: Tracer,
     kernel: Kernel,
     events: EventRing,
+    rings: Rings,
     targets: Targets,
     sink: Sink,
     status: Status,
@@ -124,6 +127,7 @@ pub fn record(
         held_time_counted_until: 0,
         has_released_a_process: false,
         events: EventRing::new(&mut kernel)?,
+        rings: Rings::default(),
         targets: Targets { members: Members::new(UnwindTables::new(&mut kernel)?), modules, caller },
         kernel,
         sink,

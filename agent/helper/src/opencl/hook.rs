@@ -13,12 +13,13 @@ use super::{
     enqueue::enqueue,
     events::{HOOKED, REFUSED},
     pending::{self, Poll},
-    shadow_queues, state, syscall,
+    shadow_queues, state,
 };
 use crate::{
     DISPATCH_TABLE_LEN, OpenClArguments,
     arch::thunks,
     probe::{emit, is_attached},
+    syscall,
 };
 
 const DEVICE_PLATFORM: usize = 0x1031;

@@ -2,8 +2,8 @@
 //! it sits between the ICD loader and the driver.
 //!
 //! The helper never calls a driver while it holds its lock, because the driver may call the program back, and the
-//! program may then call the driver. The helper imports nothing, so no code here may need `memcpy` or be able to panic.
-//! That is why indices are often taken modulo the length of their array.
+//! program may then call the driver. The helper has no relocations, so no code here may be able to panic. That is why
+//! indices are often taken modulo the length of their array.
 
 mod commands;
 mod driver;
@@ -16,4 +16,3 @@ mod hook;
 mod pending;
 mod shadow_queues;
 mod state;
-mod syscall;

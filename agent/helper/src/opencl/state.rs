@@ -6,7 +6,8 @@ use core::sync::atomic::{
     Ordering::{Acquire, Release, SeqCst},
 };
 
-use super::{event_types::EventTypeOverrides, pending::Pending, shadow_queues::ShadowQueues, syscall};
+use super::{event_types::EventTypeOverrides, pending::Pending, shadow_queues::ShadowQueues};
+use crate::syscall;
 
 // The values of `LOCK`.
 const UNLOCKED: u32 = 0;

@@ -29,3 +29,6 @@ pub const BREAKPOINT: u8 = 0xcc;
 pub fn ends_in_explicit_trap(code: &[u8]) -> bool {
     code.ends_with(&[0xcd, 0x03])
 }
+
+/// The name of `clock_gettime` in the vDSO.
+pub const VDSO_CLOCK_FUNCTION: &str = "__vdso_clock_gettime";

@@ -1,18 +1,17 @@
 //! The helpers' knowledge of x86-64 Linux.
 
-#[cfg(kokkos_image)]
 pub mod abi;
-#[cfg(opencl_image)]
+mod memory_functions;
 pub mod syscall;
 #[cfg(opencl_image)]
 pub mod thunks;
 
-/// Expands to the USDT probe `rprofd:helper`: one `nop`, and the ELF note that gives its address and its semaphore's.
+/// Expands to the USDT probe `rprofd:NAME`: one `nop`, and the ELF note that gives its address and its semaphore's.
 ///
 /// The five arguments are put in the registers of a syscall's first five, where the eBPF program reads them. The first
 /// has 32 bits, and the others have 64.
 macro_rules! usdt_probe {
-    ($semaphore:path, $first:expr, $second:expr, $third:expr, $fourth:expr, $fifth:expr) => {
+    ($name:literal, $semaphore:path, $first:expr, $second:expr, $third:expr, $fourth:expr, $fifth:expr) => {
         // SAFETY: the only instruction is a `nop`.
         unsafe {
             core::arch::asm!(
@@ -22,7 +21,7 @@ macro_rules! usdt_probe {
                 ".4byte 8, 4f - 3f, 3",
                 ".asciz \"stapsdt\"",
                 "3: .8byte 2b, 0, {semaphore}",
-                ".asciz \"rprofd\", \"helper\", \"\"",
+                concat!(".asciz \"rprofd\", \"", $name, "\", \"\""),
                 "4: .balign 4",
                 ".popsection",
                 semaphore = sym $semaphore,

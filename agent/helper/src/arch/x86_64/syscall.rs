@@ -1,10 +1,12 @@
-//! The syscall instruction, the numbers of the syscalls that the OpenCL helper makes, and the page size.
+//! The syscall instruction, the numbers of the syscalls that the helpers make, and the page size.
 
 use core::arch::asm;
 
 pub const MMAP: usize = 9;
 pub const MPROTECT: usize = 10;
+pub const MADVISE: usize = 28;
 pub const FUTEX: usize = 202;
+pub const CLOCK_GETTIME: usize = 228;
 
 pub const PAGE_LEN: usize = 4096;
 
