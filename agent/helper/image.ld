@@ -20,10 +20,10 @@ SECTIONS {
     .eh_frame_hdr : { *(.eh_frame_hdr) } :code :frames
     .eh_frame : { *(.eh_frame) } :code
     /* The code is padded so that the data begins at CODE_LEN, which src/lib.rs defines. */
-    .text : { *(.text*) . += 0x6000 - ABSOLUTE(.); }
+    .text : { *(.text*) . += 0x7000 - ABSOLUTE(.); }
     .dynamic : { *(.dynamic) } :data :dynamic
     .data : { *(.data*) *(.bss*) } :data
 }
 
 ASSERT(SIZEOF(.rela.dyn) == 0, "the helper must need no relocation")
-ASSERT(ADDR(.dynamic) == 0x6000, "the code must fit in CODE_LEN")
+ASSERT(ADDR(.dynamic) == 0x7000, "the code must fit in CODE_LEN")

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// The stack that the stub and the helper need, with room for a signal handler on top.
-const STACK_NEEDED: u64 = 104 << 10;
+const STACK_NEEDED: u64 = 108 << 10;
 /// Where an ELF header has the entry point.
 const ELF_ENTRY_OFFSET: usize = 24;
 

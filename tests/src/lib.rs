@@ -14,7 +14,7 @@ pub mod known_profile;
 pub mod known_samples;
 pub mod memory;
 pub mod off_cpu;
-mod opencl;
+pub mod opencl;
 pub mod perfetto;
 pub mod preload;
 mod report;

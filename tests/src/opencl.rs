@@ -1,8 +1,24 @@
-//! The keys of the JSON report that OpenCL and benchmarks fill.
+//! The keys of the JSON report that OpenCL and benchmarks fill, and the driver that comes from conda-forge.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf, process};
 
 use serde::Deserialize;
+
+use crate::target_folder;
+
+/// A newer driver and loader than Debian's.
+pub const CONDA_PACKAGES: [&str; 2] = ["pocl-cpu=7.1", "ocl-icd>=2.3.4"];
+
+/// Where `cargo xtask setup` puts the [`CONDA_PACKAGES`].
+pub fn conda_folder() -> PathBuf {
+    target_folder().join("opencl-conda")
+}
+
+/// Makes a program use the [`CONDA_PACKAGES`].
+pub fn with_conda_driver(command: &mut process::Command) -> &mut process::Command {
+    let folder = conda_folder();
+    command.env("LD_LIBRARY_PATH", folder.join("lib")).env("OCL_ICD_VENDORS", folder.join("etc/OpenCL/vendors"))
+}
 
 #[derive(Debug, Default, Deserialize)]
 pub struct OpenCl {

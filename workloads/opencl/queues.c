@@ -1,7 +1,8 @@
 // Does OpenCL work when it is asked to, and checks every result and query. Each line of input is a word and a
 // count. The first word of each answer depends only on the results, and on what OpenCL's queries return.
 //
-// Arguments: any of "profiled" and "unordered", which are the properties of its queues.
+// Arguments: any of "profiled" and "unordered", which are the properties of its queues, and "early", which makes the
+// driver answer a query for a time that has not come with zero, as older versions of rusticl do.
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include <CL/cl.h>
@@ -9,7 +10,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 #define CHECK(holds) ((holds) ? (void)0 : (printf("failed at line %d\n", __LINE__), exit(1)))
 #define OK(call) CHECK((call) == CL_SUCCESS)
@@ -254,11 +258,49 @@ static void finish_each(struct lane *lane, int with_host_work) {
   }
 }
 
+enum { PROFILING_ENTRY = 45, KERNEL_ENTRY = 59 };
+
+// The table through which the loader calls the driver. With cl_khr_icd 2.0, the driver's own begins with a tag.
+static void **dispatch_table(void *object) {
+  void ***tables = object;
+  return tables[0][0] == (void *)0x4f50454e434c3331 && tables[1] ? tables[1] : tables[0];
+}
+
+static void set_entry(void *object, int index, void *function) {
+  void **entry = dispatch_table(object) + index;
+  OK(mprotect((void *)((size_t)entry & -4096), 4096, PROT_READ | PROT_WRITE));
+  *entry = function;
+}
+
+static __typeof__(clGetEventProfilingInfo) *get_time;
+
+static cl_int answer_early(cl_event event, cl_profiling_info name, size_t size, void *value, size_t *size_out) {
+  if (get_time(event, name, size, value, size_out) != CL_SUCCESS) memset(value, 0, size);
+  return CL_SUCCESS;
+}
+
+// A child process makes calls that need none of the driver's threads.
+static void call_in_child(struct lane *lane) {
+  int status;
+  if (fork() == 0) {
+    for (long index = 0; index < lane->count; index++) OK(clRetainKernel(lane->light));
+    _exit(0);
+  }
+  CHECK(wait(&status) > 0 && status == 0);
+}
+
 int main(int count, char **arguments) {
   cl_platform_id platform;
-  for (int index = 1; index < count; index++)
-    properties |= !strcmp(arguments[index], "profiled") ? CL_QUEUE_PROFILING_ENABLE : CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
+  char finish_code[32];
+  memcpy(finish_code, clFinish, sizeof finish_code);
   OK(clGetPlatformIDs(1, &platform, NULL));
+  void *enqueue_kernel = dispatch_table(platform)[KERNEL_ENTRY];
+  get_time = dispatch_table(platform)[PROFILING_ENTRY];
+  for (int index = 1; index < count; index++) {
+    if (!strcmp(arguments[index], "profiled")) properties |= CL_QUEUE_PROFILING_ENABLE;
+    if (!strcmp(arguments[index], "unordered")) properties |= CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
+    if (!strcmp(arguments[index], "early")) set_entry(platform, PROFILING_ENTRY, answer_early);
+  }
   OK(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL));
   context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
   program = clCreateProgramWithSource(context, 1, &source, NULL, NULL);
@@ -287,7 +329,11 @@ int main(int count, char **arguments) {
     if (!strcmp(word, "references"))
       OK(clFinish(lane.queue) | clGetContextInfo(context, CL_CONTEXT_REFERENCE_COUNT, 4, &detail, NULL));
     if (!strcmp(word, "table"))
-      for (int index = 0; index < 140; index++) detail += (*(cl_ulong **)lane.queue)[index] % 1000003;
+      for (int index = 0; index < 140; index++) detail += (size_t)dispatch_table(lane.queue)[index] % 1000003;
+    if (!strcmp(word, "tagged")) detail = dispatch_table(lane.queue) != *(void ***)lane.queue;
+    if (!strcmp(word, "bypass")) set_entry(lane.queue, KERNEL_ENTRY, enqueue_kernel);
+    if (!strcmp(word, "probed")) detail = memcmp(finish_code, clFinish, sizeof finish_code) != 0;
+    if (!strcmp(word, "fork")) call_in_child(&lane);
     printf("%u %lu %.0f\n", lane.result, detail, now() - began);
   }
   close_lane(&lane);

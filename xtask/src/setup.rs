@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rprofd_tests::{perfetto, runtimes, tools};
+use rprofd_tests::{opencl, perfetto, runtimes, tools};
 use xshell::{Shell, cmd};
 
 use crate::{Result, cross};
@@ -58,6 +58,11 @@ pub fn install(shell: &Shell, needs: Needs) -> Result {
             if !folder.join("bin/python3").exists() && cmd!(shell, "micromamba --version").quiet().read().is_ok() {
                 conda_package(shell, &folder, &format!("python={release}"))?;
             }
+        }
+        let (folder, packages) = (opencl::conda_folder(), opencl::CONDA_PACKAGES);
+        if !folder.join("lib/libOpenCL.so.1").exists() && cmd!(shell, "micromamba --version").quiet().read().is_ok() {
+            cmd!(shell, "micromamba create --yes --quiet --prefix {folder} --channel conda-forge {packages...}")
+                .run()?;
         }
     }
     Ok(())

@@ -51,6 +51,10 @@ pub struct ThreadClock {
     pub cpu_credit: u64,
     /// What `cpu_credit` would be if no credit were spread.
     pub sampled_credit: u64,
+    /// When the thread entered a call that enqueues work for a [device](crate::device_clock) or waits for one, and its
+    /// local delay then. Zeros if it is in no such call.
+    pub device_call_since: u64,
+    pub delay_at_device_call: u64,
     pub segments: [Segment; 8],
     /// One if the thread is credited for each pass through a segment, zero if for each sample.
     pub spreads_credit: u32,

@@ -3,6 +3,7 @@
 
 use crate::{
     Word,
+    device_clock::DeviceControl,
     memory::MemoryControl,
     requests::{MAX_MATCHED_POINTS, RequestHistograms},
     sample::SampleControl,
@@ -51,6 +52,7 @@ pub struct Control {
     pub sample: SampleControl,
     pub memory: MemoryControl,
     pub waits: WaitControl,
+    pub device: DeviceControl,
     pub points: [ProgressPoint; MAX_POINTS],
     /// By syscall number, up to four [`crate::probe::Action`]s of 16 bits each, done when the syscall returns.
     pub syscall_actions: [Word; MAX_SYSCALLS],

@@ -7,7 +7,6 @@ use crate::{
     address::ModuleAddress,
     arch::{GeneralRegisters, PAGE_SIZE},
     memory::MAX_RANK,
-    opencl::{DEVICE_LEN, NAME_LEN},
     probe::Key,
     wait::WaitKey,
 };
@@ -40,7 +39,7 @@ event_kinds! {
     TraceHit = FREQUENT | 6,
     KokkosEvent = FREQUENT | 7,
     OpenClCall = FREQUENT | 8,
-    OpenClEvent = FREQUENT | 9,
+    OpenClEvent = 9,
     RunBoundary = FREQUENT | 10,
     StackSnapshot = FREQUENT | 11,
     AllocationEvent = FREQUENT | 12,
@@ -72,7 +71,9 @@ pub struct StackSample {
     pub header: Header,
     pub tid: u32,
     /// The number of the syscall that the thread is in, or [`crate::wait::NO_SYSCALL`].
-    pub syscall: u32,
+    pub syscall: u16,
+    /// Non-zero if the thread is one with which a [driver runs commands](crate::device_clock::DeviceRole).
+    pub is_on_device: u16,
     pub time: u64,
     /// The tracked [regions](crate::region) that the process is inside.
     pub open_regions: u64,
@@ -207,9 +208,6 @@ pub struct KokkosEvent {
     pub detail: [u8; 64],
 }
 
-/// The value of [`OpenClCall::status`] for a call that returned no handle, where the program had not asked why.
-pub const NO_HANDLE: i32 = 1;
-
 /// An OpenCL call has returned.
 #[repr(C)]
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
@@ -227,7 +225,7 @@ pub struct OpenClCall {
     pub is_outside: u16,
 }
 
-/// A report of the OpenCL helper, or a probe's request for that helper.
+/// A reply of the OpenCL helper to its injection, or a probe's request for that helper.
 #[repr(C)]
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
 pub struct OpenClEvent {
@@ -236,12 +234,8 @@ pub struct OpenClEvent {
     /// One of the constants in [`crate::opencl`], which also say what `number` and `address` hold.
     pub code: u32,
     pub time: u64,
-    /// Non-zero if the program was outside the `--between` interval.
-    pub is_outside: u64,
     pub number: u64,
     pub address: u64,
-    /// The names of a launch's kernel and device, or the commands that are done.
-    pub payload: [u8; NAME_LEN + DEVICE_LEN],
 }
 
 /// A notice about the [ring](crate::helper_ring) of a helper.

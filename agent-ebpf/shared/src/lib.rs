@@ -9,6 +9,7 @@ pub mod arch;
 pub mod clock;
 pub mod control;
 pub mod cpu_clock;
+pub mod device_clock;
 pub mod event;
 pub mod helper_ring;
 pub mod histogram;

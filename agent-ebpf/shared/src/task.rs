@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::clock::ThreadClock;
+use crate::{clock::ThreadClock, device_clock::DeviceRole};
 
 /// The most threads that are alive at once in one recording.
 pub const MAX_THREADS: usize = 1 << 15;
@@ -56,6 +56,7 @@ pub struct Thread {
     pub has_begun_request: u64,
     /// A bit for each latency point, by its index modulo 64: the thread ended a request before it first began one.
     pub ended_request_first: u64,
+    pub device_role: DeviceRole,
     /// The signal that was sent to stop the thread, or [`BY_INTERRUPT`]. Cleared when the thread runs again.
     pub stop_request: u32,
     /// [`Self::RUNNABLE`], [`Self::ASLEEP`] or [`Self::STOPPED`].
@@ -88,6 +89,17 @@ impl Thread {
     pub const STOPPED: u32 = 2;
     /// What one wake-up adds to [`Self::recent_syncs`], which is a fixed-point number.
     pub const ONE_SYNC: u32 = 256;
+
+    #[inline(always)]
+    pub fn is_in_device_call(&self) -> bool {
+        self.clock.device_call_since != 0
+    }
+
+    /// Whether the thread's time is for now that of a [device](crate::device_clock): it runs commands or is in a call.
+    #[inline(always)]
+    pub fn is_on_device_time(&self) -> bool {
+        self.is_in_device_call() || self.device_role.is_device()
+    }
 }
 
 /// Byte offsets in the running kernel's structures, from its BTF. Those with no comment are in `task_struct`.

@@ -7,6 +7,7 @@
 
 mod arch;
 mod collectors;
+mod devices;
 mod events;
 mod helper_ring;
 mod interrupts;

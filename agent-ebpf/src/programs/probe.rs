@@ -41,7 +41,7 @@ pub fn probe(context: ProbeContext) -> u32 {
         Action::KOKKOS => point_action = kokkos::report_event(control, registers, action),
         Action::ENTER_OPENCL_CALL => opencl::enter_call(context.as_ptr(), control, thread, registers, action),
         Action::LEAVE_OPENCL_CALL => opencl::leave_call(control, registers, action, probe_id),
-        Action::OPENCL => opencl::report_helper_event(control, thread, registers),
+        Action::OPENCL => opencl::handle_helper_event(control, thread, registers),
         Action::ENTER_ALLOCATOR => memory::enter_allocator(control, thread, registers, action),
         Action::LEAVE_ALLOCATOR => memory::leave_allocator(control, registers, action),
         Action::BY_NAME => point_action = action_by_name(control, registers.first_argument()),

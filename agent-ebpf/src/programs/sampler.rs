@@ -43,7 +43,8 @@ fn take_sample(data: *const bpf_perf_event_data) -> Option<()> {
         walk.sample = StackSample {
             header: events::header::<StackSample>(),
             tid: current_tid(),
-            syscall: if !in_user_mode && user.in_syscall() { user.syscall() as u16 } else { NO_SYSCALL }.into(),
+            syscall: if !in_user_mode && user.in_syscall() { user.syscall() as u16 } else { NO_SYSCALL },
+            is_on_device: thread.device_role.is_device().into(),
             time: began,
             open_regions: regions::open_mask(control),
             cpu_ns: period,
@@ -54,7 +55,7 @@ fn take_sample(data: *const bpf_perf_event_data) -> Option<()> {
         walk.run_and_send(control, user);
         control.statistics.sampled_time.add(period);
         let interrupt_cost = control.costs.sample.get();
-        if interrupt_cost != 0 {
+        if interrupt_cost != 0 && !thread.device_role.is_device() {
             // The sample's own cost is part of its period, and earns no other credit.
             let cost = (interrupt_cost + (now() - began)).min(period / 2);
             credit_overhead(control, thread, cost);
@@ -86,7 +87,7 @@ fn credit_sample(control: &Control, thread: &mut Thread, walk: &Walk, period: u6
         is_speeding_up && region::is_selected(walk.sample.open_regions, experiment.selected_regions.get());
     let filter = experiment.filter();
     let is_in_code = in_selected_region || is_in_object || filter.takes_stack(walk.class());
-    let is_selected = !is_spinning && is_in_code && filter.takes_sample(walk.sample.syscall as u16);
+    let is_selected = !is_spinning && is_in_code && filter.takes_sample(walk.sample.syscall);
     let was_spread = is_speeding_up
         && thread.clock.record_sample(thread.segment, is_selected, thread.recent_syncs >= SPREAD_THRESHOLD);
     if is_selected {

@@ -42,7 +42,10 @@ pub fn sched_switch(context: BtfTracePointContext) -> u32 {
     if let Some(thread) = maps::traced_thread(previous) {
         let was_preempted = context.arg::<u64>(0) as u8 != 0;
         switch_out(control, thread, if was_preempted { 0 } else { context.arg(3) }, next, now);
-        cpu.release(thread.clock.local_delay, now);
+        // A device's threads stand for hardware of its own, so the CPU's clock counts their time as idle.
+        if !thread.device_role.is_device() {
+            cpu.release(thread.clock.local_delay, now);
+        }
         follows_target = true;
     }
     if let Some(thread) = maps::traced_thread(next) {
@@ -127,12 +130,10 @@ fn switch_in(
     let started_at = experiment.started_at.get();
     let waker_delay = if queued_at >= started_at { thread.waker_delay } else { 0 };
     let arrival = Arrival { local_delay: thread.clock.local_delay, queued_at: queued_at.max(started_at), waker_delay };
-    thread.clock.local_delay = cpu.acquire(
-        arrival,
-        experiment.global_delay(thread.clock.experiment, now),
-        experiment.max_deferred_delay.get(),
-        now,
-    );
+    if !thread.device_role.is_device() {
+        let global_delay = experiment.global_delay(thread.clock.experiment, now);
+        thread.clock.local_delay = cpu.acquire(arrival, global_delay, experiment.max_deferred_delay.get(), now);
+    }
     credit_timer(control, thread, control.costs.timer_start.get());
     if core::mem::take(&mut thread.is_sleep_avoidable) != 0 {
         thread.clock.local_delay += control.costs.sleep.get();

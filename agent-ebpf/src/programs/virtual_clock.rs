@@ -57,7 +57,7 @@ pub fn update_clock(control: &Control, thread: &mut Thread, now: u64) {
 pub fn pause_if_behind(control: &Control, thread: &mut Thread) {
     let now = now();
     let pending = thread.clock.pending_delay(control.experiment.global_delay(thread.clock.experiment, now));
-    if pending < MIN_PAUSE {
+    if pending < MIN_PAUSE || thread.is_on_device_time() {
         return;
     }
     // Only a wake-up carries pending delay across a wait. A thread with no recent wake-up may be waiting in some other

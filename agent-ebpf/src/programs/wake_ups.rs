@@ -12,7 +12,7 @@ use aya_ebpf::{
 use rprofd_shared::{clock::OVERDUE_DELAY, control::Control, selection::TimeFilter, task::Thread};
 
 use super::{
-    maps, selected_waits,
+    devices, maps, selected_waits,
     task::{Task, current_pid, current_tid, now},
     virtual_clock::{raise_global_delay, segment_after_syscall, update_clock},
     waits::{self, replies::Reply},
@@ -63,6 +63,9 @@ fn wake(context: *const c_void, task: Task) -> Option<()> {
     let is_by_thread = in_syscall && !is_by_device && reply.is_none();
     if let Some(waker) = recorded.filter(|waker| is_by_thread && waker.interrupt_depth == 0) {
         selected_waits::end(control, sleeper, false, now);
+        if devices::is_wake_up_of_device(waker, sleeper) {
+            return None;
+        }
         pass_clock(control, waker, sleeper, slept, now);
         pending_of_waker = waker.clock.pending_delay(global_delay);
     } else if u64::from(current_tid()) == control.tracer_tid.get() {
@@ -81,7 +84,7 @@ fn wake(context: *const c_void, task: Task) -> Option<()> {
         }
     }
     control.statistics.wakeups.add(1);
-    if sleeper.clock.pending_delay(global_delay).max(pending_of_waker) > OVERDUE_DELAY {
+    if sleeper.clock.pending_delay(global_delay).max(pending_of_waker) > OVERDUE_DELAY && !sleeper.is_on_device_time() {
         control.statistics.overdue_wakeups.add(1);
     }
     Some(())

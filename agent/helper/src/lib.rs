@@ -66,10 +66,16 @@ pub struct OpenClArguments {
     pub table: usize,
     /// A command queue of the same driver, through which the helper asks for the driver's version.
     pub queue: usize,
+    /// The driver's platform, which serves in place of the queue if it is not zero.
+    pub platform: usize,
     /// Not zero if the dispatch table is in read-only memory.
     pub is_read_only: usize,
     /// Not zero if commands are to be timed. Otherwise only their launches are reported.
     pub timing: usize,
+    /// Not zero if the helper is to report which commands and calls wait for which commands.
+    pub follows_dependencies: usize,
+    /// The loader's `clGetPlatformIDs` if the helper is to report the other drivers, and otherwise zero.
+    pub list_platforms: usize,
 }
 
 /// The size of the larger of [`KokkosArguments`] and [`OpenClArguments`], in words of 8 bytes.
@@ -85,7 +91,7 @@ pub static KOKKOS_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kokko
 #[cfg(not(image))]
 pub static OPENCL_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/opencl.so"));
 /// The first `CODE_LEN` bytes of an image are its code, and the rest is its data.
-pub const CODE_LEN: u64 = 0x6000;
+pub const CODE_LEN: u64 = 0x7000;
 
 /// Returns the file name of an image. The name includes a checksum, so that different builds have different names.
 #[cfg(not(image))]

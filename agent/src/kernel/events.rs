@@ -93,9 +93,10 @@ impl<'a> RawEvent<'a> {
 
     /// The event with its frames, if it is a [`StackSample`].
     pub fn as_sample(self) -> Option<Sample<'a>> {
-        let &StackSample { header, tid, syscall, time, open_regions, cpu_ns } = self.get()?;
+        let &StackSample { header, tid, syscall, is_on_device, time, open_regions, cpu_ns } = self.get()?;
         let frames = <[ModuleAddress]>::ref_from_bytes(&self.0[size_of::<StackSample>()..]).ok()?;
-        Some(Sample { pid: header.pid, tid, time, open_regions, syscall: Sysno::new(syscall as usize), cpu_ns, frames })
+        let (syscall, is_on_device) = (Sysno::new(syscall.into()), is_on_device != 0);
+        Some(Sample { pid: header.pid, tid, time, open_regions, syscall, is_on_device, cpu_ns, frames })
     }
 }
 
@@ -109,6 +110,8 @@ pub struct Sample<'a> {
     pub open_regions: u64,
     /// The syscall that the thread was in, if any.
     pub syscall: Option<Sysno>,
+    /// Whether the thread is one with which an OpenCL driver runs commands. Only a causal recording finds that out.
+    pub is_on_device: bool,
     /// The CPU time that the sample stands for.
     pub cpu_ns: u64,
     /// The sampled instruction, then the last byte of each call instruction that led to it.

@@ -11,30 +11,99 @@ fn queues(properties: &str) -> Running {
     Running::start(compile("opencl/queues.c", "-lOpenCL"), properties)
 }
 
-#[test]
-fn every_kind_of_command_is_timed_on_every_kind_of_queue() {
+fn overlap(shape: &str) -> Running {
+    Running::start(compile("opencl/overlap.c", "-lOpenCL"), shape)
+}
+
+#[track_caller]
+fn expect_every_kind_of_command(target: &mut Running) {
     let whole = "FILL_BUFFER COPY_BUFFER MAP_BUFFER COPY_BUFFER_RECT READ_BUFFER_RECT WRITE_BUFFER_RECT SVM_MEMFILL SVM_MEMCPY SVM_MAP";
     let images = "FILL_IMAGE COPY_BUFFER_TO_IMAGE COPY_IMAGE MAP_IMAGE READ_IMAGE WRITE_IMAGE COPY_IMAGE_TO_BUFFER";
-    for properties in QUEUES {
-        let mut target = queues(properties);
-        let questions = ["kernels 20", "events 5", "gated 10", "transfers 1", "threads 7"];
-        let report = record_answers(&mut target, "--opencl", &questions).report();
-        let opencl = &report.opencl;
-        assert!(report.warnings.is_empty(), "{properties}: {:?}", report.warnings);
-        assert_eq!([opencl.command("light").count, opencl.command("heavy").count], [51, 56], "{properties}");
-        assert_eq!(opencl.call("clEnqueueNDRangeKernel").count, 107);
-        assert!(opencl.command("heavy").median_ns > 2 * opencl.command("light").median_ns, "{opencl:#?}");
-        assert!(opencl.command("heavy").queued_ns > 0 && opencl.queues.len() > 1);
-        for (names, bytes) in [(whole, 4096), (images, 1024), ("SVM_UNMAP SVM_FREE MIGRATE_MEM_OBJECTS", 0)] {
-            for name in names.split(' ') {
-                assert_eq!((opencl.command(name).count, opencl.command(name).bytes), (1, bytes), "{name}");
-            }
+    let questions = ["kernels 20", "events 5", "gated 10", "transfers 1", "threads 7"];
+    let report = record_answers(target, "--opencl", &questions).report();
+    let opencl = &report.opencl;
+    assert!(report.warnings.is_empty(), "{:?}", report.warnings);
+    assert_eq!([opencl.command("light").count, opencl.command("heavy").count], [51, 56]);
+    assert_eq!(opencl.call("clEnqueueNDRangeKernel").count, 107);
+    assert!(opencl.calls.iter().all(|call| call.name != "clGetPlatformIDs"));
+    assert!(opencl.command("heavy").median_ns > 2 * opencl.command("light").median_ns, "{opencl:#?}");
+    assert!(opencl.command("heavy").queued_ns > 0 && opencl.queues.len() > 1);
+    for (names, bytes) in [(whole, 4096), (images, 1024), ("SVM_UNMAP SVM_FREE MIGRATE_MEM_OBJECTS", 0)] {
+        for name in names.split(' ') {
+            assert_eq!((opencl.command(name).count, opencl.command(name).bytes), (1, bytes), "{name}");
         }
-        assert_eq!(opencl.command("UNMAP_MEM_OBJECT").count, 2);
-        let summary = opencl.summary.as_ref().unwrap();
-        assert_eq!(summary["working_ns"] + summary["idle_ns"], summary["total_ns"]);
-        assert!(summary["host_to_device_ns"] > 0 && summary["device_to_host_ns"] > 0);
-        assert!((opencl.command("heavy").total_ns / 3..=summary["working_ns"]).contains(&summary["compute_ns"]));
+    }
+    assert_eq!(opencl.command("UNMAP_MEM_OBJECT").count, 2);
+    let summary = opencl.summary.as_ref().unwrap();
+    assert_eq!(summary["working_ns"] + summary["idle_ns"], summary["total_ns"]);
+    assert!(summary["host_to_device_ns"] > 0 && summary["device_to_host_ns"] > 0);
+    assert!((opencl.command("heavy").total_ns / 3..=summary["working_ns"]).contains(&summary["compute_ns"]));
+}
+
+#[test]
+fn every_kind_of_command_is_timed_on_every_kind_of_queue() {
+    for properties in QUEUES {
+        println!("queues: {properties}");
+        expect_every_kind_of_command(&mut queues(properties));
+    }
+}
+
+#[test]
+fn the_helper_takes_over_from_the_probes_and_each_call_counts_once() {
+    let mut target = queues("");
+    let session = Session::attach(target.pid(), "--opencl");
+    assert_eq!(target.ask_numbers("probed 0")[1], 1.0);
+    target.ask("finishes 100");
+    eventually("the probes have left", || target.ask_numbers("probed 0")[1] == 0.0);
+    for question in ["finishes 100", "errors 3", "fork 50", "threads 1"] {
+        target.ask_numbers(question);
+    }
+    let report = session.stop().report();
+    assert_eq!(report.opencl.call("clFinish").count, 200);
+    assert_eq!(report.opencl.call("clEnqueueNDRangeKernel").statuses["CL_INVALID_WORK_DIMENSION"], 3);
+    assert!(report.opencl.calls.iter().all(|call| call.name != "clRetainKernel"), "the child is not recorded");
+    assert!(report.warnings.is_empty() && report.lost.values().all(|&count| count == 0), "{report:#?}");
+}
+
+#[test]
+fn a_child_and_a_process_in_another_time_namespace_are_timed() {
+    let mut unshare = Command::new("unshare");
+    unshare.args(["--time", "--monotonic=-5", "--fork"]).arg(compile("opencl/queues.c", "-lOpenCL"));
+    let opencl = record_answers(&mut Running::ready(&mut unshare), "--opencl --children", &["finishes 50", "fork 50"])
+        .report()
+        .opencl;
+    assert_eq!(
+        [opencl.command("light").count, opencl.call("clFinish").count, opencl.call("clRetainKernel").count],
+        [50; 3]
+    );
+}
+
+#[test]
+fn only_the_commands_between_two_kernels_count() {
+    let options = "--opencl --between opencl:heavy..opencl:light";
+    let opencl = record_answers(&mut queues(""), options, &["kernels 200"]).report().opencl;
+    assert!(opencl.command("heavy").count == 200 && opencl.commands.iter().all(|command| command.name != "light"));
+}
+
+#[test]
+fn commands_that_bypass_the_hooks_are_reported() {
+    let report = record_answers(&mut queues(""), "--opencl", &["keep 0", "bypass 0", "kernels 20"]).report();
+    assert!(report.warning("no_helper").contains("does not pass through the helper's hooks"));
+    assert_eq!((report.lost["opencl_untimed"], report.opencl.call("clEnqueueNDRangeKernel").count), (40, 41));
+}
+
+#[test]
+fn a_time_that_a_driver_tells_too_early_is_not_taken() {
+    let opencl = record_answers(&mut queues("early profiled"), "--trace-queue", &["kernels 100"]).report().opencl;
+    assert_eq!(opencl.items.iter().filter(|item| item.name == "heavy" && item.duration_ns > 0).count(), 100);
+}
+
+#[test]
+fn a_device_that_keeps_real_time_is_warned_of() {
+    for (shape, options, cause) in [("device-polled", "", "polls"), ("device-limits", "--no-inject", "no helper")] {
+        let target = overlap(shape);
+        let report = record_causal(&target, &format!("--opencl {options} --progress done -d 1s"));
+        assert!(report.warning("device_not_paused").contains(cause));
     }
 }
 
@@ -93,6 +162,28 @@ fn a_library_that_is_loaded_later_is_probed_and_its_absence_is_named() {
     let session = Session::attach(target.pid(), "--opencl --max-pause 10s");
     assert_eq!(target.ask(""), "-36");
     assert_eq!(session.stop().report().opencl.call("clFinish").statuses["CL_INVALID_COMMAND_QUEUE"], 1);
+}
+
+/// A driver and a loader with `cl_khr_icd` 2.0, where the loader keeps the dispatch table.
+mod conda {
+    use super::*;
+
+    #[test]
+    fn commands_are_timed_through_the_loaders_own_table() {
+        for properties in ["", "profiled unordered"] {
+            let mut command = Command::new(compile("opencl/queues.c", "-lOpenCL"));
+            let mut target =
+                Running::ready(opencl::with_conda_driver(&mut command).args(properties.split_whitespace()));
+            assert_eq!(target.ask_numbers("tagged 0")[1], 1.0);
+            let table = target.ask_numbers("table 0")[1];
+            expect_every_kind_of_command(&mut target);
+            eventually("the helper has unhooked itself", || {
+                target.ask_numbers("kernels 1");
+                target.ask_numbers("table 0")[1] == table
+            });
+            assert!(target.finish().success());
+        }
+    }
 }
 
 mod slow {
@@ -175,7 +266,32 @@ mod timing {
         target.tell("host 1000000");
         let report = session.stop_when_sure();
         assert_eq!((report.best().code.as_str(), report.best().point.as_str()), ("host_work", "opencl:light"));
-        assert!(report.warns("device_not_paused"));
+        assert!(!report.warns("device_not_paused"));
+    }
+
+    #[test]
+    fn a_kernel_gains_where_it_limits_the_program_and_the_code_beside_it_does_not() {
+        let expected = [gain("first", "done", 30, 20.0..=38.0), gain("second", "done", 30, -7.0..=7.0)];
+        let options = "--progress done --select OpenCL:first --select second --speedups 30";
+        let report = expect_gains(&overlap("device-limits"), options, &expected);
+        assert_eq!(report.curve("first", "done").resource, "device");
+    }
+
+    #[test]
+    fn a_hidden_kernel_gains_nothing_and_the_code_beside_it_gains_until_the_kernel_limits() {
+        let expected = [gain("first", "done", 80, -7.0..=7.0), gain("second", "done", 80, 20.0..=60.0)];
+        expect_gains(
+            &overlap("device-hidden"),
+            "--progress done --select opencl:first --select second --speedups 80",
+            &expected,
+        );
+    }
+
+    #[test]
+    fn kernels_are_candidates_beside_opencl_and_the_drivers_threads_are_not() {
+        let report = record_until_sure(&overlap("device-pipeline"), "--opencl --progress done");
+        assert_eq!((report.best().code.as_str(), report.best().resource.as_str()), ("first", "device"));
+        assert!(report.causal.curves.iter().all(|curve| !curve.code.contains("pocl")), "{:#?}", report.causal.curves);
     }
 
     #[test]

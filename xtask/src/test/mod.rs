@@ -73,7 +73,8 @@ pub fn run_in_vm(shell: &Shell) -> Result {
 pub fn run(options: &Options) -> Result<bool> {
     let suite = Suite::load()?;
     let has_public_data = env::var_os("RPROFD_PUBLIC_DATA").is_some();
-    let has_conda = runtimes::CONDA_PYTHONS.iter().all(|release| runtimes::conda_python_folder(release).exists());
+    let has_conda = runtimes::CONDA_PYTHONS.iter().all(|release| runtimes::conda_python_folder(release).exists())
+        && rprofd_tests::opencl::conda_folder().exists();
     let reason_to_skip = |test: &Test| match () {
         () if test.name.contains("opt_in::") => options.filters.is_empty().then_some("no filter names it"),
         () if test.name.contains("conda::") => (!has_conda).then_some("micromamba is not installed"),

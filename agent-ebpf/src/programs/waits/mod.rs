@@ -89,13 +89,15 @@ pub fn waits_switch(context: BtfTracePointContext) -> u32 {
 #[inline(always)]
 fn begin_wait(control: &Control, thread: &mut Thread, task: Task, task_state: u32) {
     let is_sampled = control.waits.is_sampled.get() != 0;
-    if is_sampled && task_state == 0 {
+    // A wait for a device is no wait of the code's own: the commands that it waits for are the candidates.
+    if is_sampled && (task_state == 0 || thread.is_on_device_time()) {
         return;
     }
     let (began, filter, user) = (now(), control.experiment.filter(), task.user_registers());
     let is_thinned = is_sampled && task_state & TASK_UNINTERRUPTIBLE == 0;
     let weight = if is_thinned { sampling_weight(&mut thread.wait_budget, began, random) } else { 1 };
     let may_be_selected = task_state != 0
+        && !thread.is_on_device_time()
         && filter.has(TimeFilter::OWN_WAITS)
         && filter.takes_syscall(if user.in_syscall() { user.syscall() as u16 } else { NO_SYSCALL });
     if weight == 0 && !may_be_selected {

@@ -90,6 +90,11 @@ impl Command {
         matches!(self.table_index, 56 | 57)
     }
 
+    /// Returns the index of the argument through which a function that maps memory gives its status.
+    pub fn status_argument(&self) -> u8 {
+        self.wait_count_argument + 3
+    }
+
     /// Returns whether a call with these arguments waits for the command to finish.
     pub fn blocks(&self, arguments: &mut Arguments) -> bool {
         self.blocking_argument != 0 && *argument(arguments, self.blocking_argument) as u32 != 0

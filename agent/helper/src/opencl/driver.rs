@@ -8,7 +8,7 @@ use core::{
 
 use crate::DISPATCH_TABLE_LEN;
 
-pub const MAX_DRIVERS: usize = 4;
+pub const MAX_DRIVERS: usize = 6;
 
 // Indices in the dispatch table.
 pub const GET_PLATFORM_INFO: u8 = 1;
@@ -28,8 +28,11 @@ pub const RELEASE_EVENT: u8 = 44;
 pub const GET_PROFILING_INFO: u8 = 45;
 pub const FLUSH: u8 = 46;
 pub const FINISH: u8 = 47;
+pub const SET_EVENT_CALLBACK: u8 = 81;
+pub const SET_USER_EVENT_STATUS: u8 = 85;
 pub const ENQUEUE_MIGRATE: u8 = 104;
 pub const ENQUEUE_MARKER: u8 = 105;
+pub const ENQUEUE_BARRIER: u8 = 106;
 
 // Names of parameters that can be queried, with the values of their `CL_` constants.
 pub const QUEUE_CONTEXT: usize = 0x1090;

@@ -9,27 +9,26 @@ use core::mem::MaybeUninit;
 
 use super::{
     commands::{Command, Detail, argument},
+    dependencies::{self, FollowedCall, WaitList},
     driver::*,
     events::*,
     pending::{self, PendingCommand, Poll},
     shadow_queues::ShadowQueue,
     state,
 };
-use crate::probe::emit;
+use crate::{probe::wants_synchronous_events, ring, ring_format::MAX_TEXT_LEN};
 
 const KERNEL_NAME: usize = 0x1190;
 const DEVICE_NAME: usize = 0x102b;
 /// A command on a shadow queue can wait for this many events, including the first marker.
 const MAX_WAIT_LIST_LEN: usize = 512;
-/// Pending commands are polled once in this many launches, so that each report has several commands.
-const POLL_PERIOD: u64 = BATCH as u64 / 2;
+/// Pending commands are polled once in this many launches, so that polling keeps up with them.
+const POLL_PERIOD: u64 = pending::BATCH as u64 / 2;
 
 // The last arguments of every function that enqueues a command, as offsets from `Command::wait_count_argument`.
 const WAIT_COUNT: u8 = 0;
 const WAIT_LIST: u8 = 1;
 const EVENT_OUT: u8 = 2;
-/// Only a function that maps memory has this argument.
-const STATUS_OUT: u8 = 3;
 
 /// An intercepted call that enqueues a command.
 ///
@@ -44,7 +43,7 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// Returns the argument [`WAIT_COUNT`], [`WAIT_LIST`], [`EVENT_OUT`] or [`STATUS_OUT`].
+    /// Returns the argument [`WAIT_COUNT`], [`WAIT_LIST`] or [`EVENT_OUT`].
     fn trailing_argument(&mut self, index: u8) -> &mut usize {
         argument(self.arguments, self.command.wait_count_argument + index)
     }
@@ -59,8 +58,9 @@ impl Call<'_> {
     fn fail(&mut self, status: usize) {
         self.result = if self.command.is_map() { 0 } else { status };
         if self.command.is_map() {
+            let status_out = *argument(self.arguments, self.command.status_argument()) as *mut i32;
             // SAFETY: the program gave this address for the status.
-            if let Some(status_out) = unsafe { (*self.trailing_argument(STATUS_OUT) as *mut i32).as_mut() } {
+            if let Some(status_out) = unsafe { status_out.as_mut() } {
                 *status_out = status as i32;
             }
         }
@@ -175,21 +175,23 @@ impl Call<'_> {
 
     /// Reports to the daemon that the command is about to be enqueued, with the names of its kernel and its device.
     #[inline(never)]
-    fn report_launch(&self, id: u64, device: usize, properties: usize) {
+    fn report_launch(&self, id: u64, device: usize, is_in_order: bool) {
         let (mut name, mut device_name) = (MaybeUninit::<[u8; 8192]>::uninit(), MaybeUninit::<[u8; 256]>::uninit());
         let name = match self.command.detail {
             Detail::Kernel => self.driver.query_string(GET_KERNEL_INFO, self.arguments[1], KERNEL_NAME, &mut name),
             _ => 0,
         };
         let device_name = self.driver.query_string(GET_DEVICE_INFO, device, DEVICE_NAME, &mut device_name);
-        let order = if properties & OUT_OF_ORDER_EXECUTION == 0 { 0 } else { OUT_OF_ORDER };
-        emit(
-            LAUNCH | order | u32::from(self.command.command_type) << 16,
-            name as _,
-            id,
-            self.arguments[0] as _,
-            device_name as _,
-        );
+        let command_type = u64::from(self.command.command_type);
+        if wants_synchronous_events() {
+            // SAFETY: the driver has written a C string, and no byte after its end is read.
+            let bytes = (0..MAX_TEXT_LEN).map(|index| unsafe { (name as *const u8).add(index).read() });
+            let key = if name == 0 { command_type } else { work_key(bytes.take_while(|&byte| byte != 0)) };
+            dependencies::report_launch(id, key, name as _);
+        }
+        let numbers = [id, self.arguments[0] as u64, command_type, (!is_in_order).into()];
+        // SAFETY: each name is null or a C string that the driver has written.
+        unsafe { ring::write(LAUNCH, numbers, [name as _, device_name as _]) };
     }
 }
 
@@ -203,23 +205,35 @@ pub fn enqueue(driver: Driver, command: &Command, arguments: &mut Arguments) -> 
         state.launches += 1;
         (state.launches, state.timing)
     });
-    let blocks = command.blocks(arguments);
+    let (blocks, is_in_order) = (command.blocks(arguments), properties & OUT_OF_ORDER_EXECUTION == 0);
     let mut call = Call { driver, command, arguments, result: 0 };
-    call.report_launch(id, device, properties);
+    call.report_launch(id, device, is_in_order);
     if !timing {
         call.submit();
         return call.result;
     }
-    match call.submit_timed(device, properties) {
+    let [len, address, event_out] = [WAIT_COUNT, WAIT_LIST, EVENT_OUT].map(|index| *call.trailing_argument(index));
+    let follow = || FollowedCall::enqueue(id, call.arguments[0], device, is_in_order, WaitList { len, address });
+    let followed = dependencies::are_followed().then(follow);
+    let submitted = call.submit_timed(device, properties);
+    let returned_at = (blocks && followed.is_some()).then(ring::now);
+    match submitted {
         Ok(event) => {
             let pending_command =
                 PendingCommand { driver, event, id, bytes: command.bytes_moved(driver, call.arguments) };
             state::with(|state| state.pending.push(pending_command));
         }
-        Err(outcome) => pending::report(&[id, outcome, 0, 0, 0, 0], 1),
+        Err(outcome) => pending::report([id, outcome, 0, 0, 0, 0], followed.is_some()),
     }
     if blocks || id % POLL_PERIOD == 0 {
         pending::collect(if blocks { Poll::AfterWait } else { Poll::Incremental });
+    }
+    if let Some(followed) = followed {
+        if submitted.is_ok() && event_out != 0 {
+            // SAFETY: the program gave this address for the event, which has been written there.
+            followed.add_event(unsafe { (event_out as *const usize).read_unaligned() });
+        }
+        followed.end(returned_at);
     }
     call.result
 }

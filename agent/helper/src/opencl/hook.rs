@@ -1,17 +1,15 @@
-//! Installs the helper's hooks in a driver's dispatch table, handles each call that they intercept, and uninstalls them
-//! once no recording is attached.
+//! Installs the helper's hooks in a driver's dispatch table, and uninstalls them once no recording is attached.
 
 use core::{
-    mem::MaybeUninit,
+    mem::{MaybeUninit, transmute},
     ptr::null,
     sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
 };
 
 use super::{
-    commands::COMMANDS,
     driver::*,
-    enqueue::enqueue,
-    events::{HOOKED, REFUSED},
+    events::{HOOKED, HOOKED_FUNCTIONS, ICD2_TAG, OTHER_DRIVER, REFUSED},
+    intercept::intercept,
     pending::{self, Poll},
     shadow_queues, state,
 };
@@ -19,7 +17,7 @@ use crate::{
     DISPATCH_TABLE_LEN, OpenClArguments,
     arch::thunks,
     probe::{emit, is_attached},
-    syscall,
+    ring, syscall,
 };
 
 const DEVICE_PLATFORM: usize = 0x1031;
@@ -27,15 +25,23 @@ const PLATFORM_VERSION: usize = 0x0901;
 /// The length of the dispatch table of a driver for OpenCL 1.2.
 const OPENCL_1_2_TABLE_LEN: usize = 123;
 
-/// The functions that are hooked although they enqueue no command. They are hooked first, since the hooks of the
-/// commands rely on them.
-const OBSERVED: [u8; 7] =
-    [RETAIN_QUEUE, RELEASE_QUEUE, WAIT_FOR_EVENTS, GET_EVENT_INFO, RETAIN_EVENT, RELEASE_EVENT, FINISH];
-/// The hooks of one driver are numbered from zero: first [`OBSERVED`], then [`COMMANDS`].
-const HOOK_COUNT: usize = OBSERVED.len() + COMMANDS.len();
+/// The hooks of one driver are numbered from zero, in the order of [`HOOKED_FUNCTIONS`].
+pub const HOOK_COUNT: usize = HOOKED_FUNCTIONS.len();
+
+/// The index of each hook in a dispatch table. The list of functions itself would need relocations for their names.
+static TABLE_INDICES: [u8; HOOK_COUNT] = {
+    let (mut indices, mut hook) = ([0; HOOK_COUNT], 0);
+    while hook < HOOK_COUNT {
+        indices[hook] = HOOKED_FUNCTIONS[hook].0;
+        hook += 1;
+    }
+    indices
+};
 
 /// For each driver, whether its dispatch table is in read-only memory.
 static IS_READ_ONLY: [AtomicBool; MAX_DRIVERS] = [const { AtomicBool::new(false) }; _];
+/// For each driver, whether its hooks are installed.
+static IS_HOOKED: [AtomicBool; MAX_DRIVERS] = [const { AtomicBool::new(false) }; _];
 
 // One thunk for each hook of each driver.
 thunks::define_thunks!(MAX_DRIVERS * HOOK_COUNT, intercept);
@@ -45,8 +51,8 @@ fn thunk(driver: Driver, hook: usize) -> usize {
     thunks::address(driver.0 * HOOK_COUNT + hook)
 }
 
-fn table_index_of(hook: usize) -> u8 {
-    OBSERVED.get(hook).copied().unwrap_or_else(|| COMMANDS[(hook - OBSERVED.len()) % COMMANDS.len()].table_index)
+pub fn table_index_of(hook: usize) -> u8 {
+    TABLE_INDICES[hook % HOOK_COUNT]
 }
 
 /// Returns an entry of the driver's live dispatch table.
@@ -82,6 +88,7 @@ fn set_hooks(driver: Driver, installed: bool) -> bool {
             syscall::protect(start, end, syscall::PROT_READ);
         }
     }
+    IS_HOOKED[driver.0 % MAX_DRIVERS].store(installed, SeqCst);
     true
 }
 
@@ -98,8 +105,14 @@ fn save_originals(driver: Driver, table_indices: core::ops::Range<usize>) {
 fn install(request: &OpenClArguments) -> Option<()> {
     let driver = Driver::of_table(request.table)?;
     save_originals(driver, 0..usize::from(GET_QUEUE_INFO) + 1);
-    let device = driver.query(GET_QUEUE_INFO, request.queue, QUEUE_DEVICE)?;
-    let platform = driver.query(GET_DEVICE_INFO, device, DEVICE_PLATFORM)?;
+    let platform = match request.platform {
+        0 => driver.query(
+            GET_DEVICE_INFO,
+            driver.query(GET_QUEUE_INFO, request.queue, QUEUE_DEVICE)?,
+            DEVICE_PLATFORM,
+        )?,
+        platform => platform,
+    };
     let mut buffer = MaybeUninit::<[u8; 1024]>::uninit();
     let version = driver.query_string(GET_PLATFORM_INFO, platform, PLATFORM_VERSION, &mut buffer) as *const [u8; 10];
     // SAFETY: a platform's version string begins with the ten bytes "OpenCL M.N".
@@ -111,85 +124,65 @@ fn install(request: &OpenClArguments) -> Option<()> {
     IS_READ_ONLY[driver.0 % MAX_DRIVERS].store(request.is_read_only != 0, SeqCst);
     let install_hooks = |state: &mut state::State| {
         state.timing = request.timing != 0;
+        state.dependencies.begin(request.follows_dependencies != 0);
         set_hooks(driver, true)
     };
-    (state::allocate() && state::with(install_hooks)).then_some(())
+    (ring::open() && state::allocate() && state::with(install_hooks)).then_some(())
+}
+
+/// Returns the address of the table through which the loader calls the driver of `object`.
+///
+/// # Safety
+/// `object` must be an OpenCL object that the loader has handed out.
+unsafe fn dispatch_table_of(object: *const *const u64) -> usize {
+    // SAFETY: an object begins with the address of its driver's table, and has a second word if that table has the tag.
+    unsafe {
+        let has_loaders_table = **object == ICD2_TAG && !(*object.add(1)).is_null();
+        *object.add(has_loaders_table.into()) as usize
+    }
+}
+
+/// Reports the drivers that the loader knows besides that of `request`, and returns whether those are all.
+fn report_other_drivers(request: &OpenClArguments) -> bool {
+    type ListPlatforms = Option<extern "C" fn(u32, &mut [usize; MAX_DRIVERS], &mut u32) -> i32>;
+    let (mut platforms, mut count) = ([0; MAX_DRIVERS], 0);
+    // SAFETY: the daemon took the address from the symbol of `clGetPlatformIDs`, or has passed zero.
+    let list_platforms = unsafe { transmute::<usize, ListPlatforms>(request.list_platforms) };
+    if list_platforms.is_none_or(|list| list(MAX_DRIVERS as u32, &mut platforms, &mut count) != 0) {
+        return false;
+    }
+    for platform in platforms.into_iter().filter(|&platform| platform != 0) {
+        // SAFETY: the loader has just handed the platform out.
+        let table = unsafe { dispatch_table_of(platform as _) };
+        if table != request.table {
+            emit(OTHER_DRIVER, null(), platform as u64, table as _, null());
+        }
+    }
+    count as usize <= MAX_DRIVERS
 }
 
 /// The entry point of the injected helper. The thread that runs it was about to enqueue a command, so it may call the
-/// driver.
+/// loader and the drivers.
 #[unsafe(no_mangle)]
 extern "C" fn rprofd_hook_opencl(request: &OpenClArguments) {
-    emit(if install(request).is_some() { HOOKED } else { REFUSED }, null(), 0, request.table as _, null());
+    match install(request) {
+        Some(()) => emit(HOOKED, null(), report_other_drivers(request).into(), request.table as _, null()),
+        None => emit(REFUSED, null(), 0, request.table as _, null()),
+    }
 }
 
-/// Releases what the helper holds, and uninstalls the driver's hooks if nothing needs them any more. The hooks stay for
-/// as long as the program holds an event whose type is overridden.
-fn uninstall(driver: Driver) {
+/// Releases what the helper holds, and uninstalls the hooks of every driver if nothing needs them any more. The hooks
+/// stay for as long as the program holds an event whose type is overridden.
+pub fn uninstall() {
     pending::collect(Poll::ReleaseAll);
     shadow_queues::retire_all();
     state::with(|state| {
         if state.launching == 0 && state.event_types.len == 0 && state.pending.is_empty() && !is_attached() {
-            set_hooks(driver, false);
+            for driver in (0..MAX_DRIVERS).map(Driver) {
+                if IS_HOOKED[driver.0].load(SeqCst) {
+                    set_hooks(driver, false);
+                }
+            }
         }
     });
-}
-
-/// Handles a call of one of the [`OBSERVED`] functions: follows reference counts, overrides event types, and polls the
-/// pending commands after a wait.
-fn observe(driver: Driver, table_index: u8, arguments: &Arguments) -> usize {
-    let &[object, parameter, _, value_out, ..] = arguments;
-    // References are counted before the call, because once an object is released a new object may get its address.
-    match table_index {
-        RETAIN_QUEUE | RELEASE_QUEUE => {
-            shadow_queues::change_references(object, if table_index == RETAIN_QUEUE { 1 } else { -1 })
-        }
-        RETAIN_EVENT | RELEASE_EVENT => {
-            state::with(|state| {
-                state.event_types.change_references(object, if table_index == RETAIN_EVENT { 1 } else { -1 })
-            });
-        }
-        _ => {}
-    }
-    let result = driver.forward(table_index, arguments);
-    let is_answered = |name| {
-        table_index == GET_EVENT_INFO && parameter as u32 as usize == name && result as i32 == 0 && value_out != 0
-    };
-    if is_answered(EVENT_TYPE)
-        && let Some(command_type) = state::with(|state| state.event_types.command_type(object))
-    {
-        // SAFETY: the driver has just written a command type to this address.
-        unsafe { (value_out as *mut u32).write_unaligned(command_type) };
-    }
-    // SAFETY: the driver has just written a status to this address.
-    let is_complete = is_answered(EVENT_STATUS) && unsafe { (value_out as *const i32).read_unaligned() } == 0;
-    if is_complete || matches!(table_index, FINISH | WAIT_FOR_EVENTS | RELEASE_QUEUE) {
-        pending::collect(if table_index == FINISH { Poll::AfterFinish } else { Poll::AfterWait });
-    }
-    result
-}
-
-/// Handles every hooked call. `number` is that of the thunk, which tells the driver and the hook.
-extern "C" fn intercept(number: u32, arguments: &mut Arguments) -> usize {
-    let (driver, hook) = (Driver(number as usize / HOOK_COUNT), number as usize % HOOK_COUNT);
-    let begin_launch = |state: &mut state::State| {
-        let is_recording = is_attached();
-        if is_recording {
-            state.launching += 1;
-        }
-        is_recording
-    };
-    let result = match hook.checked_sub(OBSERVED.len()).and_then(|index| COMMANDS.get(index)) {
-        None => observe(driver, table_index_of(hook), arguments),
-        Some(command) if state::with(begin_launch) => {
-            let result = enqueue(driver, command, arguments);
-            state::with(|state| state.launching -= 1);
-            result
-        }
-        Some(command) => driver.forward(command.table_index, arguments),
-    };
-    if !is_attached() {
-        uninstall(driver);
-    }
-    result
 }

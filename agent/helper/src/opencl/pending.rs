@@ -1,16 +1,17 @@
 //! The commands whose times are not known yet. They are polled from inside the program's own OpenCL calls. Event
 //! callbacks are not used, since they would add threads and wake-ups, and are where drivers have their bugs.
 
-use core::{mem::MaybeUninit, ptr::null};
-
-use super::{driver::*, events::*, state};
-use crate::probe::emit;
+use super::{dependencies, driver::*, events::*, state};
+use crate::ring;
 
 const MAX_PENDING: usize = 1 << 20;
+/// The most commands that a [`Poll::Incremental`] looks at.
+pub const BATCH: usize = 12;
 const PROFILING_QUEUED: usize = 0x1280;
 const PROFILING_START: usize = 0x1282;
 const PROFILING_END: usize = 0x1283;
-/// After the program has waited for only some commands, polling stops once this many have been found unfinished.
+/// After the program has waited for only some commands, polling stops once this many have been found unfinished,
+/// unless an experiment needs the times at once.
 const MAX_UNFINISHED_AFTER_WAIT: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -79,23 +80,36 @@ impl PendingCommand {
     /// A driver may hold an event's lock while it runs a callback of the program, and take the same lock to tell the
     /// event's status. So the status is queried only where the thread cannot be inside a callback.
     fn outcome(self, poll: Poll) -> Option<Done> {
-        let time = |name| self.driver.query(GET_PROFILING_INFO, self.event, name).map(|time| time as u64);
+        // Some drivers do not refuse to tell a time that has not come yet, and give zero.
+        let time = |name| self.driver.query(GET_PROFILING_INFO, self.event, name).filter(|&time| time != 0);
         let status = || self.driver.query(GET_EVENT_INFO, self.event, EVENT_STATUS).map_or(-1, |status| status as i32);
-        let has_ended =
-            poll == Poll::ReleaseAll || (poll == Poll::AfterFinish && time(PROFILING_END).is_none() && status() <= 0);
-        match time(PROFILING_END) {
-            Some(end) => Some(match time(PROFILING_START) {
-                Some(start) => [self.id, TIMED, self.bytes, time(PROFILING_QUEUED).unwrap_or(start), start, end],
-                None => [self.id, UNTIMED, 0, 0, 0, 0],
-            }),
-            None => has_ended.then_some([self.id, FAILED, 0, 0, 0, 0]),
-        }
+        let without_times = |outcome| Some([self.id, outcome, 0, 0, 0, 0]);
+        let end = match time(PROFILING_END) {
+            Some(end) => end,
+            None if poll == Poll::ReleaseAll => return without_times(UNTIMED),
+            None if poll != Poll::AfterFinish => return None,
+            None => match status() {
+                1.. => return None,
+                0 if let Some(end) = time(PROFILING_END) => end,
+                0 => return without_times(UNTIMED),
+                _ => return without_times(FAILED),
+            },
+        };
+        let Some(start) = time(PROFILING_START).filter(|&start| start <= end) else { return without_times(UNTIMED) };
+        // Some drivers leave out the time at which a command was queued.
+        let queued = time(PROFILING_QUEUED).unwrap_or(start).min(start);
+        Some([self.id, TIMED, self.bytes, queued as u64, start as u64, end as u64])
     }
 }
 
-/// Reports `len` finished commands, from the address `done`, to the daemon.
-pub fn report(done: *const Done, len: usize) {
-    emit(DONE, null(), len as u64, done.cast(), null());
+/// Reports a command that has finished.
+#[inline(never)]
+pub fn report(done: Done, is_followed: bool) {
+    // SAFETY: there are no texts.
+    unsafe { ring::write(DONE, done, []) };
+    if is_followed {
+        state::with(|state| state.dependencies.finish(done));
+    }
 }
 
 /// Reports the pending commands that have finished, and releases their events.
@@ -105,11 +119,10 @@ pub fn collect(poll: Poll) {
         pending.waits += usize::from(poll != Poll::Incremental);
         if poll == Poll::Incremental && pending.cursor > 0 { pending.cursor } else { pending.len }
     });
-    let mut batch = [MaybeUninit::<Done>::uninit(); BATCH];
-    let mut len = 0;
+    let is_followed = dependencies::are_followed();
     let (mut polled, mut unfinished) = (0, 0);
     while !(poll == Poll::Incremental && polled == BATCH
-        || poll == Poll::AfterWait && unfinished == MAX_UNFINISHED_AFTER_WAIT)
+        || poll == Poll::AfterWait && unfinished == MAX_UNFINISHED_AFTER_WAIT && !is_followed)
         && let Some((command, mut waits)) =
             state::with(|state| Some((state.pending.take(&mut cursor)?, state.pending.waits)))
     {
@@ -135,16 +148,9 @@ pub fn collect(poll: Poll) {
             continue;
         };
         command.driver.call(RELEASE_EVENT, [command.event]);
-        batch[len % BATCH].write(done);
-        len += 1;
-        if len == BATCH {
-            report(batch.as_ptr().cast(), core::mem::take(&mut len));
-        }
+        report(done, is_followed);
     }
     if poll == Poll::Incremental {
         state::with(|state| state.pending.cursor = cursor);
-    }
-    if len > 0 {
-        report(batch.as_ptr().cast(), len);
     }
 }

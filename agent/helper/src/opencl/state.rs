@@ -6,7 +6,9 @@ use core::sync::atomic::{
     Ordering::{Acquire, Release, SeqCst},
 };
 
-use super::{event_types::EventTypeOverrides, pending::Pending, shadow_queues::ShadowQueues};
+use super::{
+    dependencies::Dependencies, event_types::EventTypeOverrides, pending::Pending, shadow_queues::ShadowQueues,
+};
 use crate::syscall;
 
 // The values of `LOCK`.
@@ -26,6 +28,7 @@ pub struct State {
     pub launches: u64,
     /// The number of threads that are in the middle of enqueueing a command.
     pub launching: usize,
+    pub dependencies: Dependencies,
     pub shadow_queues: ShadowQueues,
     pub event_types: EventTypeOverrides,
     pub pending: Pending,

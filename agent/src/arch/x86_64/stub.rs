@@ -29,7 +29,7 @@ pub struct Frame {
     pub name: [u8; 64],
     /// The helper's entry point is given the address of this array.
     pub arguments: [u64; MAX_ARGUMENT_WORDS],
-    pub image: [u8; 36 << 10],
+    pub image: [u8; 40 << 10],
 }
 
 global_asm!(

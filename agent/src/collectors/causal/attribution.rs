@@ -73,7 +73,7 @@ impl Attribution {
 
     pub fn handle(&mut self, context: &mut Context, event: &Event) {
         match *event {
-            Event::Sample(sample) => self.add_sample(context, sample),
+            Event::Sample(sample) if !sample.is_on_device => self.add_sample(context, sample),
             Event::Waits(batch) if self.lock_holders.is_some() => self.add_waits(context, batch),
             Event::NewModule(id, module) => {
                 self.has_hidden_waits |= module.is_go();
@@ -128,7 +128,10 @@ impl Attribution {
             return Vec::new();
         }
         let (pid, syscall, frames) = (wait.pid, wait.syscall, &wait.stack.frames[..]);
-        let code = self.code_of(context, &Sample { pid, tid: 0, time: 0, open_regions: 0, syscall, cpu_ns: 0, frames });
+        let code = self.code_of(
+            context,
+            &Sample { pid, tid: 0, time: 0, open_regions: 0, syscall, is_on_device: false, cpu_ns: 0, frames },
+        );
         let candidates = self.resources.of_wait(&mut self.index.registry, &code, wait);
         self.found.extend(&candidates);
         candidates

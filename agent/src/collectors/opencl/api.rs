@@ -2,7 +2,7 @@
 
 use rprofd_code::Symbol;
 use rprofd_shared::{
-    opencl::{ENQUEUES, RETURNS_HANDLE},
+    opencl::{ENQUEUES, HOOKED_FUNCTIONS, RETURNS_HANDLE},
     probe::Action,
 };
 
@@ -54,11 +54,46 @@ const NON_COMMAND_ENQUEUES: [&str; 5] = ["Marker", "Barrier", "WaitForEvents", "
 const DRIVER_ENTRY_POINT: &str = "clIcdGetPlatformIDsKHR";
 /// The value of `CL_COMMAND_NDRANGE_KERNEL`, from which the command types are numbered consecutively.
 const FIRST_COMMAND_TYPE: u32 = 0x11f0;
+const COMMAND_TYPES: [&str; 31] = [
+    "NDRANGE_KERNEL",
+    "TASK",
+    "NATIVE_KERNEL",
+    "READ_BUFFER",
+    "WRITE_BUFFER",
+    "COPY_BUFFER",
+    "READ_IMAGE",
+    "WRITE_IMAGE",
+    "COPY_IMAGE",
+    "COPY_IMAGE_TO_BUFFER",
+    "COPY_BUFFER_TO_IMAGE",
+    "MAP_BUFFER",
+    "MAP_IMAGE",
+    "UNMAP_MEM_OBJECT",
+    "MARKER",
+    "ACQUIRE_GL_OBJECTS",
+    "RELEASE_GL_OBJECTS",
+    "READ_BUFFER_RECT",
+    "WRITE_BUFFER_RECT",
+    "COPY_BUFFER_RECT",
+    "USER",
+    "BARRIER",
+    "MIGRATE_MEM_OBJECTS",
+    "FILL_BUFFER",
+    "FILL_IMAGE",
+    "SVM_FREE",
+    "SVM_MEMCPY",
+    "SVM_MEMFILL",
+    "SVM_MAP",
+    "SVM_UNMAP",
+    "SVM_MIGRATE_MEM",
+];
 
 /// An entry point of OpenCL.
 pub struct Function {
     pub name: String,
     pub enqueues_command: bool,
+    /// The function's index in [`HOOKED_FUNCTIONS`], if the helper times it.
+    pub hook: Option<usize>,
     /// The position of the status argument, as in [`STATUS_ARGUMENTS`]. `None` if the function returns its status.
     status_argument: Option<u8>,
 }
@@ -71,6 +106,7 @@ impl Function {
         Self {
             name: name.to_owned(),
             enqueues_command: name.strip_prefix("clEnqueue").is_some_and(is_command),
+            hook: HOOKED_FUNCTIONS.iter().position(|&(_, hooked)| hooked == name),
             status_argument: listed.or(creates.then_some(0)),
         }
     }
@@ -120,9 +156,10 @@ pub fn is_icd_loader(module: &Module) -> bool {
 
 /// Returns OpenCL's name for a command type, without the prefix `CL_COMMAND_`.
 pub fn command_type_name(command_type: u32) -> &'static str {
-    const TYPES: &str = "NDRANGE_KERNEL TASK NATIVE_KERNEL READ_BUFFER WRITE_BUFFER COPY_BUFFER READ_IMAGE WRITE_IMAGE \
-        COPY_IMAGE COPY_IMAGE_TO_BUFFER COPY_BUFFER_TO_IMAGE MAP_BUFFER MAP_IMAGE UNMAP_MEM_OBJECT MARKER \
-        ACQUIRE_GL_OBJECTS RELEASE_GL_OBJECTS READ_BUFFER_RECT WRITE_BUFFER_RECT COPY_BUFFER_RECT USER BARRIER \
-        MIGRATE_MEM_OBJECTS FILL_BUFFER FILL_IMAGE SVM_FREE SVM_MEMCPY SVM_MEMFILL SVM_MAP SVM_UNMAP SVM_MIGRATE_MEM";
-    TYPES.split_whitespace().nth(command_type.wrapping_sub(FIRST_COMMAND_TYPE) as usize).unwrap_or("UNKNOWN")
+    COMMAND_TYPES.get(command_type.wrapping_sub(FIRST_COMMAND_TYPE) as usize).unwrap_or(&"UNKNOWN")
+}
+
+/// The inverse of [`command_type_name`].
+pub fn command_type_named(name: &str) -> Option<u32> {
+    COMMAND_TYPES.iter().position(|&known| known == name).map(|index| FIRST_COMMAND_TYPE + index as u32)
 }

@@ -7,15 +7,12 @@ use rprofd_proto::v1::{
     OpenCl,
     open_cl::{Commands, Queue},
 };
-use rprofd_shared::{
-    event::OpenClEvent,
-    opencl::{Done, FAILED, NAME_LEN, OUT_OF_ORDER, REJECTED, TIMED},
-};
-use zerocopy::FromBytes;
+use rprofd_shared::opencl::{Done, FAILED, REJECTED, TIMED};
+use rustc_hash::FxHashMap;
 
 use super::{api, names::Names};
 use crate::{
-    collector::c_string,
+    inject::HelperEvent,
     output::{Runs, Sink},
 };
 
@@ -60,12 +57,12 @@ impl ClockOffset {
 }
 
 /// What tells queues apart. The address alone does not, since a new queue may get the address of a released queue.
-#[derive(Eq, Hash, PartialEq)]
+#[derive(Clone, Eq, Hash, PartialEq)]
 struct QueueKey {
     pid: u32,
     address: u64,
     out_of_order: bool,
-    device: String,
+    device: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -74,14 +71,16 @@ pub struct DeviceCommands {
     /// The ids of the queues of running programs. The keys of a program that has ended are removed, and their ids are
     /// never used again, which a [`crate::interner::Interner`] does not provide for.
     queue_ids: HashMap<QueueKey, u32>,
+    /// The queue of the latest launch, with its id.
+    latest_queue: Option<(QueueKey, u32)>,
     /// The clock offset of each queue, by the queue's id less one.
     clock_offsets: Vec<ClockOffset>,
     /// The commands that have not completed, by process id and command id.
     pending: HashMap<(u32, u64), Launch>,
     /// The completed commands that have not been reported yet, by queue id.
-    unreported: HashMap<u32, Commands>,
-    /// How many launches the helper has reported, less those that the driver then rejected.
-    pub launches: u64,
+    unreported: FxHashMap<u32, Commands>,
+    /// The time that commands have taken since the last [`Self::take_times`], by the id of their name.
+    times_ns: FxHashMap<u32, u64>,
     /// How many commands were still pending when their program ended.
     abandoned: u64,
 }
@@ -92,23 +91,26 @@ impl DeviceCommands {
     }
 
     /// Returns the id of the queue of a launch, and defines the queue in `record` if it is new.
-    fn queue_id(&mut self, launch: &OpenClEvent, record: &mut OpenCl) -> u32 {
-        let pid = launch.header.pid;
-        let mut key = QueueKey {
-            pid,
-            address: launch.address,
-            out_of_order: launch.code & OUT_OF_ORDER != 0,
-            device: c_string(&launch.payload[NAME_LEN..]),
-        };
-        if self.queue_ids.len() >= MAX_QUEUES && !self.queue_ids.contains_key(&key) {
-            key = QueueKey { pid, address: 0, out_of_order: true, device: "(others)".to_owned() };
+    fn queue_id(&mut self, launch: &HelperEvent, record: &mut OpenCl) -> u32 {
+        let ([_, address, _, order], pid, device) = (launch.numbers(), launch.pid, launch.text(1));
+        let out_of_order = order != 0;
+        if let Some((key, id)) = &self.latest_queue
+            && (key.pid, key.address, key.out_of_order, &key.device[..]) == (pid, address, out_of_order, device)
+        {
+            return *id;
         }
-        *self.queue_ids.entry(key).or_insert_with_key(|key| {
+        let mut key = QueueKey { pid, address, out_of_order, device: device.to_vec() };
+        if self.queue_ids.len() >= MAX_QUEUES && !self.queue_ids.contains_key(&key) {
+            key = QueueKey { pid, address: 0, out_of_order: true, device: b"(others)".to_vec() };
+        }
+        let id = *self.queue_ids.entry(key.clone()).or_insert_with_key(|key| {
             self.clock_offsets.push(ClockOffset::default());
-            let id = self.clock_offsets.len() as u32;
-            record.queues.push(Queue { id, pid, device: key.device.clone(), out_of_order: key.out_of_order });
+            let (id, device) = (self.clock_offsets.len() as u32, String::from_utf8_lossy(&key.device).into_owned());
+            record.queues.push(Queue { id, pid, device, out_of_order: key.out_of_order });
             id
-        })
+        });
+        self.latest_queue = Some((key, id));
+        id
     }
 
     /// Notes the launch of a command, unless it came before `started_at`, which is the start of the recording.
@@ -116,44 +118,39 @@ impl DeviceCommands {
         &mut self,
         sink: &mut Sink,
         started_at: u64,
-        event: &OpenClEvent,
+        event: &HelperEvent,
         names: &mut Names,
         record: &mut OpenCl,
     ) {
         let Some(time) = event.time.checked_sub(started_at) else { return };
-        self.launches += 1;
-        let Some(run) = self.runs.number_at(time).filter(|_| event.is_outside == 0) else { return };
+        let Some(run) = self.runs.number_at(time).filter(|_| !event.is_outside) else { return };
         if self.pending.len() == MAX_PENDING {
             return sink.count_loss("opencl_untimed");
         }
-        let command_type = api::command_type_name(event.code >> 16);
-        let kernel = c_string(&event.payload[..NAME_LEN]);
-        let name_id = names.intern(command_type, if kernel.is_empty() { command_type } else { &kernel }, record);
+        let ([id, _, command_type], kernel) = (event.numbers(), event.text(0));
+        let command_type = api::command_type_name(command_type as u32);
+        let name_id =
+            names.intern(command_type, if kernel.is_empty() { command_type.as_bytes() } else { kernel }, record);
         let launch = Launch { queue_id: self.queue_id(event, record), name_id, tid: event.tid, run, time };
-        self.pending.insert((event.header.pid, event.number), launch);
+        self.pending.insert((event.pid, id), launch);
     }
 
-    /// Joins each completed command in `event` with its launch.
-    pub fn add_completions(&mut self, sink: &mut Sink, event: &OpenClEvent, record: &mut OpenCl) {
-        let batch = event.payload.chunks_exact(size_of::<Done>()).take(event.number as usize);
-        for [id, outcome, bytes, queued, start, end] in batch.flat_map(Done::read_from_bytes) {
-            if outcome == REJECTED {
-                self.launches = self.launches.saturating_sub(1);
-            }
-            let Some(launch) = self.pending.remove(&(event.header.pid, id)) else { continue };
-            match outcome {
-                TIMED if start <= end => self.add_timed_command(&launch, bytes, queued, start, end),
-                REJECTED => {}
-                FAILED => record.failed += 1,
-                _ => sink.count_loss("opencl_untimed"),
-            }
+    /// Joins a completed command of the process `pid` with its launch.
+    pub fn add_completion(&mut self, sink: &mut Sink, pid: u32, done: Done, record: &mut OpenCl) {
+        let [id, outcome, bytes, queued, start, end] = done;
+        let Some(launch) = self.pending.remove(&(pid, id)) else { return };
+        match outcome {
+            TIMED if queued <= start && start <= end => self.add_timed_command(&launch, bytes, queued, start, end),
+            REJECTED => {}
+            FAILED => record.failed += 1,
+            _ => sink.count_loss("opencl_untimed"),
         }
     }
 
     /// Adds a command to the next report. `queued`, `start` and `end` are by the device's clock.
     fn add_timed_command(&mut self, launch: &Launch, bytes: u64, queued: u64, start: u64, end: u64) {
-        // Some drivers leave out the time at which a command was queued.
-        let queued = if (1..=start).contains(&queued) { queued } else { start };
+        let total_ns = self.times_ns.entry(launch.name_id).or_default();
+        *total_ns = total_ns.saturating_add(end - start);
         let offset = self.clock_offsets[launch.queue_id as usize - 1].update(launch.time, queued);
         let commands = self.unreported.entry(launch.queue_id).or_default();
         commands.names.push(launch.name_id);
@@ -164,6 +161,11 @@ impl DeviceCommands {
         commands.durations_ns.push(end - start);
         commands.waits_ns.push(start - queued);
         commands.bytes.push(bytes);
+    }
+
+    /// The time that the commands of each name have taken since the last call, by the name's id.
+    pub fn take_times(&mut self) -> FxHashMap<u32, u64> {
+        std::mem::take(&mut self.times_ns)
     }
 
     /// Whether any command has been launched and has yet to complete.
@@ -178,6 +180,7 @@ impl DeviceCommands {
 
     pub fn forget_process(&mut self, pid: u32) {
         self.abandoned += self.pending.extract_if(|&(owner, _), _| owner == pid).count() as u64;
+        self.latest_queue = None;
         self.queue_ids.retain(|key, _| key.pid != pid);
     }
 

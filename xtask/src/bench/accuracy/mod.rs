@@ -2,6 +2,7 @@
 //! other, beside Coz.
 
 mod data;
+mod devices;
 mod real_programs;
 mod runtimes;
 mod shapes;
@@ -32,12 +33,14 @@ enum Group {
     Tails,
     /// Programs in which the accesses to an array are made faster.
     Data,
+    /// Programs that share their work with an OpenCL device.
+    Devices,
     /// Programs whose predictions may be wrong, provided that the report warns of the disturbance.
     Disturbed,
 }
 
 impl Group {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Shapes,
         Self::Oversubscribed,
         Self::Real,
@@ -45,6 +48,7 @@ impl Group {
         Self::Waits,
         Self::Tails,
         Self::Data,
+        Self::Devices,
         Self::Disturbed,
     ];
 
@@ -57,6 +61,7 @@ impl Group {
             Self::Waits => "waits",
             Self::Tails => "tails",
             Self::Data => "data",
+            Self::Devices => "devices",
             Self::Disturbed => "disturbed",
         }
     }
@@ -162,7 +167,17 @@ pub fn run(options: &Options) {
     let tails =
         tails::ALL.into_iter().filter(|name| is_wanted(name, Group::Tails)).map(|name| tails::measure(name, options));
     let data = [data::NAME].into_iter().filter(|name| is_wanted(name, Group::Data)).map(|_| data::measure(options));
-    let outcomes: Vec<Outcome> =
-        shapes.chain(real).chain(managed).chain(tails).chain(data).inspect(|outcome| outcome.print("")).collect();
+    let devices = devices::ALL
+        .into_iter()
+        .filter(|name| is_wanted(name, Group::Devices))
+        .map(|name| devices::measure(name, options));
+    let outcomes: Vec<Outcome> = shapes
+        .chain(real)
+        .chain(managed)
+        .chain(tails)
+        .chain(data)
+        .chain(devices)
+        .inspect(|outcome| outcome.print(""))
+        .collect();
     summary::print(&outcomes);
 }
