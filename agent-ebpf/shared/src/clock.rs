@@ -55,6 +55,8 @@ pub struct ThreadClock {
     /// local delay then. Zeros if it is in no such call.
     pub device_call_since: u64,
     pub delay_at_device_call: u64,
+    /// By how much the global delay has got ahead of the thread during its own waits, since it last woke a thread.
+    pub missed_delay: u64,
     pub segments: [Segment; 8],
     /// One if the thread is credited for each pass through a segment, zero if for each sample.
     pub spreads_credit: u32,

@@ -233,6 +233,8 @@ pub struct Statistics {
     pub timer_time: Word,
     /// The time credited for sleeps and wake-ups that the speedup would have made unnecessary.
     pub avoided_sleep_time: Word,
+    /// The [delay that threads have missed](crate::clock::ThreadClock::missed_delay) before they woke another thread.
+    pub missed_by_wakers: Word,
     /// The wake-ups of recorded threads, and those at which a thread had [overdue](crate::clock::OVERDUE_DELAY) delay.
     pub wakeups: Word,
     pub overdue_wakeups: Word,

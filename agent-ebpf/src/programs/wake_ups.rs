@@ -79,6 +79,7 @@ fn wake(context: *const c_void, task: Task) -> Option<()> {
         sleeper.clock.inherit_from_waker(global_delay.max(sleeper.clock.local_delay), slept);
     } else {
         end_outside_wait(control, sleeper, reply, slept, now);
+        sleeper.clock.missed_delay += sleeper.clock.pending_delay(global_delay);
         if is_outsider {
             count_outside_waker(slept);
         }
@@ -94,6 +95,9 @@ fn wake(context: *const c_void, task: Task) -> Option<()> {
 #[inline(always)]
 fn pass_clock(control: &Control, waker: &mut Thread, sleeper: &mut Thread, slept: u64, now: u64) {
     update_clock(control, waker, now);
+    if waker.clock.missed_delay != 0 {
+        control.statistics.missed_by_wakers.add(core::mem::take(&mut waker.clock.missed_delay));
+    }
     waker.segment = segment_after_syscall(Task::current().user_registers(), false);
     if sleeper.clock.local_delay + slept < waker.clock.local_delay {
         credit_avoidable_wake_up(control, waker, sleeper);

@@ -75,6 +75,7 @@ struct WaitingExperiment {
     delay_fraction_per_hit: f64,
     /// Whether the experiment paused threads so little that the program ran at its own pace.
     ran_at_own_pace: bool,
+    is_part_of_joint: bool,
 }
 
 /// Pairs the experiments at one progress point with the baselines on either side of them.
@@ -139,6 +140,7 @@ impl Pairing {
                 delay_fraction_per_hit: SAMPLE_PERIOD as f64 * fraction_per_hit_ns,
                 ran_at_own_pace: experiment.paused_ns as f64
                     <= MAX_NEGLIGIBLE_PAUSE_SHARE * experiment.duration_ns as f64,
+                is_part_of_joint: experiment.is_part_of_joint,
             });
             return Vec::new();
         }
@@ -190,6 +192,8 @@ impl Pairing {
             };
             let (gain, reference) = if waiting.hits == 0 {
                 (0.0, own_real_time)
+            } else if waiting.is_part_of_joint {
+                (credited_share(&waiting.measurement), own_real_time)
             } else if waiting.ran_at_own_pace && !self.is_latency {
                 let credited_for_speedup = credited_share(&waiting.measurement) - baseline_credited_share;
                 (credited_for_speedup / (1.0 - baseline_credited_share), own_real_time)
@@ -208,7 +212,8 @@ impl Pairing {
             };
             let [delay_fraction, avoided_sleep_fraction] =
                 [waiting.delay_fraction, waiting.avoided_sleep_fraction].map(|fraction| fraction * slowdown);
-            let may_queue = baseline_work > 0.0 && waiting.measurement.visits <= MAX_QUEUED_UNITS;
+            let may_queue =
+                baseline_work > 0.0 && waiting.measurement.visits <= MAX_QUEUED_UNITS && !waiting.is_part_of_joint;
             let missing_work = if may_queue { 1.0 - waiting.work / baseline_work } else { 0.0 };
             let had_long_warm_up = waiting.had_long_warm_up;
             (

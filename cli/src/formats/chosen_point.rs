@@ -3,7 +3,10 @@
 use rprofd_estimate::Analysis;
 use rprofd_proto::v1::{Point, point::Rate};
 
-use super::text::rate;
+use super::{humanise::shortened, text::rate};
+
+/// The name of a C++ template can fill a screen. The JSON report has the whole of a name that is longer than this.
+const MAX_NAME_BYTES: usize = 100;
 
 /// Returns the rates of a chosen point and of its alternatives. The daemon took them while its many probes slowed the
 /// program, so they are scaled to the point's rate in the baselines, which reports give everywhere else.
@@ -14,6 +17,8 @@ pub fn rates(analysis: &Analysis, point: &Point) -> Vec<Rate> {
 }
 
 fn sentence(choice: &[Rate], name: impl Fn(&Rate, &str) -> String) -> Option<String> {
+    let shorten = |one: &Rate| Rate { name: shortened(&one.name, MAX_NAME_BYTES), ..one.clone() };
+    let choice: Vec<Rate> = choice.iter().map(shorten).collect();
     let (chosen, others) = choice.split_first()?;
     let check = others.iter().find(|other| other.checks_choice).map_or_else(
         || "no second point is fit to check it against".to_owned(),

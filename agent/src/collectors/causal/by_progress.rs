@@ -224,7 +224,7 @@ impl ByProgress {
                 }
                 match self.runner.adapt_hooks(&start) {
                     true => self.runner.schedule.restart(),
-                    false => self.runner.publish_experiment(context.sink, record),
+                    false => self.runner.publish_experiment(context.sink, record, &start),
                 }
             }
             Outcome::Stalled => {

@@ -1,8 +1,8 @@
 //! The kernels of a runtime such as Kokkos as candidates, and the *joint experiments* that test them all at once.
 //!
 //! A simulation takes few steps a second, and an experiment must span a whole step. But each step runs the same kernels,
-//! one after another. If speeding them all up makes no thread wait, the program has run as it always does, and each
-//! kernel has gained its own part of the time that was saved. So one step then gives an experiment on every kernel.
+//! one after another, and a kernel's speedup applies to every thread of its process. So unless a wait or another process
+//! goes on beside the kernels, each gains its own part of the time that is saved, and one step tests them all.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,8 +14,10 @@ use crate::{collector::c_string, kernel::Sample, time::MILLISECOND};
 
 /// With shorter steps than this, there is time to test each kernel by itself.
 const MIN_STEP_NS: u64 = 40 * MILLISECOND;
-/// A joint experiment counts if it has saved, beyond its pauses, at least this share of what was taken off the kernels.
+/// A joint experiment counts only if it has saved at least this share of what was taken off the kernels.
 const MIN_SAVED_SHARE: f64 = 0.85;
+/// It also counts only if no more than this share can have been hidden behind waits and other processes.
+const MAX_HIDDEN_SHARE: f64 = 0.03;
 /// After this many joint experiments in a row have not counted, each kernel is tested by itself.
 const MAX_FAILURES: u32 = 3;
 
@@ -35,9 +37,9 @@ pub struct Kernels {
     /// By candidate. Every kernel that has ever been sampled has an entry.
     tallies: BTreeMap<u32, Tally>,
     last_sample_at: u64,
+    /// The process that was first seen to run a kernel, and the CPU time of all others in the measurement.
     first_pid: Option<u32>,
-    /// Kernels of different processes can run at the same time, and then neither gains by itself.
-    run_in_several_processes: bool,
+    other_processes_ns: u64,
     failures: u32,
 }
 
@@ -52,10 +54,13 @@ impl Kernels {
     pub fn add_sample(&mut self, registry: &mut CandidateRegistry, sample: &Sample) -> Option<u32> {
         let since_last_ns = sample.time.saturating_sub(self.last_sample_at);
         self.last_sample_at = self.last_sample_at.max(sample.time);
+        if self.first_pid.is_some_and(|pid| pid != sample.pid) {
+            self.other_processes_ns += sample.cpu_ns;
+        }
         let number = kernel_of(sample.open_regions);
         let text = self.names.get(&number)?.clone();
         let candidate = registry.register(CandidateKind::Kernel { number, text }, "");
-        self.run_in_several_processes |= *self.first_pid.get_or_insert(sample.pid) != sample.pid;
+        self.first_pid.get_or_insert(sample.pid);
         let tally = self.tallies.entry(candidate).or_default();
         tally.hits += 1;
         tally.cpu_ns += sample.cpu_ns;
@@ -67,26 +72,26 @@ impl Kernels {
     pub fn wants_joint_experiment(&self, points: &[ActivePoint]) -> bool {
         points.iter().any(|point| point.period_ns >= MIN_STEP_NS)
             && points.iter().all(|point| !point.is_latency)
-            && !self.run_in_several_processes
             && self.failures < MAX_FAILURES
     }
 
     /// Forgets the samples so far, because a measurement starts.
     pub fn restart_tallies(&mut self) {
         self.tallies.values_mut().for_each(|tally| *tally = Tally::default());
+        self.other_processes_ns = 0;
     }
 
     /// Splits the record of a joint experiment into one for each kernel, or into none if the experiment does not count.
-    /// `overhead` is the percentage by which the profiler's own cost lengthens any experiment.
-    pub fn split(&mut self, joint: &Experiment, overhead: f64) -> Vec<Experiment> {
-        let unspeeded_ns = |measurement: &Measurement| measurement.real_ns as f64 * 100.0 / (100.0 + overhead);
-        let saved_ns = |measurement: &Measurement| unspeeded_ns(measurement) - measurement.virtual_ns as f64;
+    /// `missed_ns` is the growth of [`crate::virtual_clock::Statistics::missed_by_wakers_ns`] during the measurement.
+    pub fn split(&mut self, joint: &Experiment, missed_ns: u64) -> Vec<Experiment> {
         let running_ns = self.tallies.values().map(|tally| tally.running_ns).sum::<u64>().max(1) as f64;
-        let taken_off_ns = running_ns * f64::from(joint.speedup) / 100.0;
-        let has_saved_all = |measurement: &Measurement| {
-            saved_ns(measurement) - joint.paused_ns as f64 >= MIN_SAVED_SHARE * taken_off_ns
-        };
-        if self.run_in_several_processes || !joint.measurements.first().is_some_and(has_saved_all) {
+        let speedup = f64::from(joint.speedup) / 100.0;
+        let (taken_off_ns, hidden_ns) =
+            (speedup * running_ns, speedup * self.other_processes_ns as f64 + missed_ns as f64);
+        let delay_ns = |measurement: &Measurement| measurement.real_ns as f64 - measurement.virtual_ns as f64;
+        let has_saved_all =
+            joint.measurements.first().is_some_and(|slowest| delay_ns(slowest) >= MIN_SAVED_SHARE * taken_off_ns);
+        if !has_saved_all || hidden_ns > MAX_HIDDEN_SHARE * taken_off_ns {
             self.failures += 1;
             return Vec::new();
         }
@@ -94,9 +99,11 @@ impl Kernels {
         let part = |(&candidate, tally): (&u32, &Tally)| {
             let share = tally.running_ns as f64 / running_ns;
             let scaled = |total: u64| (total as f64 * share) as u64;
-            let measure = |whole: &Measurement| Measurement {
-                virtual_ns: (unspeeded_ns(whole) - share * saved_ns(whole)) as i64,
-                ..*whole
+            let measure = |whole: &Measurement| {
+                // The rest of the delay is the profiler's own cost, and the pauses that even it out between threads.
+                let saved_ns = taken_off_ns.min(delay_ns(whole));
+                let usual_ns = whole.virtual_ns as f64 + saved_ns;
+                Measurement { real_ns: usual_ns as u64, virtual_ns: (usual_ns - share * saved_ns) as i64, ..*whole }
             };
             Experiment {
                 candidate,
@@ -118,25 +125,25 @@ impl Kernels {
 mod tests {
     use super::*;
 
-    /// A step of 100 ms with kernels of 60 and 20 ms, all of which were sped up by half.
-    fn split(virtual_ms: i64, paused_ms: u64) -> Vec<i64> {
+    /// A step of 100 ms, and 4 ms of overhead, with kernels of 60 and 20 ms that were sped up by half.
+    fn split(virtual_ms: i64, missed_ms: u64, other_processes_ms: u64) -> Vec<i64> {
         let tally = |ms: u64| Tally { hits: ms, cpu_ns: ms * MILLISECOND, running_ns: ms * MILLISECOND };
-        let mut kernels = Kernels { tallies: [(1, tally(60)), (2, tally(20))].into(), ..Kernels::default() };
-        let (real_ns, virtual_ns) = (100 * MILLISECOND, virtual_ms * MILLISECOND as i64);
+        let (tallies, other_processes_ns) = ([(1, tally(60)), (2, tally(20))].into(), other_processes_ms * MILLISECOND);
+        let mut kernels = Kernels { tallies, other_processes_ns, ..Kernels::default() };
+        let (real_ns, virtual_ns) = (104 * MILLISECOND, virtual_ms * MILLISECOND as i64);
         let measurements = vec![Measurement { visits: 1, real_ns, virtual_ns, ..Measurement::default() }];
-        let joint =
-            Experiment { speedup: 50, paused_ns: paused_ms * MILLISECOND, measurements, ..Experiment::default() };
-        kernels.split(&joint, 0.0).iter().map(|part| part.measurements[0].virtual_ns / MILLISECOND as i64).collect()
+        let parts =
+            kernels.split(&Experiment { speedup: 50, measurements, ..Experiment::default() }, missed_ms * MILLISECOND);
+        parts.iter().map(|part| part.measurements[0].virtual_ns / MILLISECOND as i64).collect()
     }
 
     #[test]
     fn each_kernel_gains_its_own_part_of_a_joint_experiment() {
-        assert_eq!(split(60, 0), [70, 90]);
+        assert_eq!(split(60, 0, 0), [70, 90]);
     }
 
     #[test]
-    fn a_joint_experiment_does_not_count_if_a_kernel_was_hidden_or_a_thread_was_paused() {
-        assert_eq!(split(70, 0), [0; 0]);
-        assert_eq!(split(60, 10), [0; 0]);
+    fn a_joint_experiment_does_not_count_if_a_kernel_may_have_been_hidden() {
+        assert!([split(74, 0, 0), split(60, 5, 0), split(60, 0, 10)].iter().all(Vec::is_empty));
     }
 }

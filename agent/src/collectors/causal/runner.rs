@@ -177,10 +177,11 @@ impl ExperimentRunner {
         trial
     }
 
-    /// Publishes the record of the experiment that was started last.
-    pub fn publish_experiment(&mut self, sink: &mut Sink, record: Experiment) {
+    /// Publishes the record of the experiment that was started last, and measured from `start`.
+    pub fn publish_experiment(&mut self, sink: &mut Sink, record: Experiment, start: &Reading) {
+        let missed_ns = self.clock.statistics().missed_by_wakers_ns - start.statistics.missed_by_wakers_ns;
         let records = match self.is_joint && record.speedup > 0 {
-            true => self.attribution.kernels.split(&record, self.analysis.overhead()),
+            true => self.attribution.kernels.split(&record, missed_ns),
             false => vec![record],
         };
         records.into_iter().for_each(|record| self.publish(sink, Kind::Experiment(record)));
