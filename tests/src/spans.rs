@@ -38,6 +38,8 @@ pub struct Span {
     pub total_ns: u64,
     pub self_ns: u64,
     pub min_ns: u64,
+    pub probe_ns: u64,
+    pub too_short: bool,
     pub p50_ns: Option<u64>,
     pub p90_ns: Option<u64>,
     pub p99_ns: Option<u64>,

@@ -66,6 +66,7 @@ FUNCTION static long once(char kind, long index) {
     case 'd': return t_recurse(1000);
     case 'h': return t_hands_over(), t_tiny(index);
     case 'l': return t_loops(7, 1000);
+    case 'b': return t_loops(100, 8);
     case 'a': return t_return_address() < (void *)&landing;
     case 'm':
         for (int left = 1000; left > 0; left--) sink = t_tiny(left);

@@ -89,7 +89,7 @@ impl OverheadBudget {
         };
         Ok(Some(Self {
             share,
-            cost: HitCost::measure(&probes.program)?,
+            cost: probes.measure_hit_cost()?,
             allowance_ns: share * BURST_NS,
             checked_at: now(),
             cpu_ns: 0,
@@ -103,10 +103,6 @@ impl OverheadBudget {
     /// The allowance for the time that targets wait for probes under this budget.
     pub fn hold_allowance(&self) -> HoldAllowance {
         HoldAllowance::new(self.share, now())
-    }
-
-    pub fn cost_of_hit(&self, is_emulated: bool) -> u64 {
-        if is_emulated { self.cost.emulated_ns } else { self.cost.single_stepped_ns }
     }
 
     /// Notes that a hit happened at `time`. If no check has been made for long, as while the first probes are attached,
@@ -123,7 +119,7 @@ impl OverheadBudget {
     /// Charges one hit of a probe to a thread, and returns its cost. `is_emulated` tells whether the kernel emulates the
     /// probed instruction.
     pub fn charge(&mut self, tid: u32, is_emulated: bool) -> u64 {
-        let cost = self.cost_of_hit(is_emulated);
+        let cost = self.cost.of(is_emulated);
         *self.by_thread.entry(tid).or_default() += cost;
         cost
     }

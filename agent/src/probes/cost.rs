@@ -21,6 +21,10 @@ pub struct HitCost {
 }
 
 impl HitCost {
+    pub fn of(self, is_emulated: bool) -> u64 {
+        if is_emulated { self.emulated_ns } else { self.single_stepped_ns }
+    }
+
     /// The cost of a hit that is only counted in the kernel, and sends no event.
     pub fn without_reporting(self) -> Self {
         Self { emulated_ns: self.emulated_ns - REPORTING_NS, single_stepped_ns: self.single_stepped_ns - REPORTING_NS }

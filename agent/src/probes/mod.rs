@@ -10,6 +10,7 @@ pub mod spec;
 mod timed_calls;
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
     sync::LazyLock,
 };
@@ -79,6 +80,7 @@ pub struct Probes {
     /// When each process was last given a probe.
     attached_at: BTreeMap<u32, u64>,
     speed: AttachSpeed,
+    hit_cost: OnceCell<cost::HitCost>,
     /// The time that running targets may still wait for probes. `None` if there is no overhead budget.
     hold_allowance: Option<HoldAllowance>,
     /// The processes that get no probes for now, each with the time until which that lasts.
@@ -105,6 +107,7 @@ impl Probes {
             queue: Vec::new(),
             attached_at: BTreeMap::new(),
             speed: AttachSpeed::default(),
+            hit_cost: OnceCell::new(),
             hold_allowance: None,
             deferred_until: BTreeMap::new(),
             refused: BTreeSet::new(),
@@ -112,8 +115,12 @@ impl Probes {
         }
     }
 
+    /// What a hit of a probe costs on this host. It is measured once for each recording.
     pub fn measure_hit_cost(&self) -> Result<cost::HitCost> {
-        cost::HitCost::measure(&self.program)
+        if let Some(&cost) = self.hit_cost.get() {
+            return Ok(cost);
+        }
+        cost::HitCost::measure(&self.program).map(|cost| *self.hit_cost.get_or_init(|| cost))
     }
 
     pub fn new_group(&mut self) -> Group {

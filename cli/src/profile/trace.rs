@@ -102,10 +102,17 @@ pub fn merge(into: &mut Tally, from: &Tally) {
     into.max_ns = into.max_ns.max(from.max_ns);
     into.peak_rss_bytes = into.peak_rss_bytes.max(from.peak_rss_bytes);
     into.squares_ns += from.squares_ns;
+    into.probe_ns = into.probe_ns.saturating_add(from.probe_ns);
     let sums = [&mut into.count, &mut into.timed, &mut into.total_ns, &mut into.self_ns, &mut into.bytes];
     for (sum, more) in sums.into_iter().zip([from.count, from.timed, from.total_ns, from.self_ns, from.bytes]) {
         *sum = sum.saturating_add(more);
     }
+}
+
+/// Whether the probes in a span took longer than the span itself. Their cost is only an estimate, so what is left after
+/// it has been taken off is then mostly its error.
+pub fn is_too_short(tally: &Tally) -> bool {
+    tally.probe_ns > tally.total_ns
 }
 
 /// Raises a total time to at least the self time. A span that was still open when the profile was cut short has a self

@@ -222,6 +222,19 @@ mod timing {
     use super::*;
 
     #[test]
+    fn times_leave_out_the_probes_and_a_brief_loop_is_marked() {
+        let outcome = record_answers(&mut calls(""), &format!("{ALL} --loops"), &["brief 100", "hand 20"]);
+        let trace = outcome.report().trace;
+        let inner = trace.span(&format!("loop at {} in t_loops", line_of(SOURCE, "the inner")));
+        assert!(inner.count == 10_000 && inner.too_short && inner.p50_ns.unwrap() < 500, "{inner:#?}");
+        let (outer, work) = (trace.span("t_loops"), trace.span("t_work"));
+        assert!(outer.too_short && outer.total_ns < outer.probe_ns / 3, "{outer:#?}");
+        assert!(!work.too_short && work.total_ns > 20 * work.probe_ns, "{work:#?}");
+        let page = rprofctl("report --format html", &[outcome.profile().to_str().unwrap()]).succeeded().stdout;
+        assert!(outcome.stdout.contains("too short to measure)") && page.contains(">too short to measure<"));
+    }
+
+    #[test]
     fn the_hottest_probe_is_dropped_and_the_rest_stay_exact() {
         let report = record_answers(&mut calls(""), "--trace *", &["mixed 1000"]).report();
         assert!(report.warning("probes_dropped").contains("t_tiny") && report.trace.span("t_tiny").count < 500_000);

@@ -164,6 +164,7 @@ fn trace() -> Kind {
         self_ns: MS,
         peak_rss_bytes: 4096,
         bytes: 64,
+        probe_ns: MS * u64::from(node),
         run,
     };
     let level = |space: &str| trace::Level { pid: 1, space: space.into(), time_ns: MS, bytes: 8, high_water_bytes: 9 };

@@ -42,7 +42,7 @@ use crate::{
         spans::{SpanStack, SpanStart, Spans, ThreadKey},
     },
     parser::Module,
-    probes::budget::OverheadBudget,
+    probes::{budget::OverheadBudget, cost::HitCost},
     shadow_stack::ShadowStackHazards,
     target::ModuleCache,
     time::{MILLISECOND, now},
@@ -76,6 +76,7 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
         selection,
         function_runs: FunctionRuns::new(request, setup.runs()),
         budget,
+        hit_cost: setup.probes.measure_hit_cost()?,
         plan: Plan::default(),
         shards: Shards::new(setup.control::<TraceControl>(), setup.probes),
         stacks: FxHashMap::default(),
@@ -95,6 +96,7 @@ struct TraceCollector {
     selection: Selection,
     function_runs: Option<FunctionRuns>,
     budget: Option<TraceBudget>,
+    hit_cost: HitCost,
     plan: Plan,
     shards: Shards,
     stacks: FxHashMap<ThreadKey, ShadowStack>,
@@ -208,9 +210,11 @@ impl TraceCollector {
             return self.end_thread(context, fiber, hit.time);
         }
         let Some(site) = self.plan.sites.get(hit.probe as usize) else { return };
+        let (cost_ns, time) = (self.hit_cost.of(site.is_emulated), hit.time.saturating_sub(context.status.started_at));
         if let Some(budget) = &mut self.budget {
             if !self.plan.is_needed(site) {
-                return self.shards.charge_needless_hit(hit.probe, budget.budget.cost_of_hit(site.is_emulated));
+                self.spans.borrow_mut().note_probe_hit(self.fibers.running_in(host), time, cost_ns);
+                return self.shards.charge_needless_hit(hit.probe, cost_ns);
             }
             budget.charge(hit.tid, hit.probe as usize, site.is_emulated, hit.time);
         }
@@ -234,6 +238,7 @@ impl TraceCollector {
             stack.apply(&self.plan.functions, *owner, probe, hit.sp, &mut self.changes);
         }
         self.apply_changes(context, thread, hit.time, hit.is_outside == 0);
+        self.spans.borrow_mut().note_probe_hit(thread, time, cost_ns);
         if let Some(fiber) = finished_fiber {
             self.end_thread(context, fiber, hit.time);
         }

@@ -1,5 +1,7 @@
 //! Turns the starts and ends of spans into a call tree with totals, and a timeline. A span is anything that is timed
 //! from a start to an end, such as a function, a loop or a runtime's region. Times count from the start of the recording.
+//!
+//! The totals leave out what the probes have cost. The timeline has real times, so that its threads line up.
 
 mod timeline;
 mod totals;
@@ -11,7 +13,7 @@ use rprofd_proto::v1::Trace;
 use rustc_hash::FxHashMap;
 
 pub use self::tree::Tree;
-use self::{timeline::Timelines, totals::Totals};
+use self::{timeline::Timelines, totals::{Instance, Totals}};
 
 /// A record is due when it would have this many entries.
 const ENTRIES_IN_RECORD: usize = 1 << 15;
@@ -54,6 +56,8 @@ struct OpenSpan {
     /// Higher for an instance that began later, on whichever stack.
     sequence: u64,
     start: u64,
+    /// The thread's [`ThreadSpans::probe_ns`] at `start`.
+    probe_ns_at_start: u64,
     /// Whether the instance is recorded, and is not a recursion inside another instance of the same span.
     is_outermost: bool,
     peak_rss: u64,
@@ -66,8 +70,13 @@ struct ThreadSpans {
     stacks: [Vec<OpenSpan>; 2],
     /// The node of each span that is open.
     nodes: FxHashMap<u32, u32>,
-    /// When the innermost span last changed.
+    /// The time of the thread's last event.
     changed_at: u64,
+    /// The cost of the probe that reported the last event. Most of a hit's cost follows its timestamp, and the rest is
+    /// the same for every hit, so the whole cost is taken off the time until the next event.
+    last_hit_ns: u64,
+    /// All the time that has been taken off for probes.
+    probe_ns: u64,
 }
 
 impl ThreadSpans {
@@ -77,13 +86,18 @@ impl ThreadSpans {
         open.map_or((0, 0), |open| (open.node, open.run))
     }
 
-    /// Adds the time up to `time` to the self time of the innermost span.
+    /// Adds the time up to `time`, less the cost of the last probe hit, to the self time of the innermost span.
     fn charge_self_time(&mut self, totals: &mut Totals, pid: u32, time: u64) {
+        if time <= self.changed_at {
+            return;
+        }
+        let elapsed = time - std::mem::replace(&mut self.changed_at, time);
+        let probe_ns = take(&mut self.last_hit_ns).min(elapsed);
+        self.probe_ns += probe_ns;
         let (node, run) = self.innermost();
         if node != 0 {
-            totals.of(pid, node, run).self_ns += time.saturating_sub(self.changed_at);
+            totals.of(pid, node, run).self_ns += elapsed - probe_ns;
         }
-        self.changed_at = self.changed_at.max(time);
     }
 }
 
@@ -114,6 +128,7 @@ impl Spans {
             run,
             sequence: self.last_sequence,
             start: thread.changed_at,
+            probe_ns_at_start: thread.probe_ns,
             is_outermost: false,
             peak_rss: 0,
         };
@@ -140,16 +155,27 @@ impl Spans {
         if let Some(outer) = thread.stacks[stack as usize].last_mut() {
             outer.peak_rss = outer.peak_rss.max(open.peak_rss);
         }
-        let end = thread.changed_at;
-        self.record_instance(key, &open, end);
+        let (end, probe_ns) = (thread.changed_at, thread.probe_ns);
+        self.record_instance(key, &open, end, probe_ns);
+    }
+
+    /// Notes that a thread has hit a probe at `time`, which costs it `cost_ns`. Call this after the spans that the hit
+    /// begins and ends.
+    pub fn note_probe_hit(&mut self, key: ThreadKey, time: u64, cost_ns: u64) {
+        if let Some(thread) = self.threads.get_mut(&key) {
+            thread.charge_self_time(&mut self.totals, key.pid, time);
+            thread.last_hit_ns += cost_ns;
+        }
     }
 
     /// Adds an instance that has ended to the totals and the timeline.
-    fn record_instance(&mut self, key: ThreadKey, open: &OpenSpan, end: u64) {
+    fn record_instance(&mut self, key: ThreadKey, open: &OpenSpan, end: u64, probe_ns_at_end: u64) {
         let duration = end.saturating_sub(open.start);
         if open.is_outermost {
             let rss = self.rss_by_pid.get(&key.pid).copied().unwrap_or(0);
-            self.totals.add_instance(key.pid, open.node, open.run, duration, open.peak_rss.max(rss));
+            let probe_ns = probe_ns_at_end - open.probe_ns_at_start;
+            let instance = Instance { duration_ns: duration - probe_ns, probe_ns, peak_rss: open.peak_rss.max(rss) };
+            self.totals.add_instance(key.pid, open.node, open.run, instance);
         }
         if open.span != 0 && !self.timelines.add(key, open.span, open.start, duration) {
             self.next_record.off_timeline += 1;
@@ -164,7 +190,7 @@ impl Spans {
             let mut parent = 0;
             for open in &mut thread.stacks[SpanStack::Calls as usize] {
                 if open.span != 0 && is_abandoned(open.span) {
-                    self.record_instance(key, open, thread.changed_at);
+                    self.record_instance(key, open, thread.changed_at, thread.probe_ns);
                     thread.nodes.remove(&open.span);
                     open.span = 0;
                     open.is_outermost = false;
@@ -234,6 +260,23 @@ mod tests {
         let record = spans.take_record();
         let [totals] = record.tallies[..] else { panic!("{record:?}") };
         assert_eq!((totals.count, totals.timed, totals.total_ns, totals.self_ns), (3, 1, 12, 12));
+    }
+
+    #[test]
+    fn the_cost_of_probes_is_left_out_of_the_totals_but_not_of_the_timeline() {
+        let mut spans = Spans::default();
+        for (time, span, cost) in [(0, 1, 10), (100, 2, 70), (150, 0, 10), (200, 0, 10)] {
+            match span {
+                0 => spans.end(THREAD, SpanStack::Calls, time),
+                _ => spans.begin(THREAD, SpanStack::Calls, time, SpanStart::Seen(span, 0)),
+            }
+            spans.note_probe_hit(THREAD, time, cost);
+        }
+        let mut record = spans.take_record();
+        record.tallies.sort_by_key(|totals| totals.node);
+        let times = record.tallies.iter().map(|totals| (totals.total_ns, totals.self_ns, totals.probe_ns));
+        assert_eq!(times.collect::<Vec<_>>(), [(130, 130, 70), (0, 0, 50)]);
+        assert_eq!(record.timelines[0].durations_ns, [50, 200]);
     }
 
     proptest! {

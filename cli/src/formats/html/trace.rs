@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     formats::humanise::{size, time},
-    profile::trace::{Summary, Trace},
+    profile::trace::{Summary, Trace, is_too_short},
 };
 
 /// The most kinds of span, and the most memory spaces, that get a total.
@@ -35,15 +35,19 @@ pub fn describe_kind(span: &Span) -> String {
     }
 }
 
-fn label(trace: &Trace, span: &Span) -> Markup {
-    html! { (name(&span.label)) @if trace.dropped.contains(&span.id) { " " span.tag.hot { "tracing stopped early" } } }
+fn label(trace: &Trace, span: &Span, tally: &Tally) -> Markup {
+    html! {
+        (name(&span.label))
+        @if is_too_short(tally) { " " span.tag { "too short to measure" } }
+        @if trace.dropped.contains(&span.id) { " " span.tag.hot { "tracing stopped early" } }
+    }
 }
 
 fn by_name(trace: &Trace, summaries: &[Summary], all_self_ns: u64, links: &Links) -> Markup {
     let row = |Summary { span, tally, histogram, .. }: &Summary| {
         let timeline = (!trace.timelines.is_empty()).then(|| links::to_timeline(&span.label));
         let totals = [
-            Cell::Text(html! { (label(trace, span)) (links::list([timeline, links.to_line(&span.file, span.line)])) }),
+            Cell::Text(html! { (label(trace, span, tally)) (links::list([timeline, links.to_line(&span.file, span.line)])) }),
             Cell::text(&describe_kind(span)),
             Cell::count(tally.count),
             Cell::time(tally.total_ns),
@@ -65,7 +69,7 @@ fn call_tree(trace: &Trace) -> Markup {
     let row = |(node, tally): &(u32, Tally)| {
         let span = trace.span_at(*node);
         let cells = vec![
-            Cell::Text(label(trace, span)),
+            Cell::Text(label(trace, span, tally)),
             Cell::text(&describe_kind(span)),
             Cell::count(tally.count),
             Cell::time(tally.total_ns),
@@ -109,6 +113,7 @@ pub fn section(trace: &Trace, links: &Links) -> Option<Section> {
     let body = html! {
         p.note {
             "Times are summed over all threads. A span's self time leaves out the spans inside it."
+            @if summaries.iter().any(|summary| summary.tally.probe_ns > 0) { " The estimated cost of the probes has been taken off, except on the timeline. A span is too short to measure if its probes took longer than the span itself." }
             @if trace.spans.iter().any(is_kernel) { " While a tool listens, Kokkos adds a fence to each kernel, so kernels that would overlap run in turn." }
         }
         @if by_kind.len() > 1 { (totals(kinds)) }

@@ -13,7 +13,7 @@ use super::{
 use crate::profile::{
     Profile,
     ranks::Ranks,
-    trace::{Summary, span_category},
+    trace::{Summary, is_too_short, span_category},
 };
 
 fn entry(span: &Span, tally: &Tally) -> Value {
@@ -25,6 +25,8 @@ fn entry(span: &Span, tally: &Tally) -> Value {
         "self_ns": tally.self_ns,
         "min_ns": tally.min_ns,
         "max_ns": tally.max_ns,
+        "probe_ns": tally.probe_ns,
+        "too_short": is_too_short(tally),
         "peak_rss_bytes": tally.peak_rss_bytes,
     })
 }

@@ -10,7 +10,7 @@ use super::{
     shortened, size, time,
 };
 use crate::{
-    profile::{Profile, trace::Trace},
+    profile::{Profile, trace::{Trace, is_too_short}},
     terminal::escape_controls,
 };
 
@@ -22,7 +22,7 @@ const MAX_ALLOCATIONS: usize = 10;
 fn call_tree(trace: &Trace, max_rows: usize) -> String {
     let (mut rows, pruned) = trace.longest_rows(max_rows);
     let all_ns = trace.total_ns();
-    let visible = rows.iter().filter(|(_, tally)| all_ns == 0 || is_visible(tally.total_ns, all_ns));
+    let visible = rows.iter().filter(|(_, tally)| all_ns == 0 || is_visible(tally.total_ns.saturating_add(tally.probe_ns), all_ns));
     let shown: BTreeSet<u32> = visible.flat_map(|&(node, _)| trace.tree.path(Some(node))).collect();
     let left_out = pruned + rows.len() - shown.len();
     rows.retain(|(node, _)| shown.contains(node));
@@ -33,6 +33,7 @@ fn call_tree(trace: &Trace, max_rows: usize) -> String {
             (span.last_line > span.line).then(|| format!("to line {}", span.last_line)),
             (tally.bytes > 0).then(|| size(tally.bytes)),
             (tally.timed > tally.count).then(|| "already running".to_owned()),
+            is_too_short(tally).then(|| "too short to measure".to_owned()),
             trace.dropped.contains(&span.id).then(|| "dropped".to_owned()),
         ];
         let notes: Vec<String> = notes.into_iter().flatten().collect();
@@ -49,6 +50,13 @@ fn call_tree(trace: &Trace, max_rows: usize) -> String {
     }
     if left_out > 0 {
         out += &format!("and {left_out} shorter ones, which --format timemory lists\n");
+    }
+    if rows.iter().any(|(_, tally)| is_too_short(tally)) {
+        out += &paragraph(
+            "Times leave out the estimated cost of the probes. A span is too short to measure if its probes took longer \
+             than the span itself. Its count is still exact.",
+            "",
+        );
     }
     if rows.is_empty() { String::new() } else { out }
 }
