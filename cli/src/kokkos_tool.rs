@@ -5,9 +5,6 @@ use std::{env, fs, io::Write, path::PathBuf};
 use anyhow::{Context, Result};
 use rprofd_proto::v1::KokkosOptions;
 
-/// The environment variables that name a tool library, in Kokkos 4 and in Kokkos 3.
-const TOOL_VARIABLES: [&str; 2] = ["KOKKOS_TOOLS_LIBS", "KOKKOS_PROFILE_LIBRARY"];
-
 /// Writes the helper into the user's cache folder, and returns its path. The file is never removed, because a program
 /// that outlives the recording may load it later.
 fn install() -> Result<PathBuf> {
@@ -24,13 +21,10 @@ fn install() -> Result<PathBuf> {
     Ok(path)
 }
 
-/// Sets `options.as_tool`, and returns the environment variables to launch the command with. Kokkos loads only one
-/// tool, so if the user has named a tool already, no variable is set and the daemon injects the helper.
+/// Sets `options.as_tool`, and returns the environment variables to launch the command with. Which variable Kokkos
+/// reads depends on its version, so the helper is named in one that the daemon renames in each process.
 pub fn configure(options: &mut KokkosOptions) -> Result<Vec<(&'static str, PathBuf)>> {
-    options.as_tool = TOOL_VARIABLES.iter().all(|name| env::var_os(name).is_none_or(|value| value.is_empty()));
-    if !options.as_tool {
-        return Ok(Vec::new());
-    }
+    options.as_tool = true;
     let path = install().context("cannot save the Kokkos tool; set XDG_CACHE_HOME to a folder that you can write")?;
-    Ok(TOOL_VARIABLES.map(|name| (name, path.clone())).into())
+    Ok(vec![(rprofd_helper::KOKKOS_TOOL_VARIABLE, path)])
 }

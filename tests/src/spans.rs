@@ -65,6 +65,13 @@ pub struct RankStatistics {
 #[derive(Debug, Default, Deserialize)]
 pub struct Kokkos {
     pub spaces: Vec<Space>,
+    pub allocations: Vec<Allocations>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Allocations {
+    pub label: String,
+    pub count: u64,
 }
 
 #[derive(Debug, Deserialize)]

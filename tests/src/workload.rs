@@ -96,8 +96,21 @@ pub fn compile(name: &str, flags: &str) -> PathBuf {
     folder.join(program)
 }
 
-/// Builds a workload with Debian's Kokkos, OpenMP and Open MPI.
+/// Builds a workload with Kokkos, OpenMP and Open MPI. The Kokkos is the one that is installed under the prefix
+/// `$RPROFD_KOKKOS`, or else Debian's.
 pub fn compile_with_kokkos(name: &str, flags: &str) -> PathBuf {
-    let kokkos = "-isystem /usr/include/trilinos -fopenmp -ltrilinos_kokkoscore";
-    compile(name, &format!("{kokkos} $(mpicc --showme:compile) $(mpicc --showme:link) {flags}"))
+    let kokkos = match env::var("RPROFD_KOKKOS").ok().filter(|prefix| !prefix.is_empty()) {
+        Some(prefix) => {
+            let has_header = Path::new(&prefix).join("include/Kokkos_Core.hpp").exists();
+            assert!(
+                has_header,
+                "RPROFD_KOKKOS must be the absolute prefix of an installed Kokkos, and {prefix} is not"
+            );
+            let folders =
+                ["lib", "lib64"].map(|folder| format!("-L'{prefix}/{folder}' -Wl,-rpath,'{prefix}/{folder}'"));
+            format!("-std=c++20 -isystem '{prefix}/include' {} -lkokkoscore -ldl", folders.join(" "))
+        }
+        None => "-isystem /usr/include/trilinos -ltrilinos_kokkoscore".to_owned(),
+    };
+    compile(name, &format!("{kokkos} -fopenmp $(mpicc --showme:compile) $(mpicc --showme:link) {flags}"))
 }

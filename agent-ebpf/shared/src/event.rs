@@ -38,6 +38,7 @@ event_kinds! {
     NewKernelName = 25,
     TraceHit = FREQUENT | 6,
     KokkosEvent = FREQUENT | 7,
+    AllocationStack = FREQUENT | 47,
     OpenClCall = FREQUENT | 8,
     OpenClEvent = 9,
     RunBoundary = FREQUENT | 10,
@@ -206,6 +207,19 @@ pub struct KokkosEvent {
     pub label: [u8; 256],
     /// The memory space of an allocation, or the label of the source of a deep copy.
     pub detail: [u8; 64],
+}
+
+/// The top of the stack of a thread that allocates a Kokkos View with no label. The View's [`KokkosEvent`] follows.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct AllocationStack {
+    pub header: Header,
+    /// The address of the allocation.
+    pub address: u64,
+    pub ip: u64,
+    pub registers: GeneralRegisters,
+    /// From the page that the stack pointer is in.
+    pub pages: [[u8; PAGE_SIZE]; 2],
 }
 
 /// An OpenCL call has returned.

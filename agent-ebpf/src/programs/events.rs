@@ -38,6 +38,12 @@ fn backlog() -> usize {
     (unsafe { bpf_ringbuf_query(ring(), BPF_RB_AVAIL_DATA.into()) }) as usize
 }
 
+/// Whether the daemon is keeping up, so that there is room for large events which it can do without.
+#[inline(always)]
+pub fn has_room_to_spare() -> bool {
+    backlog() < RING_BYTES / 8
+}
+
 /// The flag that says whether an event wakes the daemon. Waking the daemon for every event of a flood would cost more
 /// than the events, so an event that is not `urgent` does so only when another sixteenth of the ring has filled.
 #[inline(always)]

@@ -29,7 +29,7 @@ mod syscall;
 
 /// The Kokkos callbacks that the helper installs, each by the NAME in its setter `set_NAME_callback`. The callbacks
 /// that end a span come first, so that if they are installed in this order no span can be seen to begin but not to end.
-pub const KOKKOS_CALLBACKS: [&str; 14] = [
+pub const KOKKOS_CALLBACKS: [&str; 18] = [
     "end_parallel_for",
     "end_parallel_reduce",
     "end_parallel_scan",
@@ -37,6 +37,8 @@ pub const KOKKOS_CALLBACKS: [&str; 14] = [
     "end_fence",
     "end_deep_copy",
     "deallocate_data",
+    "stop_profile_section",
+    "destroy_profile_section",
     "begin_parallel_for",
     "begin_parallel_reduce",
     "begin_parallel_scan",
@@ -44,13 +46,23 @@ pub const KOKKOS_CALLBACKS: [&str; 14] = [
     "begin_fence",
     "begin_deep_copy",
     "allocate_data",
+    "create_profile_section",
+    "start_profile_section",
 ];
+
+/// The environment variable in which the client gives a launched program the path of the Kokkos helper. The daemon
+/// renames it in place to the variable that the program's Kokkos reads, so it is as long as the longest of those.
+pub const KOKKOS_TOOL_VARIABLE: &str = "RPROFD_KOKKOS_TOOL_LIB";
 
 /// The argument of the Kokkos helper's entry point: the addresses of Kokkos's functions in the target.
 #[repr(C)]
 pub struct KokkosArguments {
     pub is_initialized: usize,
     pub get_callbacks: usize,
+    /// The `bool` that makes Kokkos fence before the callbacks of kernels and regions. Zero if it was not found.
+    pub fencing_flag: usize,
+    /// The function with which a tool asks for a global fence. Zero if this version of Kokkos has none.
+    pub fence: usize,
     /// The setter of each callback, in the order of [`KOKKOS_CALLBACKS`]. Zero stands for a setter that this version of
     /// Kokkos lacks.
     pub setters: [usize; KOKKOS_CALLBACKS.len()],

@@ -121,6 +121,8 @@ queries! {
     AccessBefore: fn access_before(; address: u64)
         -> Result<Access, UnresolvedReason> = access_before, else Err(UnresolvedReason::Undecodable);
     AccessAt: fn access_at(; address: u64) -> Option<Access> = access_at;
+    AddressOfGlobal: fn address_of_global(name: &str;) -> Option<u64> = address_of_global;
+    StaticFlags: fn static_flags(function: &Symbol<'a>;) -> BTreeSet<u64> = static_flags;
     ShapeOf: fn shape_of(global: &Symbol<'a>;) -> Option<Shape> = shape_of;
     GlobalPointers: fn global_pointers(; bias: u64) |read| -> Vec<PointerVariable> = global_pointers;
     UnwindFrame: fn unwind_frame(registers: &FrameRegisters; address: u64, bias: u64, with_pointers: bool) |read|

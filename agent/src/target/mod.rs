@@ -4,6 +4,7 @@ mod frame_names;
 mod generated;
 mod members;
 mod module_cache;
+mod view_names;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ pub use self::{
     generated::{CodeChange, GENERATED_MODULE},
     members::{MAX_GENERATED_NAME_BYTES, Member, Members},
     module_cache::{CodeMapping, ModuleCache},
+    view_names::{ViewSites, view_name},
 };
 use crate::trust::Caller;
 

@@ -1,7 +1,8 @@
 //! `--kokkos`, and labels in causal profiles.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
+use rprofd_proto::v1::record::Kind;
 use rprofd_tests::*;
 
 const SOURCE: &str = "kokkos/kernels.cpp";
@@ -10,12 +11,16 @@ fn kernels(argument: &str) -> Running {
     Running::start(compile_with_kokkos(SOURCE, ""), argument)
 }
 
+/// The variables with which a job names `tool`, for Kokkos before and from 3.7.
+fn naming(tool: &Path) -> [(&'static str, &Path); 2] {
+    [("KOKKOS_PROFILE_LIBRARY", tool), ("KOKKOS_TOOLS_LIBS", tool)]
+}
+
 fn export(outcome: &Outcome, format: &str) -> String {
     rprofctl(&format!("report --format {format}"), &[outcome.profile().to_str().unwrap()]).succeeded().stdout
 }
 
-/// Checks the counts of the kernels in each round. The count of the region `round` is not checked, because the helper
-/// is injected somewhere inside the first round.
+/// Checks the counts of the kernels in each round, and that none of the fences that Kokkos runs for a tool is recorded.
 fn expect_rounds(report: &Report, rounds: u64) {
     report.trace.expect_counts(&[
         ("fill", rounds),
@@ -24,6 +29,7 @@ fn expect_rounds(report: &Report, rounds: u64) {
         ("deep_copy copy <- values", rounds),
     ]);
     report.trace.expect_path(&["round", "sum"]);
+    assert!(report.trace.spans.iter().all(|span| !span.name.contains("Tool")), "{:#?}", report.trace.spans);
 }
 
 #[test]
@@ -33,6 +39,7 @@ fn a_program_with_no_tool_reports_everything_twice_and_is_left_as_it_was() {
         let outcome = record_answers(&mut target, "--kokkos", &["10"]);
         let report = outcome.report();
         expect_rounds(&report, 10);
+        report.trace.expect_counts(&[("round", 10)]);
         let spans = ["fill", "prefix", "sum", "round", "settle"].map(|name| report.trace.span(name));
         let categories = spans.map(|span| span.category.as_str());
         assert_eq!(categories, ["parallel_for", "parallel_scan", "parallel_reduce", "region", "fence"]);
@@ -49,21 +56,80 @@ fn a_program_with_no_tool_reports_everything_twice_and_is_left_as_it_was() {
 #[test]
 fn a_tool_that_is_loaded_misses_nothing_and_gets_its_place_back() {
     let tool = compile("kokkos/tool.c", "-shared -fPIC");
-    let mut target = Running::ready(Command::new(compile_with_kokkos(SOURCE, "")).env("KOKKOS_PROFILE_LIBRARY", &tool));
+    let mut target = Running::ready(Command::new(compile_with_kokkos(SOURCE, "")).envs(naming(&tool)));
     let own = target.ask("tool");
-    expect_rounds(&record_answers(&mut target, "--kokkos", &["10"]).report(), 10);
+    let report = record_answers(&mut target, "--kokkos", &["10", "nest"]).report();
+    expect_rounds(&report, 10);
+    report.trace.expect_counts(&[("inside", 4)]);
     target.ask("1");
     assert_eq!(target.ask("tool"), own);
     drop(target.child.stdin.take());
     assert_eq!(target.rest(), "21 fills\n");
 
-    let script = format!("echo 5 | {}", compile_with_kokkos(SOURCE, "").display());
-    let mut run = Command::new(binary("rprofctl"));
-    let outcome = Session::with(run.args(["run", "--kokkos", "sh", "-c", &script]).env("KOKKOS_PROFILE_LIBRARY", tool))
-        .finish()
-        .succeeded();
+    // The job names its tool only after it has been launched.
+    let variables = naming(&tool).map(|(name, path)| format!("{name}={}", path.display())).join(" ");
+    let script = format!("echo 5 | {variables} {}", compile_with_kokkos(SOURCE, "").display());
+    let outcome = rprofctl("run --kokkos -- sh -c", &[&script]).succeeded();
     assert!(outcome.stdout.contains("5 fills"), "{outcome:?}");
     expect_rounds(&outcome.report(), 5);
+}
+
+#[test]
+fn a_launched_program_prints_what_it_would_have_printed() {
+    let script = format!("printf '2\\nnest\\nsections\\n' | {} 2>&1", compile_with_kokkos(SOURCE, "").display());
+    let plain = sh(workspace(), &script);
+    let outcome = rprofctl("run --kokkos -- sh -c", &[&script]).succeeded();
+    assert!(outcome.stdout.starts_with(&plain), "{plain}{outcome:?}");
+    let report = outcome.report();
+    expect_rounds(&report, 2);
+    report.trace.expect_counts(&[("round", 2), ("inside", 4), ("early", 1)]);
+}
+
+#[test]
+fn only_kernels_on_a_device_are_fenced() {
+    let options = "--kokkos --trace Kokkos::*::tool_invoked_fence";
+    let trace = record_answers(&mut kernels(""), options, &["nest", "3", "device"]).report().trace;
+    let fence = "Kokkos::Tools::Experimental::Impl::tool_invoked_fence";
+    trace.expect_counts(&[("outer", 1), ("inside", 4), ("on device", 1), (fence, 2)]);
+    trace.expect_path(&["on device", fence]);
+}
+
+#[test]
+fn sections_and_a_region_that_is_open_at_attach_are_spans() {
+    let mut target = kernels("");
+    target.ask("open");
+    let session = Session::attach(target.pid(), "--kokkos");
+    assert_eq!(["sections", "2", "close"].map(|line| target.ask(line)), ["0", "2000000", "0"]);
+    let report = session.stop().report();
+    report.trace.expect_counts(&[("first", 1), ("second", 1), ("(section created before attach)", 1)]);
+    report.trace.expect_path(&["first", "second", "in second"]);
+    assert_eq!(report.trace.span("second").category, "section");
+    let (region, round) = (report.trace.span("(region open at attach)"), report.trace.span("round"));
+    assert!(region.count == 0 && region.total_ns >= region.self_ns + round.total_ns, "{region:?} {round:?}");
+}
+
+#[test]
+fn a_view_with_no_label_is_named_by_its_line_and_placed_at_its_data() {
+    let mut target = kernels("");
+    let session = Session::attach(target.pid(), "--kokkos --memory --memory-source timer");
+    let data: u64 = target.ask("unlabelled").parse().unwrap();
+    let outcome = session.stop();
+    let name = format!("(unlabelled View at {})", line_of(SOURCE, "the unlabelled View"));
+    let allocations = outcome.report().kokkos.allocations;
+    assert!(allocations.iter().any(|view| view.label == name && view.count == 1), "{allocations:#?}");
+
+    let (mut objects, mut samples) = (Vec::new(), Vec::new());
+    for record in read_records(&outcome.profile()) {
+        if let Some(Kind::Memory(memory)) = record.kind {
+            objects.extend(memory.objects);
+            samples.extend(memory.samples);
+        }
+    }
+    let view = objects.iter().find(|object| object.name == name).unwrap_or_else(|| panic!("{objects:#?}"));
+    assert_eq!((&view.site, view.bytes), (&line_of(SOURCE, "the unlabelled View"), 512));
+    samples.retain(|sample| (data..data + 512).contains(&sample.address));
+    assert!(samples.len() > 10, "{samples:#?}");
+    assert!(samples.iter().all(|sample| (sample.object, sample.offset) == (view.id, sample.address - data)));
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! Passes on the events of Kokkos, and looks up the labels that serve as points or as selected regions.
 
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use rprofd_shared::{
+    arch::PAGE_SIZE,
     control::Control,
-    event::{Header, KokkosEvent, NewKernelName},
-    kokkos::{END_KERNEL, END_REGION, FOR, KEY_TAG, REGION},
+    event::{AllocationStack, Header, KokkosEvent, NewKernelName},
+    kokkos::{ALLOCATE, END_KERNEL, END_REGION, FOR, KEY_TAG, REGION},
     probe::Action,
 };
 
@@ -12,6 +14,23 @@ use crate::programs::{
     events, maps, regions,
     task::{current_tid, now, read_user, read_user_string},
 };
+
+/// Sends the top of the stack, from which the daemon finds the code that is making an allocation.
+#[inline(always)]
+fn report_stack(control: &Control, registers: UserRegisters) {
+    events::send_in_place(control, |stack: &mut AllocationStack| {
+        stack.header = events::header::<AllocationStack>();
+        stack.address = registers.fourth_syscall_argument();
+        stack.ip = registers.ip();
+        registers.store_all(&mut stack.registers);
+        let start = registers.sp() & !(PAGE_SIZE as u64 - 1);
+        for (index, page) in stack.pages.iter_mut().enumerate() {
+            let address = start + (index * PAGE_SIZE) as u64;
+            // SAFETY: the helper writes the size given, which is zeros past the end of the stack.
+            unsafe { bpf_probe_read_user(page.as_mut_ptr().cast(), PAGE_SIZE as u32, address as _) };
+        }
+    });
+}
 
 /// Reports an event, and returns the action that its label is bound to.
 #[inline(always)]
@@ -23,6 +42,9 @@ pub fn report_event(control: &Control, registers: UserRegisters, action: Action)
         // The argument is a `std::string`, which begins with the address of its text.
         (action.parameter().into(), read_user(registers.first_argument()).unwrap_or(0))
     };
+    if code == ALLOCATE && read_user::<u8>(label) == Some(0) && events::has_room_to_spare() {
+        report_stack(control, registers);
+    }
     events::send_in_place(control, |event: &mut KokkosEvent| {
         event.header = events::header::<KokkosEvent>();
         event.tid = current_tid();

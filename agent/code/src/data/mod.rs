@@ -2,6 +2,8 @@
 
 mod frame_table;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::frame_table::FrameRegisters;
@@ -46,6 +48,17 @@ impl Module {
     /// The global variable that contains `address`.
     pub fn global_at(&self, address: u64) -> Option<Symbol<'_>> {
         self.symbols().object_at(address)
+    }
+
+    /// The address of the global variable with this linkage name, if exactly one has it.
+    pub fn address_of_global(&self, name: &str) -> Option<u64> {
+        let mut named = self.symbols().objects().filter(|symbol| symbol.name == name);
+        named.next().filter(|_| named.next().is_none()).map(|symbol| symbol.addresses.start)
+    }
+
+    /// The addresses of the static variables that `function` accesses as single bytes.
+    pub fn static_flags(&self, function: &Symbol) -> BTreeSet<u64> {
+        self.body(function).static_flags()
     }
 
     /// The shape of a global variable, if debug info describes it.

@@ -7,13 +7,15 @@ use core::{
     ffi::{c_char, c_void},
     mem::transmute,
     ptr::null,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 
-use super::{events::*, hook};
+use super::{events::*, fences, hook};
 use crate::probe::emit;
 
-/// The first three of [`crate::KOKKOS_CALLBACKS`] each end a kernel.
-const KERNEL_END_CALLBACKS: usize = 3;
+/// A section that was created before the helper was installed has an uninitialised id. The helper's ids start at an
+/// arbitrary large number, so that such a section is unlikely to be taken for another.
+static NEXT_SECTION_ID: AtomicU32 = AtomicU32::new(0x9e37_79b9);
 
 type Text = *const c_char;
 type Address = *const c_void;
@@ -23,6 +25,13 @@ type Address = *const c_void;
 #[derive(Clone, Copy)]
 struct SpaceHandle([c_char; 64]);
 
+/// The functions that Kokkos offers to a tool.
+#[repr(C)]
+struct ToolInterface {
+    fence: usize,
+    reserved: [usize; 31],
+}
+
 fn emit_labelled(event: u32, label: Text) {
     emit(event, label, 0, null(), null());
 }
@@ -31,27 +40,41 @@ fn emit_event(event: u32) {
     emit_labelled(event, null());
 }
 
+fn emit_section(event: u32, label: Text, id: u32) {
+    emit(event, label, id.into(), null(), null());
+}
+
+fn begin_kernel(event: u32, label: Text, device: u32, id: &mut u64) {
+    fences::before_kernel(device, id);
+    emit_labelled(event, label);
+}
+
+fn end_kernel(id: u64) {
+    fences::after_kernel(id);
+    emit_event(END_KERNEL);
+}
+
 /// Defines both forms of each callback. Each line has the callback's index in [`crate::KOKKOS_CALLBACKS`], its private
-/// and exported names, its arguments, and how it reports its event.
+/// and exported names, its arguments, and what it does. What follows `then` is done after any tool that was there
+/// before has had the event.
 macro_rules! callbacks {
-    ($($index:literal $private:ident $exported:ident($($argument:ident: $type:ty),*) => $report:expr;)*) => {
+    ($($index:literal $private:ident $exported:ident($($argument:ident: $type:ty),*) => $first:expr $(, then $last:expr)?;)*) => {
         $(
             #[unsafe(no_mangle)]
             #[allow(unused_variables)]
             extern "C" fn $exported($($argument: $type),*) {
-                $report
+                $first;
+                $($last;)?
             }
 
             extern "C" fn $private($($argument: $type),*) {
                 let previous = hook::previous_callback($index);
-                $report;
+                $first;
                 if previous != 0 {
                     // SAFETY: Kokkos had this address for the same callback, so the signature is the same.
                     (unsafe { transmute::<usize, extern "C" fn($($type),*)>(previous) })($($argument),*);
                 }
-                if $index < KERNEL_END_CALLBACKS {
-                    hook::uninstall_if_detached();
-                }
+                $($last;)?
             }
         )*
 
@@ -65,24 +88,44 @@ macro_rules! callbacks {
 }
 
 callbacks! {
-    0 end_for kokkosp_end_parallel_for(id: u64) => emit_event(END_KERNEL);
-    1 end_reduce kokkosp_end_parallel_reduce(id: u64) => emit_event(END_KERNEL);
-    2 end_scan kokkosp_end_parallel_scan(id: u64) => emit_event(END_KERNEL);
+    0 end_for kokkosp_end_parallel_for(id: u64) => end_kernel(id), then hook::uninstall_if_detached();
+    1 end_reduce kokkosp_end_parallel_reduce(id: u64) => end_kernel(id), then hook::uninstall_if_detached();
+    2 end_scan kokkosp_end_parallel_scan(id: u64) => end_kernel(id), then hook::uninstall_if_detached();
     3 pop_region kokkosp_pop_profile_region() => emit_event(END_REGION);
     4 end_fence kokkosp_end_fence(id: u64) => emit_event(END_FENCE);
     5 end_copy kokkosp_end_deep_copy() => emit_event(END_COPY);
     6 free kokkosp_deallocate_data(space: SpaceHandle, label: Text, address: Address, size: u64)
         => emit(FREE, label, size, address, space.0.as_ptr());
-    7 begin_for kokkosp_begin_parallel_for(label: Text, device: u32, id: *mut u64) => emit_labelled(FOR, label);
-    8 begin_reduce kokkosp_begin_parallel_reduce(label: Text, device: u32, id: *mut u64) => emit_labelled(REDUCE, label);
-    9 begin_scan kokkosp_begin_parallel_scan(label: Text, device: u32, id: *mut u64) => emit_labelled(SCAN, label);
-    10 push_region kokkosp_push_profile_region(label: Text) => emit_labelled(REGION, label);
-    11 begin_fence kokkosp_begin_fence(label: Text, device: u32, id: *mut u64) => emit_labelled(FENCE, label);
-    12 begin_copy kokkosp_begin_deep_copy(
+    7 stop_section kokkosp_stop_profile_section(id: u32) => emit_section(STOP_SECTION, null(), id);
+    8 destroy_section kokkosp_destroy_profile_section(id: u32) => emit_section(DESTROY_SECTION, null(), id);
+    9 begin_for kokkosp_begin_parallel_for(label: Text, device: u32, id: &mut u64) => begin_kernel(FOR, label, device, id);
+    10 begin_reduce kokkosp_begin_parallel_reduce(label: Text, device: u32, id: &mut u64)
+        => begin_kernel(REDUCE, label, device, id);
+    11 begin_scan kokkosp_begin_parallel_scan(label: Text, device: u32, id: &mut u64)
+        => begin_kernel(SCAN, label, device, id);
+    12 push_region kokkosp_push_profile_region(label: Text) => emit_labelled(REGION, label);
+    13 begin_fence kokkosp_begin_fence(label: Text, device: u32, id: *mut u64) => emit_labelled(FENCE, label);
+    14 begin_copy kokkosp_begin_deep_copy(
         to_space: SpaceHandle, to: Text, to_address: Address, from_space: SpaceHandle, from: Text, from_address: Address, size: u64
     ) => emit(COPY, to, size, to_address, from);
-    13 allocate kokkosp_allocate_data(space: SpaceHandle, label: Text, address: Address, size: u64)
+    15 allocate kokkosp_allocate_data(space: SpaceHandle, label: Text, address: Address, size: u64)
         => emit(ALLOCATE, label, size, address, space.0.as_ptr());
+    // A tool that was there before may give the section another id, which is then the one to report.
+    16 create_section kokkosp_create_profile_section(label: Text, id: &mut u32)
+        => *id = NEXT_SECTION_ID.fetch_add(1, Relaxed), then emit_section(CREATE_SECTION, label, *id);
+    17 start_section kokkosp_start_profile_section(id: u32) => emit_section(START_SECTION, null(), id);
+}
+
+/// Kokkos calls this function when it has loaded the helper as its tool, to ask whether the helper needs its fences.
+#[unsafe(no_mangle)]
+extern "C" fn kokkosp_request_tool_settings(_: u32, requires_global_fencing: &mut bool) {
+    *requires_global_fencing = false;
+}
+
+/// Kokkos calls this function when it has loaded the helper as its tool.
+#[unsafe(no_mangle)]
+extern "C" fn kokkosp_provide_tool_programming_interface(_: u32, interface: ToolInterface) {
+    fences::use_function(interface.fence);
 }
 
 /// Kokkos calls this function when it has loaded the helper as its tool.
@@ -95,5 +138,8 @@ extern "C" fn kokkosp_init_library() {
 /// The entry point of an injected helper.
 #[unsafe(no_mangle)]
 extern "C" fn rprofd_hook_kokkos(kokkos: &crate::KokkosArguments) {
-    emit_event(if hook::install(kokkos) { HOOKED } else { NOT_YET });
+    match hook::install(kokkos) {
+        Some(has_regions) => emit(HOOKED, null(), if has_regions { 0 } else { WITHOUT_REGIONS }, null(), null()),
+        None => emit_event(NOT_YET),
+    }
 }

@@ -4,10 +4,10 @@
 
 use core::{
     mem::{MaybeUninit, transmute},
-    sync::atomic::{AtomicU8, AtomicUsize, Ordering::SeqCst},
+    sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::SeqCst},
 };
 
-use super::callbacks;
+use super::{callbacks, fences};
 use crate::{KOKKOS_CALLBACKS, KokkosArguments, arch::abi, probe};
 
 // The values of `STATE`.
@@ -22,6 +22,10 @@ const LOADED_AS_TOOL: u8 = 3;
 const MAX_TABLE_WORDS: usize = 512;
 /// The words at the start of Kokkos's table that hold profiling callbacks. The callbacks for tuning come after them.
 const PROFILING_WORDS: usize = 32;
+// Indices into `KOKKOS_CALLBACKS`.
+const END_SCAN: usize = 2;
+const POP_REGION: usize = 3;
+const PUSH_REGION: usize = 12;
 /// In [`PREVIOUS`]: the helper's callback is being installed, and what it replaces will be known in a moment.
 const NOT_YET_KNOWN: usize = usize::MAX;
 /// In [`CALLING_THREAD`]: the callbacks have run on more than one thread.
@@ -30,6 +34,8 @@ const SEVERAL_THREADS: usize = usize::MAX;
 const MAX_SPINS: u32 = 1 << 24;
 
 static STATE: AtomicU8 = AtomicU8::new(UNINSTALLED);
+/// Whether the callbacks of regions have been left out.
+static LACKS_REGIONS: AtomicBool = AtomicBool::new(false);
 static GET_CALLBACKS: AtomicUsize = AtomicUsize::new(0);
 static SETTERS: [AtomicUsize; KOKKOS_CALLBACKS.len()] = [const { AtomicUsize::new(0) }; _];
 /// The callback that each of the helper's callbacks has replaced, or zero if there was none.
@@ -52,6 +58,23 @@ impl CallbackTable {
             &*self.0.as_ptr().cast()
         }
     }
+}
+
+/// Whether Kokkos has no callback at all.
+#[inline(never)]
+fn is_table_empty() -> bool {
+    CallbackTable(MaybeUninit::uninit()).read().iter().all(|&callback| callback == 0)
+}
+
+/// Whether Kokkos has callbacks for the start and the end of a region. In every version, those two follow `end_scan`,
+/// the callback for the end of a scan.
+#[inline(never)]
+fn has_region_callbacks(end_scan: usize) -> bool {
+    let mut table = CallbackTable(MaybeUninit::uninit());
+    table
+        .read()
+        .windows(3)
+        .any(|words| matches!(*words, [scan, push, pop] if scan == end_scan && push != 0 && pop != 0))
 }
 
 fn call_setter(setter: usize, callback: usize) {
@@ -92,23 +115,35 @@ fn install_one(index: usize, setter: usize, callback: usize) {
     previous.store(replaced.map_or(0, |(_, &before)| before), SeqCst);
 }
 
-/// Installs all callbacks, and returns whether they are now in place.
-pub fn install(kokkos: &KokkosArguments) -> bool {
+/// Installs the callbacks, and returns whether those of regions are among them. Returns `None` if none can be installed
+/// at this moment.
+pub fn install(kokkos: &KokkosArguments) -> Option<bool> {
     // SAFETY: the daemon took the address from the symbol of `Kokkos::is_initialized`.
     let is_initialized = unsafe { transmute::<usize, extern "C" fn() -> bool>(kokkos.is_initialized) };
     // Until Kokkos is initialised, it may still load a tool, whose callbacks would overwrite the helper's.
     if !is_initialized() {
-        return false;
+        return None;
     }
     if let Err(state) = STATE.compare_exchange(UNINSTALLED, CHANGING, SeqCst, SeqCst) {
-        return state != CHANGING;
+        return (state != CHANGING).then(|| !LACKS_REGIONS.load(SeqCst));
     }
     GET_CALLBACKS.store(kokkos.get_callbacks, SeqCst);
+    if is_table_empty() {
+        fences::take_over(kokkos);
+    }
+    let mut has_regions = true;
     callbacks::for_each_private(&mut |index, callback| {
-        install_one(index, kokkos.setters.get(index).map_or(0, |&setter| setter), callback)
+        if has_regions || !matches!(index, POP_REGION | PUSH_REGION) {
+            install_one(index, kokkos.setters.get(index).map_or(0, |&setter| setter), callback);
+        }
+        // The helper must add no fence to a region, where it might deadlock.
+        if index == END_SCAN && fences::are_left_to_kokkos(kokkos) {
+            has_regions = has_region_callbacks(callback);
+        }
     });
+    LACKS_REGIONS.store(!has_regions, SeqCst);
     STATE.store(INSTALLED, SeqCst);
-    true
+    Some(has_regions)
 }
 
 /// Puts back what one callback has replaced, unless another tool has replaced the callback since, or that is not safe.
@@ -134,6 +169,9 @@ pub fn uninstall_if_detached() {
     let is_detached = !probe::is_attached();
     if is_detached {
         callbacks::for_each_private(&mut uninstall_one);
+        if is_table_empty() {
+            fences::hand_back();
+        }
     }
     STATE.store(if is_detached { UNINSTALLED } else { INSTALLED }, SeqCst);
 }

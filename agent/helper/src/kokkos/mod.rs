@@ -4,4 +4,5 @@ mod callbacks;
 #[path = "../../../../agent-ebpf/shared/src/kokkos.rs"]
 #[expect(dead_code, reason = "the helper needs only the events")]
 mod events;
+mod fences;
 mod hook;

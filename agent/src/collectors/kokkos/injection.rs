@@ -1,33 +1,49 @@
-//! Makes each process that has Kokkos report its events. The helper is injected where that is possible. In any other
-//! process, probes on the functions that push and pop a region report regions only.
+//! Makes each process that has Kokkos report its events. A launched process loads the helper as its tool. Otherwise the
+//! helper is injected where that is possible. In any other process, probes on the functions that push and pop a region report regions only.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rprofd_code::system_code::is_system_library;
 use rprofd_helper::KOKKOS_IMAGE;
-use rprofd_shared::probe::Action;
+use rprofd_shared::{
+    event::KokkosEvent,
+    kokkos::{HOOKED, WITHOUT_REGIONS},
+    probe::Action,
+};
 
-use super::runtime::Runtime;
+use super::{runtime::Runtime, tool_variable};
 use crate::{
     collector::Context,
     inject::{self, InjectionError},
     parser::Module,
     probes::{Group, Probes, Site},
     process::describe,
+    time::{MILLISECOND, now},
     tracer::Held,
 };
 
 /// The most calls of the helper in one process. The helper is called again if it finds Kokkos not yet initialised.
 const MAX_ATTEMPTS: u32 = 100;
+/// How long Kokkos is given to load its tool once it has begun to initialise. The helper is then injected instead.
+const TOOL_LOADING_NS: u64 = 500 * MILLISECOND;
+
+const NO_SETTERS: InjectionError = "the linker has removed the functions that register a tool";
 
 /// How far the injection into one process has come.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
+    /// The environment names the helper as Kokkos's tool, and Kokkos has not begun to run.
+    AwaitingKokkos,
+    /// Kokkos has begun to run, and is expected to load its tool by this time.
+    AwaitingTool(u64),
     /// The next thread that reaches the safe point is to call the helper.
     AwaitingSafePoint,
     /// The thread with this id has been redirected to call the helper.
     Calling(u32),
     /// The helper has registered its callbacks.
     Hooked,
+    /// The helper has registered all callbacks but those of regions, so the process has probes on its region functions.
+    HookedWithoutRegions,
     /// The injection has failed, so the process has probes on its region functions.
     RegionsOnly,
 }
@@ -41,8 +57,12 @@ struct Injection {
 }
 
 pub struct Injector {
-    /// Whether Kokkos itself loads the helper as a tool, so that nothing is injected.
-    is_loaded_as_tool: bool,
+    /// Whether the client has named the helper in the targets' environment.
+    is_named_in_environment: bool,
+    /// The variable from which the Kokkos in each module loads a tool, by module id.
+    tool_variables: BTreeMap<u32, &'static str>,
+    /// The processes whose tool variable has been examined, each with whether it names the helper.
+    names_helper: BTreeMap<u32, bool>,
     /// The Kokkos runtimes that have been found, by module id.
     runtimes: BTreeMap<u32, Runtime>,
     /// The injection into each process that has Kokkos, by process id.
@@ -53,9 +73,11 @@ pub struct Injector {
 }
 
 impl Injector {
-    pub fn new(probes: &mut Probes, is_loaded_as_tool: bool) -> Self {
+    pub fn new(probes: &mut Probes, is_named_in_environment: bool) -> Self {
         let injector = Self {
-            is_loaded_as_tool,
+            is_named_in_environment,
+            tool_variables: BTreeMap::new(),
+            names_helper: BTreeMap::new(),
             runtimes: BTreeMap::new(),
             injections: BTreeMap::new(),
             safe_point_probes: probes.new_group(),
@@ -70,8 +92,8 @@ impl Injector {
         !self.runtimes.is_empty()
     }
 
-    /// Whether the helper reports the events of this process.
-    pub fn is_hooked(&self, pid: u32) -> bool {
+    /// Whether the helper reports the regions of this process.
+    pub fn reports_regions(&self, pid: u32) -> bool {
         self.injections.get(&pid).is_some_and(|injection| injection.stage == Stage::Hooked)
     }
 
@@ -80,16 +102,24 @@ impl Injector {
         let pids_at = |is_wanted: fn(Stage) -> bool| -> BTreeSet<u32> {
             self.injections.iter().filter(|(_, injection)| is_wanted(injection.stage)).map(|(&pid, _)| pid).collect()
         };
-        let injecting = pids_at(|stage| matches!(stage, Stage::AwaitingSafePoint | Stage::Calling(_)));
+        let injecting =
+            pids_at(|stage| matches!(stage, Stage::AwaitingKokkos | Stage::AwaitingSafePoint | Stage::Calling(_)));
         probes.restrict(self.safe_point_probes, injecting);
-        probes.restrict(self.region_probes, pids_at(|stage| stage == Stage::RegionsOnly));
+        probes.restrict(
+            self.region_probes,
+            pids_at(|stage| matches!(stage, Stage::HookedWithoutRegions | Stage::RegionsOnly)),
+        );
     }
 
     /// Adds the probe sites of a new module, if the module is the helper or has a Kokkos runtime.
     pub fn add_module(&mut self, probes: &mut Probes, id: u32, module: &Module) {
         inject::probe_helper(probes, self.helper_probes, id, module, KOKKOS_IMAGE, Action::KOKKOS);
-        let Some(runtime) = Runtime::find(module) else { return };
-        if let Some(address) = runtime.safe_point {
+        let runtime = Runtime::find(module);
+        if self.is_named_in_environment && (runtime.is_some() || !is_system_library(module.name())) {
+            self.tool_variables.extend(tool_variable::read_by(module).map(|variable| (id, variable)));
+        }
+        let Some(runtime) = runtime else { return };
+        for &address in &runtime.safe_points {
             probes.add(self.safe_point_probes, id, Site::plain(address, Action::new(Action::HOLD, Action::KOKKOS)));
         }
         for &(address, code) in &runtime.region_sites {
@@ -100,24 +130,41 @@ impl Injector {
 
     /// Begins the injection into a process if it has Kokkos by now. Call this whenever its mappings have changed.
     pub fn examine_process(&mut self, context: &mut Context, pid: u32) {
-        if self.is_loaded_as_tool || self.injections.contains_key(&pid) {
+        if self.injections.contains_key(&pid) {
             return;
         }
         let Some(member) = context.targets.members.get(pid) else { return };
+        let variable = member.modules().find_map(|(module, _)| self.tool_variables.get(&module));
+        let will_load_helper = variable.is_some_and(|variable| {
+            let rename =
+                || tool_variable::point_at_helper(&member.process, &context.targets.caller, variable).is_some();
+            *self.names_helper.entry(pid).or_insert_with(rename)
+        });
         let runtimes = member
             .modules()
             .filter_map(|(module, bias)| Some((self.runtimes.get(&module)?.helper_arguments(bias).is_some(), module)));
         // Of several runtimes in a process, prefer a runtime that can register a tool.
         let Some((can_register_tool, module)) = runtimes.max() else { return };
-        self.injections.insert(pid, Injection { stage: Stage::AwaitingSafePoint, module, attempts: 0 });
-        if !can_register_tool {
-            self.fall_back_to_regions(context, pid, "the linker has removed the functions that register a tool");
+        let stage = if will_load_helper { Stage::AwaitingKokkos } else { Stage::AwaitingSafePoint };
+        self.injections.insert(pid, Injection { stage, module, attempts: 0 });
+        if !can_register_tool && !will_load_helper {
+            self.fall_back_to_regions(context, pid, NO_SETTERS);
         }
         self.restrict_probes(context.probes);
     }
 
+    /// Begins the injection into each process whose Kokkos has not loaded the helper in time.
+    pub fn stop_waiting_for_tools(&mut self, probes: &mut Probes) {
+        let is_overdue = |injection: &&mut Injection| matches!(injection.stage, Stage::AwaitingTool(by) if by <= now());
+        let overdue = self.injections.values_mut().filter(is_overdue);
+        if overdue.map(|injection| injection.stage = Stage::AwaitingSafePoint).count() > 0 {
+            self.restrict_probes(probes);
+        }
+    }
+
     pub fn forget_process(&mut self, probes: &mut Probes, pid: u32) {
         self.injections.remove(&pid);
+        self.names_helper.remove(&pid);
         self.restrict_probes(probes);
     }
 
@@ -138,9 +185,14 @@ impl Injector {
         context.sink.warn("no_helper", message);
     }
 
-    /// Handles the helper's reply to a call, which tells whether the helper has registered its callbacks.
-    pub fn handle_helper_reply(&mut self, probes: &mut Probes, pid: u32, is_hooked: bool) {
-        self.set_stage(probes, pid, if is_hooked { Stage::Hooked } else { Stage::AwaitingSafePoint });
+    /// Handles the event with which the helper tells whether it has registered its callbacks.
+    pub fn handle_helper_reply(&mut self, probes: &mut Probes, reply: &KokkosEvent) {
+        let stage = match (reply.code, reply.size) {
+            (HOOKED, WITHOUT_REGIONS) => Stage::HookedWithoutRegions,
+            (HOOKED, _) => Stage::Hooked,
+            _ => Stage::AwaitingSafePoint,
+        };
+        self.set_stage(probes, reply.header.pid, stage);
     }
 
     /// Makes a thread that is held at the safe point call the helper. Returns `None` if the thread is to go on unchanged.
@@ -152,9 +204,13 @@ impl Injector {
         let member = context.targets.members.get(held.pid)?;
         let (module, bias) = member.modules().find(|&(module, _)| module == injection.module)?;
         let outcome = match injection.stage {
+            Stage::AwaitingKokkos => {
+                self.set_stage(context.probes, held.pid, Stage::AwaitingTool(now() + TOOL_LOADING_NS));
+                return None;
+            }
             Stage::AwaitingSafePoint if injection.attempts < MAX_ATTEMPTS => {
-                let arguments = self.runtimes[&module].helper_arguments(bias)?;
-                inject::call_helper(context.targets, held, KOKKOS_IMAGE, &arguments)
+                let arguments = self.runtimes[&module].helper_arguments(bias).ok_or(NO_SETTERS);
+                arguments.and_then(|arguments| inject::call_helper(context.targets, held, KOKKOS_IMAGE, &arguments))
             }
             Stage::AwaitingSafePoint => Err("Kokkos is not initialised"),
             // The redirected thread is back at the safe point with no reply from the helper, so the helper never ran.

@@ -1,20 +1,25 @@
-//! The Kokkos collector. It records kernels, regions, fences and deep copies as spans, and the use of each memory space.
+//! The Kokkos collector. It records kernels, regions, sections, fences and deep copies as spans, and the use of each
+//! memory space.
 //!
 //! Kokkos reports these events only to a registered tool, so the collector [injects](injection) the helper as one.
 
+mod event;
 mod injection;
 mod memory_spaces;
 mod runtime;
+mod sections;
 mod spans;
+mod tool_variable;
 
 use std::{cell::RefCell, rc::Rc};
 
 use rprofd_shared::{
-    event::KokkosEvent,
-    kokkos::{ALLOCATE, END_COPY, END_FENCE, END_KERNEL, END_REGION, FREE, HOOKED, KEY_TAG, NOT_YET},
+    event::{AllocationStack, KokkosEvent},
+    kokkos::{ALLOCATE, COPY, FREE, HOOKED, KEY_TAG, NOT_YET},
 };
 
 use self::{
+    event::SpanEvent,
     injection::Injector,
     memory_spaces::{Allocation, MemorySpaces},
     spans::KokkosSpans,
@@ -27,6 +32,7 @@ use crate::{
         spans::{Spans, ThreadKey},
     },
     probes::spec::Scheme,
+    target::{ViewSites, view_name},
     time::{MILLISECOND, now},
 };
 
@@ -64,6 +70,7 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
         runs: setup.runs(),
         kokkos_spans: KokkosSpans::new(prefix.to_owned()),
         memory: MemorySpaces::default(),
+        view_sites: ViewSites::default(),
         memory_reported_at: 0,
         has_seen_events: false,
     })))
@@ -77,6 +84,7 @@ struct KokkosCollector {
     runs: Rc<Runs>,
     kokkos_spans: KokkosSpans,
     memory: MemorySpaces,
+    view_sites: ViewSites,
     memory_reported_at: u64,
     has_seen_events: bool,
 }
@@ -86,50 +94,65 @@ impl KokkosCollector {
         let (pid, time) = (event.header.pid, event.time.saturating_sub(context.status.started_at));
         self.has_seen_events = true;
         if matches!(event.code, HOOKED | NOT_YET) {
-            return self.injector.handle_helper_reply(context.probes, pid, event.code == HOOKED);
+            return self.injector.handle_helper_reply(context.probes, event);
         }
         // Once the helper reports a process's regions, an event from a probe on a region function is a duplicate.
-        let is_duplicate = event.from_helper == 0 && self.injector.is_hooked(pid);
+        let is_duplicate = event.from_helper == 0 && self.injector.reports_regions(pid);
         if !self.is_recorded || is_duplicate {
             return;
         }
         let thread = ThreadKey { pid, thread: event.tid.into() };
         let spans = &mut *self.spans.borrow_mut();
         match event.code {
-            END_KERNEL | END_REGION | END_FENCE | END_COPY => self.kokkos_spans.end(spans, thread, event.code, time),
             ALLOCATE => {
-                let allocation = Allocation { label: c_string(&event.label), address: event.address, size: event.size };
+                let label = view_name(&c_string(&event.label), &self.view_sites.take(event));
+                let allocation = Allocation { label, address: event.address, size: event.size };
                 if !self.memory.allocate((pid, c_string(&event.detail)), allocation, time, &mut spans.next_record) {
                     context.sink.count_loss("kokkos_allocations");
                 }
             }
             FREE => self.memory.free(&(pid, c_string(&event.detail)), event.address, time, &mut spans.next_record),
-            _ => {
+            code => {
                 let run = self.runs.number_at(time).filter(|_| event.is_outside == 0);
-                self.kokkos_spans.begin(spans, context.sink, thread, event, time, run);
+                let name = match code {
+                    COPY => format!("deep_copy {} <- {}", c_string(&event.label), c_string(&event.detail)),
+                    _ => c_string(&event.label),
+                };
+                let event = SpanEvent { code, thread, time, run, name: &name, number: event.size };
+                self.kokkos_spans.handle(spans, context.sink, event);
             }
         }
     }
 
-    /// Ends the open spans of the threads for which `has_ended` is true, and reports the memory spaces.
-    fn end_threads(&mut self, started_at: u64, has_ended: impl Fn(&ThreadKey) -> bool) {
+    /// Ends the open spans of the processes for which `has_ended` is true, and reports the memory spaces.
+    fn end_processes(&mut self, started_at: u64, has_ended: impl Fn(u32) -> bool) {
         let spans = &mut *self.spans.borrow_mut();
-        self.kokkos_spans.end_threads(spans, now() - started_at, has_ended);
+        self.kokkos_spans.end_processes(spans, now() - started_at, has_ended);
         self.memory.report(&mut spans.next_record);
     }
 }
 
 impl Collector for KokkosCollector {
+    fn start(&mut self, context: &mut Context) -> Result<()> {
+        if !context.status.is_launching {
+            self.kokkos_spans.attached = context.targets.members.processes().map(|process| process.pid).collect();
+        }
+        Ok(())
+    }
+
     fn handle(&mut self, context: &mut Context, event: &Event) -> Result<()> {
         match *event {
             Event::Kernel(raw) if let Some(event) = raw.get::<KokkosEvent>() => {
                 self.handle_kokkos_event(context, event)
             }
+            Event::Kernel(raw) if let Some(stack) = raw.get::<AllocationStack>().filter(|_| self.is_recorded) => {
+                self.view_sites.add_stack(context.targets, stack)
+            }
             Event::HeldForInjection(held) => _ = self.injector.redirect_to_helper(context, held),
             Event::NewModule(id, module) => self.injector.add_module(context.probes, id, module),
             Event::MappingsChanged(pid) => self.injector.examine_process(context, pid),
             Event::ProgramEnded(pid) => {
-                self.end_threads(context.status.started_at, |thread| thread.pid == pid);
+                self.end_processes(context.status.started_at, |other| other == pid);
                 self.memory.forget_process(pid);
                 self.injector.forget_process(context.probes, pid);
             }
@@ -138,7 +161,8 @@ impl Collector for KokkosCollector {
         Ok(())
     }
 
-    fn advance(&mut self, _: &mut Context) -> Result<Next> {
+    fn advance(&mut self, context: &mut Context) -> Result<Next> {
+        self.injector.stop_waiting_for_tools(context.probes);
         if now() >= self.memory_reported_at + MEMORY_REPORT_INTERVAL_NS {
             self.memory_reported_at = now();
             self.memory.report(&mut self.spans.borrow_mut().next_record);
@@ -148,7 +172,7 @@ impl Collector for KokkosCollector {
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {
-        self.end_threads(context.status.started_at, |_| true);
+        self.end_processes(context.status.started_at, |_| true);
         if !self.has_seen_events {
             let message = if self.injector.has_found_kokkos() {
                 "Kokkos ran nothing during the recording"

@@ -6,19 +6,75 @@ use rprofd_shared::kokkos::{END_REGION, REGION};
 
 use crate::parser::Module;
 
-/// The start of every mangled name in the namespace `Kokkos`. The other names in this file are what follows it.
+/// The start of every mangled name in the namespace `Kokkos`. The other names of functions here are what follows it.
 const NAMESPACE: &str = "_ZN6Kokkos";
 /// The function that asks whether a tool is loaded. Kokkos calls it before and after each kernel, while holding no
 /// lock of the C library.
 const SAFE_POINT_FUNCTION: &str = "5Tools20profileLibraryLoadedEv";
+const PUSH_REGION: &str = "10pushRegionERKNSt";
+const POP_REGION: &str = "9popRegionEv";
+const CREATE_SECTION: &str = "20createProfileSectionERKNSt";
+/// The static variable whose first byte tells Kokkos to fence before the callbacks of kernels and regions.
+const TOOL_SETTINGS: &str = "_ZN6Kokkos5Tools12ExperimentalL17tool_requirementsE";
+
+/// The functions of a module that are in the namespace `Kokkos`.
+struct Functions(Vec<Symbol<'static>>);
+
+impl Functions {
+    fn find(&self, name: &str) -> Option<&Symbol<'static>> {
+        // A name with a dot is that of a part or a clone which the compiler has made of a function.
+        self.0.iter().find(|symbol| symbol.name[NAMESPACE.len()..].starts_with(name) && !symbol.name.contains('.'))
+    }
+
+    fn address(&self, name: &str) -> Option<u64> {
+        self.find(name).map(|symbol| symbol.addresses.start)
+    }
+
+    /// The address of a function in `Kokkos::Tools::Experimental`.
+    fn experimental(&self, name: &str) -> Option<u64> {
+        self.address(&format!("5Tools12Experimental{}{name}E", name.len()))
+    }
+
+    /// A function that programs call. That in `Kokkos::Profiling`, if there is one, calls or inlines that in
+    /// `Kokkos::Tools`.
+    fn public(&self, name: &str) -> Option<&Symbol<'static>> {
+        ["9Profiling", "5Tools"].iter().find_map(|scope| self.find(&format!("{scope}{name}")))
+    }
+
+    /// The flag at the start of [`TOOL_SETTINGS`]. A stripped library has no symbol for it. It is then the one flag that
+    /// is used at the ends of kernels and regions, which Kokkos fences, and not at the end of a fence.
+    fn fencing_flag(&self, module: &Module) -> Option<u64> {
+        module.address_of_global(TOOL_SETTINGS).or_else(|| {
+            let flags = |name: &str| Some(module.static_flags(self.find(&format!("5Tools{name}"))?));
+            let fenced = &flags(POP_REGION)? & &flags("14endParallelForEm")?;
+            let mut found = &fenced - &flags("8endFenceEm")?;
+            found.pop_first().filter(|_| found.is_empty())
+        })
+    }
+
+    /// The words of [`rprofd_helper::KokkosArguments`]. `None` if the linker has removed a function that is needed.
+    fn helper_arguments(&self, module: &Module) -> Option<Vec<u64>> {
+        let mut words = vec![
+            self.address("14is_initializedEv")?,
+            self.experimental("get_callbacks")?,
+            self.fencing_flag(module).unwrap_or(0),
+            self.address("5Tools12Experimental4Impl18tool_invoked_fenceEj").unwrap_or(0),
+        ];
+        for name in KOKKOS_CALLBACKS {
+            // Some versions of Kokkos lack the callbacks of fences.
+            words.push(self.experimental(&format!("set_{name}_callback")).or(name.ends_with("fence").then_some(0))?);
+        }
+        Some(words)
+    }
+}
 
 /// The Kokkos runtime in one module. Addresses are those in the module's file.
 pub struct Runtime {
-    /// The probe site at which a thread can safely be held and made to call the helper.
-    pub safe_point: Option<u64>,
-    /// The functions that the helper needs, in the order of [`rprofd_helper::KokkosArguments`]. `None` if the linker
-    /// has removed some of them.
-    tool_functions: Option<Vec<u64>>,
+    /// The probe sites at which a thread can safely be held and made to call the helper: one before each kernel, region
+    /// and profile section. Empty if there is none before kernels.
+    pub safe_points: Vec<u64>,
+    /// The words of [`rprofd_helper::KokkosArguments`]. `None` if the linker has removed some of those functions.
+    helper_arguments: Option<Vec<u64>>,
     /// The probe sites at which regions begin and end, each with the code of its event.
     pub region_sites: Vec<(u64, u32)>,
 }
@@ -29,42 +85,25 @@ impl Runtime {
         if !module.symbol_names_contain(NAMESPACE) {
             return None;
         }
-        let symbols: Vec<Symbol> = module.functions().filter(|symbol| symbol.name.starts_with(NAMESPACE)).collect();
-        // A name with a dot is that of a part or a clone which the compiler has made of a function.
-        let find = |name: &str| {
-            symbols.iter().find(|symbol| symbol.name[NAMESPACE.len()..].starts_with(name) && !symbol.name.contains('.'))
-        };
-        let find_in_tools = |name: &str| find(&format!("5Tools12Experimental{}{name}E", name.len()));
-        let start = |symbol: &Symbol| symbol.addresses.start;
-
-        // Programs call the region functions in `Kokkos::Profiling`, which call or inline those in `Kokkos::Tools`.
-        let region_sites = ["9Profiling", "5Tools"].iter().find_map(|scope| {
-            let site = |name: &str| module.argument_site(find(&format!("{scope}{name}"))?);
-            Some(vec![(site("10pushRegionERKNSt7__cxx11")?, REGION), (site("9popRegionEv")?, END_REGION)])
-        });
-        let setters = KOKKOS_CALLBACKS.map(|name| find_in_tools(&format!("set_{name}_callback")).map_or(0, start));
-        // Only the setters of the fence callbacks may be missing, since some versions of Kokkos lack them.
-        let has_setters =
-            KOKKOS_CALLBACKS.iter().zip(setters).all(|(name, setter)| setter != 0 || name.ends_with("fence"));
-        let tool_functions = match (find("14is_initializedEv"), find_in_tools("get_callbacks")) {
-            (Some(is_initialized), Some(get_callbacks)) if has_setters => {
-                Some([start(is_initialized), start(get_callbacks)].into_iter().chain(setters).collect())
-            }
-            _ => None,
-        };
-        let runtime = Self {
-            safe_point: find(SAFE_POINT_FUNCTION).and_then(|symbol| module.probe_site(start(symbol))),
-            tool_functions,
-            region_sites: region_sites.unwrap_or_default(),
-        };
-        (runtime.safe_point.is_some() || !runtime.region_sites.is_empty()).then_some(runtime)
+        let functions = Functions(module.functions().filter(|symbol| symbol.name.starts_with(NAMESPACE)).collect());
+        let entry = |name: &str| module.argument_site(functions.public(name)?);
+        // The eBPF program can read only a label that is a `std::string` of libstdc++.
+        let region_sites = entry(&format!("{PUSH_REGION}7__cxx11")).zip(entry(POP_REGION));
+        let region_sites = region_sites.map_or(Vec::new(), |(push, pop)| vec![(push, REGION), (pop, END_REGION)]);
+        let mut safe_points =
+            Vec::from_iter(functions.address(SAFE_POINT_FUNCTION).and_then(|at| module.probe_site(at)));
+        if !safe_points.is_empty() {
+            safe_points.extend([PUSH_REGION, CREATE_SECTION].into_iter().filter_map(entry));
+        }
+        let runtime = Self { safe_points, helper_arguments: functions.helper_arguments(module), region_sites };
+        (!runtime.safe_points.is_empty() || !runtime.region_sites.is_empty()).then_some(runtime)
     }
 
     /// Returns the words of [`rprofd_helper::KokkosArguments`] for a process that has the module at the load bias
-    /// `bias`. Returns `None` if the runtime lacks the safe point, or a function that the helper needs.
+    /// `bias`. Returns `None` if the runtime lacks the safe points, or a function that the helper needs.
     pub fn helper_arguments(&self, bias: u64) -> Option<Vec<u64>> {
-        let functions = self.tool_functions.as_ref().filter(|_| self.safe_point.is_some())?;
+        let addresses = self.helper_arguments.as_ref().filter(|_| !self.safe_points.is_empty())?;
         let relocate = |&address: &u64| if address == 0 { 0 } else { address.wrapping_add(bias) };
-        Some(functions.iter().map(relocate).collect())
+        Some(addresses.iter().map(relocate).collect())
     }
 }

@@ -1,26 +1,30 @@
 //! Pairs the events with which Kokkos begins and ends kernels, regions, fences and deep copies, and makes spans of them.
 
-use std::collections::HashMap;
-
-use rprofd_proto::v1::trace::{Span, span::Kind};
-use rprofd_shared::{
-    event::KokkosEvent,
-    kokkos::{COPY, END_COPY, END_FENCE, END_KERNEL, END_REGION, FENCE, FOR, REDUCE, REGION, SCAN},
+use rprofd_shared::kokkos::{
+    COPY, CREATE_SECTION, DESTROY_SECTION, END_COPY, END_FENCE, END_KERNEL, END_REGION, FENCE, FOR, REDUCE, REGION,
+    SCAN,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{
-    collector::c_string,
-    output::{
-        Sink,
-        spans::{SpanStack, SpanStart, Spans, ThreadKey},
-    },
+use super::{
+    event::{SpanEvent, SpanIds},
+    sections::Sections,
+};
+use crate::output::{
+    Sink,
+    spans::{SpanStack, SpanStart, Spans, ThreadKey},
 };
 
 /// The most spans that are open on one thread. A program that never pops its regions would otherwise nest without end.
 const MAX_DEPTH: usize = 4096;
-/// The most labels whose span ids are cached. Further labels are looked up in the call tree each time.
-const MAX_CACHED_SPANS: usize = 1 << 16;
+/// With more threads than this, those that have no span open are forgotten.
+const MAX_IDLE_THREADS: usize = 4096;
+/// The start of the label of each fence that Kokkos runs for a tool, and not for the program.
+const TOOL_FENCE_PREFIX: &str = "Kokkos::Tools::";
+/// Kokkos tells a region's label only as the region begins.
+const OPEN_AT_ATTACH: &str = "(region open at attach)";
+/// The most regions of one thread that are taken to have been open at attach. Further ends are stray ones.
+const MAX_EARLIER_REGIONS: usize = 16;
 
 /// The Kokkos spans that are open on one thread.
 #[derive(Default)]
@@ -29,14 +33,20 @@ struct OpenSpans {
     end_codes: Vec<u32>,
     /// How many spans are open beyond [`MAX_DEPTH`], and so are not recorded.
     too_deep: u64,
+    /// When the outermost span began.
+    outermost_start: u64,
+    /// The time in the outermost spans that have ended.
+    covered_ns: u64,
+    /// How many regions from before the recording have ended.
+    earlier_regions: usize,
 }
 
 pub struct KokkosSpans {
-    /// The text that is put before each Kokkos label.
-    prefix: String,
+    ids: SpanIds,
     open: FxHashMap<ThreadKey, OpenSpans>,
-    /// A cache of span ids, by event code and name.
-    span_ids: HashMap<(u32, String), u32>,
+    sections: Sections,
+    /// The processes that were running before the recording, and so may have regions open.
+    pub attached: FxHashSet<u32>,
 }
 
 /// Returns the category of the span that an event begins, and the code of the event that ends that span.
@@ -53,82 +63,83 @@ fn category_and_end_code(code: u32) -> Option<(&'static str, u32)> {
 }
 
 impl KokkosSpans {
+    /// `prefix` is put before each label.
     pub fn new(prefix: String) -> Self {
-        Self { prefix, open: FxHashMap::default(), span_ids: HashMap::new() }
+        let (open, sections, attached) = Default::default();
+        Self { ids: SpanIds::new(prefix), open, sections, attached }
     }
 
-    /// Returns the id of the span that `event` begins, and adds the span to the call tree if it is new.
-    fn span_id(&mut self, spans: &mut Spans, event: &KokkosEvent, category: &str) -> u32 {
-        let name = match event.code {
-            COPY => format!("deep_copy {} <- {}", c_string(&event.label), c_string(&event.detail)),
-            _ => c_string(&event.label),
-        };
-        let key = (event.code, name);
-        if let Some(&id) = self.span_ids.get(&key) {
-            return id;
+    pub fn handle(&mut self, spans: &mut Spans, sink: &mut Sink, event: SpanEvent) {
+        match event.code {
+            END_KERNEL | END_REGION | END_FENCE | END_COPY => self.end(spans, event),
+            CREATE_SECTION..=DESTROY_SECTION => self.sections.handle(spans, &mut self.ids, sink, event),
+            _ => self.begin(spans, sink, event),
         }
-        let id = spans.tree.intern_span(Span {
-            kind: Kind::Kokkos.into(),
-            name: key.1.clone(),
-            label: format!("{} {}", self.prefix, key.1).trim_start().to_owned(),
-            category: category.into(),
-            ..Span::default()
-        });
-        if self.span_ids.len() < MAX_CACHED_SPANS {
-            self.span_ids.insert(key, id);
-        }
-        id
     }
 
-    /// Opens the span that `event` begins, in the benchmark run `run`. If `run` is `None` the span is not recorded,
-    /// but is still tracked so that its end is matched.
-    pub fn begin(
-        &mut self,
-        spans: &mut Spans,
-        sink: &mut Sink,
-        thread: ThreadKey,
-        event: &KokkosEvent,
-        time: u64,
-        run: Option<u32>,
-    ) {
+    /// Opens the span that `event` begins. A span that is not recorded is still tracked, so that its end is matched.
+    fn begin(&mut self, spans: &mut Spans, sink: &mut Sink, event: SpanEvent) {
         let Some((category, end_code)) = category_and_end_code(event.code) else { return };
-        let open = self.open.entry(thread).or_default();
+        let open = self.open.entry(event.thread).or_default();
         if open.end_codes.len() == MAX_DEPTH {
             open.too_deep += 1;
             return sink.count_loss("kokkos_too_deep");
         }
+        if open.end_codes.is_empty() {
+            open.outermost_start = event.time;
+        }
         open.end_codes.push(end_code);
-        let start = run.map_or(SpanStart::Unrecorded, |run| SpanStart::Seen(self.span_id(spans, event, category), run));
-        spans.begin(thread, SpanStack::Regions, time, start);
+        let run = event.run.filter(|_| event.code != FENCE || !event.name.starts_with(TOOL_FENCE_PREFIX));
+        let start =
+            run.map_or(SpanStart::Unrecorded, |run| SpanStart::Seen(self.ids.get(spans, category, event.name), run));
+        spans.begin(event.thread, SpanStack::Regions, event.time, start);
         if event.code == COPY && run.is_some() {
-            spans.add_bytes(thread, event.size);
+            spans.add_bytes(event.thread, event.number);
         }
     }
 
-    /// Closes the innermost span that `end_code` ends, and every span inside it, since a kernel that threw an exception
-    /// has no end event of its own. The end of a span that began before the recording does nothing.
-    pub fn end(&mut self, spans: &mut Spans, thread: ThreadKey, end_code: u32, time: u64) {
-        let Some(open) = self.open.get_mut(&thread) else { return };
+    /// Closes the innermost span that `event` ends, and every span inside it, since a kernel that threw an exception
+    /// has no end event of its own. Of the spans that began before the recording, only regions are recorded.
+    fn end(&mut self, spans: &mut Spans, SpanEvent { code, thread, time, run, .. }: SpanEvent) {
+        let open = self.open.entry(thread).or_default();
         if open.too_deep > 0 {
             open.too_deep -= 1;
-        } else if let Some(index) = open.end_codes.iter().rposition(|&code| code == end_code) {
+        } else if let Some(index) = open.end_codes.iter().rposition(|&end_code| end_code == code) {
             for _ in open.end_codes.drain(index..) {
                 spans.end(thread, SpanStack::Regions, time);
             }
+            if index == 0 {
+                open.covered_ns += time.saturating_sub(open.outermost_start);
+            }
+        } else if code == END_REGION && self.attached.contains(&thread.pid) && run == Some(0) {
+            // Several such regions of one thread are nested, so each needs a name of its own.
+            open.earlier_regions += 1;
+            let name = match open.earlier_regions {
+                1 => OPEN_AT_ATTACH.to_owned(),
+                number @ ..=MAX_EARLIER_REGIONS => format!("{OPEN_AT_ATTACH} {number}"),
+                _ => return,
+            };
+            let (span, self_ns) = (self.ids.get(spans, "region", &name), time.saturating_sub(open.covered_ns));
+            spans.add_open_from_start(thread, span, 0, time, self_ns);
+            open.covered_ns = time;
         }
     }
 
-    /// Closes all the open spans of the threads for which `has_ended` is true.
-    pub fn end_threads(&mut self, spans: &mut Spans, time: u64, has_ended: impl Fn(&ThreadKey) -> bool) {
-        for (thread, open) in self.open.extract_if(|thread, _| has_ended(thread)) {
+    /// Closes all the open spans of the processes for which `has_ended` is true.
+    pub fn end_processes(&mut self, spans: &mut Spans, time: u64, has_ended: impl Fn(u32) -> bool) {
+        for (thread, open) in self.open.extract_if(|thread, _| has_ended(thread.pid)) {
             for _ in open.end_codes {
                 spans.end(thread, SpanStack::Regions, time);
             }
         }
+        self.attached.retain(|&pid| !has_ended(pid));
+        self.sections.end_processes(spans, time, has_ended);
     }
 
-    /// Frees the state of the threads that have no span open.
+    /// Frees the state of the threads that have no span open, if there are many.
     pub fn forget_idle_threads(&mut self) {
-        self.open.retain(|_, open| !open.end_codes.is_empty());
+        if self.open.len() > MAX_IDLE_THREADS {
+            self.open.retain(|_, open| !open.end_codes.is_empty());
+        }
     }
 }

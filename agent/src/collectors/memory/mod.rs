@@ -13,12 +13,13 @@ mod pointer_scan;
 mod process_memory;
 mod sources;
 mod speedups;
+mod views;
 
 use rprofd_code::data::Shape;
 use rprofd_proto::v1::{MemoryOptions, MemorySource, RecordRequest, memory_options::Array, record::Kind};
 use rprofd_shared::{
     arch::STACK_POINTER,
-    event::{AllocationEvent, ArrayDeclaration, KokkosEvent, MemorySample, StackSnapshot},
+    event::{AllocationEvent, AllocationStack, ArrayDeclaration, KokkosEvent, MemorySample, StackSnapshot},
     kokkos,
     memory::{ALLOCATED, FREED, MAX_RANK, MemoryControl},
 };
@@ -31,6 +32,7 @@ use self::{
     process_memory::{ProcessMemory, WHOLE_RECORDING},
     sources::{rings::Rings, timer::TimerDecoder},
     speedups::{OFFERS, ObjectSpeedups},
+    views::Views,
 };
 use crate::{
     collector::{Collector, CollectorType, Context, Event, MAX_LISTED, Next, Setup, c_string},
@@ -88,6 +90,7 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
         timer: TimerDecoder::default(),
         allocator_probes: AllocatorProbes::new(setup.probes, options.overhead_budget)?,
         resolver,
+        views: Views::default(),
         requested_arrays: options.arrays.clone(),
     })))
 }
@@ -112,6 +115,7 @@ struct MemoryCollector {
     timer: TimerDecoder,
     allocator_probes: AllocatorProbes,
     resolver: ObjectResolver,
+    views: Views,
     /// The arrays that the user has described in the request. They apply to every process.
     requested_arrays: Vec<Array>,
 }
@@ -171,6 +175,8 @@ impl MemoryCollector {
             self.declare(context, array.header.pid, array.time, object, array.address);
         } else if let Some(event) = raw.get::<KokkosEvent>() {
             self.handle_kokkos_event(context, event);
+        } else if let Some(stack) = raw.get::<AllocationStack>() {
+            self.views.add_stack(context.targets, stack);
         }
     }
 
@@ -189,11 +195,12 @@ impl MemoryCollector {
 
     /// Tracks the allocation and the release of Kokkos Views.
     fn handle_kokkos_event(&mut self, context: &mut Context, event: &KokkosEvent) {
-        let &KokkosEvent { header, time, address, .. } = event;
+        let &KokkosEvent { header, time, .. } = event;
         if event.code == kokkos::ALLOCATE {
-            let view = Object { bytes: event.size, ..Object::new("view", c_string(&event.label)) };
+            let (view, address) = self.views.allocate(context.targets, event);
             self.declare(context, header.pid, time, view, address);
         } else if event.code == kokkos::FREE {
+            let address = self.views.data_address(event);
             self.read_rings_until(context, time);
             if let Some(memory) = self.resolver.processes.get_mut(&header.pid) {
                 memory.declared.remove_overlapping(address..address.saturating_add(1));
@@ -219,6 +226,7 @@ impl Collector for MemoryCollector {
                 self.resolver.emit_resolved(&context.targets.modules, now());
                 self.resolver.processes.remove(&pid);
                 self.resolver.speedups.iter_mut().for_each(|speedups| speedups.forget_process(pid));
+                self.views.forget_process(pid);
             }
             _ => {}
         }

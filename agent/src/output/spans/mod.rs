@@ -13,7 +13,10 @@ use rprofd_proto::v1::Trace;
 use rustc_hash::FxHashMap;
 
 pub use self::tree::Tree;
-use self::{timeline::Timelines, totals::{Instance, Totals}};
+use self::{
+    timeline::Timelines,
+    totals::{Instance, Totals},
+};
 
 /// A record is due when it would have this many entries.
 const ENTRIES_IN_RECORD: usize = 1 << 15;
@@ -34,6 +37,8 @@ pub enum SpanStack {
     Calls,
     /// The regions that a runtime opens and closes.
     Regions,
+    /// The sections of a runtime, which may end in any order.
+    Sections,
 }
 
 /// What begins. The two numbers are the id of the span and the number of the benchmark run.
@@ -48,6 +53,7 @@ pub enum SpanStart {
 }
 
 /// An instance of a span that has begun and not yet ended.
+#[derive(Default)]
 struct OpenSpan {
     /// Zero if the instance is not recorded. `node` is then that of the enclosing span.
     span: u32,
@@ -67,7 +73,7 @@ struct OpenSpan {
 #[derive(Default)]
 struct ThreadSpans {
     /// By [`SpanStack`].
-    stacks: [Vec<OpenSpan>; 2],
+    stacks: [Vec<OpenSpan>; 3],
     /// The node of each span that is open.
     nodes: FxHashMap<u32, u32>,
     /// The time of the thread's last event.
@@ -123,14 +129,12 @@ impl Spans {
         self.last_sequence += 1;
         let (parent, run) = thread.innermost();
         let mut open = OpenSpan {
-            span: 0,
             node: parent,
             run,
             sequence: self.last_sequence,
             start: thread.changed_at,
             probe_ns_at_start: thread.probe_ns,
-            is_outermost: false,
-            peak_rss: 0,
+            ..OpenSpan::default()
         };
         if let SpanStart::Seen(span, run) | SpanStart::Missed(span, run) = start {
             open.span = span;
@@ -146,9 +150,15 @@ impl Spans {
 
     /// Ends the last span that began on one of a thread's stacks.
     pub fn end(&mut self, key: ThreadKey, stack: SpanStack, time: u64) {
+        self.end_outer(key, stack, 0, time);
+    }
+
+    /// Ends a span on one of a thread's stacks, and leaves open the `later` spans that have begun there after it.
+    pub fn end_outer(&mut self, key: ThreadKey, stack: SpanStack, later: usize, time: u64) {
         let Some(thread) = self.threads.get_mut(&key) else { return };
         thread.charge_self_time(&mut self.totals, key.pid, time);
-        let Some(open) = thread.stacks[stack as usize].pop() else { return };
+        let Some(index) = thread.stacks[stack as usize].len().checked_sub(later + 1) else { return };
+        let open = thread.stacks[stack as usize].remove(index);
         if open.is_outermost {
             thread.nodes.remove(&open.span);
         }
@@ -157,6 +167,15 @@ impl Spans {
         }
         let (end, probe_ns) = (thread.changed_at, thread.probe_ns);
         self.record_instance(key, &open, end, probe_ns);
+    }
+
+    /// Adds an instance that turns out, as it ends, to have been open since before the recording. It is timed but not
+    /// counted, and stands at the root of the tree, like the spans inside it.
+    pub fn add_open_from_start(&mut self, key: ThreadKey, span: u32, run: u32, end: u64, self_ns: u64) {
+        let node = self.tree.node(0, span);
+        self.totals.of(key.pid, node, run).self_ns += self_ns;
+        let open = OpenSpan { span, node, run, is_outermost: true, ..OpenSpan::default() };
+        self.record_instance(key, &open, end, 0);
     }
 
     /// Notes that a thread has hit a probe at `time`, which costs it `cost_ns`. Call this after the spans that the hit

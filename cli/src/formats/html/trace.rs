@@ -47,7 +47,9 @@ fn by_name(trace: &Trace, summaries: &[Summary], all_self_ns: u64, links: &Links
     let row = |Summary { span, tally, histogram, .. }: &Summary| {
         let timeline = (!trace.timelines.is_empty()).then(|| links::to_timeline(&span.label));
         let totals = [
-            Cell::Text(html! { (label(trace, span, tally)) (links::list([timeline, links.to_line(&span.file, span.line)])) }),
+            Cell::Text(
+                html! { (label(trace, span, tally)) (links::list([timeline, links.to_line(&span.file, span.line)])) },
+            ),
             Cell::text(&describe_kind(span)),
             Cell::count(tally.count),
             Cell::time(tally.total_ns),
@@ -114,7 +116,7 @@ pub fn section(trace: &Trace, links: &Links) -> Option<Section> {
         p.note {
             "Times are summed over all threads. A span's self time leaves out the spans inside it."
             @if summaries.iter().any(|summary| summary.tally.probe_ns > 0) { " The estimated cost of the probes has been taken off, except on the timeline. A span is too short to measure if its probes took longer than the span itself." }
-            @if trace.spans.iter().any(is_kernel) { " While a tool listens, Kokkos adds a fence to each kernel, so kernels that would overlap run in turn." }
+            @if trace.spans.iter().any(is_kernel) { " Each kernel on a GPU is timed up to a global fence, so kernels that would overlap there run in turn." }
         }
         @if by_kind.len() > 1 { (totals(kinds)) }
         h3 { "By name" }

@@ -10,7 +10,10 @@ use super::{
     shortened, size, time,
 };
 use crate::{
-    profile::{Profile, trace::{Trace, is_too_short}},
+    profile::{
+        Profile,
+        trace::{Trace, is_too_short},
+    },
     terminal::escape_controls,
 };
 
@@ -22,7 +25,9 @@ const MAX_ALLOCATIONS: usize = 10;
 fn call_tree(trace: &Trace, max_rows: usize) -> String {
     let (mut rows, pruned) = trace.longest_rows(max_rows);
     let all_ns = trace.total_ns();
-    let visible = rows.iter().filter(|(_, tally)| all_ns == 0 || is_visible(tally.total_ns.saturating_add(tally.probe_ns), all_ns));
+    let visible = rows
+        .iter()
+        .filter(|(_, tally)| all_ns == 0 || is_visible(tally.total_ns.saturating_add(tally.probe_ns), all_ns));
     let shown: BTreeSet<u32> = visible.flat_map(|&(node, _)| trace.tree.path(Some(node))).collect();
     let left_out = pruned + rows.len() - shown.len();
     rows.retain(|(node, _)| shown.contains(node));
@@ -98,7 +103,7 @@ pub fn render(profile: &Profile, subject: &str) -> String {
     if trace.spans.iter().any(|span| span.category.starts_with("parallel_")) {
         out += "\n";
         out += &paragraph(
-            "Note: while a tool listens, Kokkos adds a global fence to each kernel, so kernels that would overlap run in turn.",
+            "Note: each kernel on a GPU is timed up to a global fence, so kernels that would overlap there run in turn.",
             "  ",
         );
     }

@@ -17,6 +17,7 @@ mod nonlocal_exits;
 mod registers;
 mod resolver;
 mod spin_loops;
+mod static_flags;
 mod unwind;
 
 pub use self::{
