@@ -121,6 +121,17 @@ fn room_for_stub(targets: &Targets, held: &Held) -> Option<u64> {
 
 /// Makes `held` call the entry point of the helper `image` when it is released, and then carry on.
 pub fn call_helper(targets: &Targets, held: &Held, image: &[u8], arguments: &[u64]) -> Result<(), InjectionError> {
+    call_helper_and_go_to(targets, held, image, arguments, held.registers.ip())
+}
+
+/// Like [`call_helper`], but the thread carries on at `next_ip`.
+pub fn call_helper_and_go_to(
+    targets: &Targets,
+    held: &Held,
+    image: &[u8],
+    arguments: &[u64],
+    next_ip: u64,
+) -> Result<(), InjectionError> {
     let process = &targets.members.get(held.pid).ok_or("it has exited")?.process;
     let base = helper_base(targets, held.pid, image);
     check_thread(process, held.tid, image, base.is_none())?;
@@ -132,7 +143,7 @@ pub fn call_helper(targets: &Targets, held: &Held, image: &[u8], arguments: &[u6
     let frame_address = held.registers.sp() - (stub::RED_ZONE + size_of::<Frame>()) as u64;
 
     let (mut frame, name) = (Frame::new_zeroed(), rprofd_helper::file_name_of(image));
-    (frame.return_address, frame.base, frame.image_len) = (held.registers.ip(), base.unwrap_or(0), image.len() as u64);
+    (frame.return_address, frame.base, frame.image_len) = (next_ip, base.unwrap_or(0), image.len() as u64);
     frame.entry.as_mut_bytes().copy_from_slice(&image[ELF_ENTRY_OFFSET..ELF_ENTRY_OFFSET + 8]);
     frame.name[..name.len()].copy_from_slice(name.as_bytes());
     frame.arguments[..arguments.len()].copy_from_slice(arguments);

@@ -66,6 +66,8 @@ pub struct KokkosArguments {
     /// The setter of each callback, in the order of [`KOKKOS_CALLBACKS`]. Zero stands for a setter that this version of
     /// Kokkos lacks.
     pub setters: [usize; KOKKOS_CALLBACKS.len()],
+    /// Not zero if the recording reads spans from the ring.
+    pub uses_ring: usize,
 }
 
 /// How many entries, from the start of an OpenCL driver's dispatch table, the helper may read.

@@ -123,6 +123,7 @@ queries! {
     AccessAt: fn access_at(; address: u64) -> Option<Access> = access_at;
     AddressOfGlobal: fn address_of_global(name: &str;) -> Option<u64> = address_of_global;
     StaticFlags: fn static_flags(function: &Symbol<'a>;) -> BTreeSet<u64> = static_flags;
+    LeadingStaticRead: fn leading_static_read(function: &Symbol<'a>;) -> Option<Range<u64>> = leading_static_read;
     ShapeOf: fn shape_of(global: &Symbol<'a>;) -> Option<Shape> = shape_of;
     GlobalPointers: fn global_pointers(; bias: u64) |read| -> Vec<PointerVariable> = global_pointers;
     UnwindFrame: fn unwind_frame(registers: &FrameRegisters; address: u64, bias: u64, with_pointers: bool) |read|

@@ -160,6 +160,20 @@ mod slow {
     use super::*;
 
     #[test]
+    fn two_recordings_each_get_every_kernel_by_the_ring_and_by_the_probe() {
+        let mut target = kernels("");
+        let through_ring = Session::attach(target.pid(), "--kokkos");
+        target.ask("2");
+        let through_probe = Session::attach(target.pid(), "--kokkos --between kokkos:round..kokkos:never");
+        target.ask("3");
+        expect_rounds(&through_probe.stop().report(), 3);
+        target.ask("kernels 50000 0");
+        let report = through_ring.stop().report();
+        expect_rounds(&report, 5);
+        report.trace.expect_counts(&[("timed", 50_000)]);
+    }
+
+    #[test]
     fn a_target_that_cannot_be_injected_gets_its_regions_and_a_message() {
         let program = compile_with_kokkos(SOURCE, "");
         let mut filtered = Running::start(compile("harm/deny_syscall.c", ""), &format!("319 {}", program.display()));

@@ -36,6 +36,8 @@ enum Benchmark {
     Names,
     /// What tracing costs, beside bpftrace
     Tracing,
+    /// How much `--kokkos` slows short kernels
+    Kokkos,
     /// What recording waits costs and how exact their times are, beside bpftrace
     OffCpu,
     /// What timing OpenCL costs, and how its times agree with the programs' own
@@ -75,6 +77,7 @@ pub fn run(options: &Options) {
             Benchmark::Servers => servers::run(),
             Benchmark::Names => names::run(),
             Benchmark::Tracing => tracing::run(),
+            Benchmark::Kokkos => tracing::kokkos(),
             Benchmark::OffCpu => off_cpu::run(),
             Benchmark::Opencl => opencl::run(),
             Benchmark::Memory => memory::run(),

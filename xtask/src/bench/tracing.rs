@@ -53,6 +53,25 @@ fn hydro_slowdown(options: &str, cycles: usize, rounds: usize) -> f64 {
     }))
 }
 
+/// How much `--kokkos` slows kernels of each length that run back to back.
+pub fn kokkos() {
+    heading(&["Kernel", "Slowdown by `--kokkos`", "Added to each kernel"]);
+    let mut target = Running::start(compile_with_kokkos("kokkos/kernels.cpp", ""), "");
+    let pid = target.pid();
+    for (microseconds, count) in [(1, 100_000), (100, 1000)] {
+        let mut time = || median([(); 3].map(|()| target.ask_numbers(&format!("kernels {count} {microseconds}"))[0]));
+        let rounds = [(); ROUNDS].map(|()| {
+            let (before, session) = (time(), Session::attach(pid, "--kokkos"));
+            let recorded = time();
+            assert_eq!(session.stop().report().trace.span("timed").count, 3 * count);
+            [(before + time()) / 2.0, recorded].map(|ns| ns / count as f64)
+        });
+        let free = median(rounds.map(|[free, _]| free));
+        let added = median(rounds.map(|[free, recorded]| recorded - free));
+        println!("| {:.1} us | {:.1}% | {added:.0} ns |", free / 1000.0, 100.0 * added / free);
+    }
+}
+
 fn budget() {
     let mut target = Running::start(compile(SOURCE, ""), "");
     let hot = median([(); ROUNDS].map(|()| {

@@ -2,7 +2,7 @@
 
 mod frame_table;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
 use serde::{Deserialize, Serialize};
 
@@ -59,6 +59,11 @@ impl Module {
     /// The addresses of the static variables that `function` accesses as single bytes.
     pub fn static_flags(&self, function: &Symbol) -> BTreeSet<u64> {
         self.body(function).static_flags()
+    }
+
+    /// The addresses of the first instruction of `function`, if that only reads a static variable.
+    pub fn leading_static_read(&self, function: &Symbol) -> Option<Range<u64>> {
+        self.body(function).leading_static_read()
     }
 
     /// The shape of a global variable, if debug info describes it.

@@ -10,8 +10,8 @@ use core::{
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 
-use super::{events::*, fences, hook};
-use crate::probe::emit;
+use super::{events::*, fences, hook, span_events};
+use crate::probe::{self, emit};
 
 /// A section that was created before the helper was installed has an uninitialised id. The helper's ids start at an
 /// arbitrary large number, so that such a section is unlikely to be taken for another.
@@ -32,26 +32,26 @@ struct ToolInterface {
     reserved: [usize; 31],
 }
 
-fn emit_labelled(event: u32, label: Text) {
-    emit(event, label, 0, null(), null());
+fn report_labelled(event: u32, label: Text) {
+    span_events::report(event, label, 0, null());
 }
 
-fn emit_event(event: u32) {
-    emit_labelled(event, null());
+fn report(event: u32) {
+    report_labelled(event, null());
 }
 
-fn emit_section(event: u32, label: Text, id: u32) {
-    emit(event, label, id.into(), null(), null());
+fn report_section(event: u32, label: Text, id: u32) {
+    span_events::report(event, label, id.into(), null());
 }
 
 fn begin_kernel(event: u32, label: Text, device: u32, id: &mut u64) {
     fences::before_kernel(device, id);
-    emit_labelled(event, label);
+    report_labelled(event, label);
 }
 
 fn end_kernel(id: u64) {
     fences::after_kernel(id);
-    emit_event(END_KERNEL);
+    report(END_KERNEL);
 }
 
 /// Defines both forms of each callback. Each line has the callback's index in [`crate::KOKKOS_CALLBACKS`], its private
@@ -91,29 +91,29 @@ callbacks! {
     0 end_for kokkosp_end_parallel_for(id: u64) => end_kernel(id), then hook::uninstall_if_detached();
     1 end_reduce kokkosp_end_parallel_reduce(id: u64) => end_kernel(id), then hook::uninstall_if_detached();
     2 end_scan kokkosp_end_parallel_scan(id: u64) => end_kernel(id), then hook::uninstall_if_detached();
-    3 pop_region kokkosp_pop_profile_region() => emit_event(END_REGION);
-    4 end_fence kokkosp_end_fence(id: u64) => emit_event(END_FENCE);
-    5 end_copy kokkosp_end_deep_copy() => emit_event(END_COPY);
+    3 pop_region kokkosp_pop_profile_region() => report(END_REGION);
+    4 end_fence kokkosp_end_fence(id: u64) => report(END_FENCE);
+    5 end_copy kokkosp_end_deep_copy() => report(END_COPY);
     6 free kokkosp_deallocate_data(space: SpaceHandle, label: Text, address: Address, size: u64)
         => emit(FREE, label, size, address, space.0.as_ptr());
-    7 stop_section kokkosp_stop_profile_section(id: u32) => emit_section(STOP_SECTION, null(), id);
-    8 destroy_section kokkosp_destroy_profile_section(id: u32) => emit_section(DESTROY_SECTION, null(), id);
+    7 stop_section kokkosp_stop_profile_section(id: u32) => report_section(STOP_SECTION, null(), id);
+    8 destroy_section kokkosp_destroy_profile_section(id: u32) => report_section(DESTROY_SECTION, null(), id);
     9 begin_for kokkosp_begin_parallel_for(label: Text, device: u32, id: &mut u64) => begin_kernel(FOR, label, device, id);
     10 begin_reduce kokkosp_begin_parallel_reduce(label: Text, device: u32, id: &mut u64)
         => begin_kernel(REDUCE, label, device, id);
     11 begin_scan kokkosp_begin_parallel_scan(label: Text, device: u32, id: &mut u64)
         => begin_kernel(SCAN, label, device, id);
-    12 push_region kokkosp_push_profile_region(label: Text) => emit_labelled(REGION, label);
-    13 begin_fence kokkosp_begin_fence(label: Text, device: u32, id: *mut u64) => emit_labelled(FENCE, label);
+    12 push_region kokkosp_push_profile_region(label: Text) => report_labelled(REGION, label);
+    13 begin_fence kokkosp_begin_fence(label: Text, device: u32, id: *mut u64) => report_labelled(FENCE, label);
     14 begin_copy kokkosp_begin_deep_copy(
         to_space: SpaceHandle, to: Text, to_address: Address, from_space: SpaceHandle, from: Text, from_address: Address, size: u64
-    ) => emit(COPY, to, size, to_address, from);
+    ) => span_events::report(COPY, to, size, from);
     15 allocate kokkosp_allocate_data(space: SpaceHandle, label: Text, address: Address, size: u64)
         => emit(ALLOCATE, label, size, address, space.0.as_ptr());
     // A tool that was there before may give the section another id, which is then the one to report.
     16 create_section kokkosp_create_profile_section(label: Text, id: &mut u32)
-        => *id = NEXT_SECTION_ID.fetch_add(1, Relaxed), then emit_section(CREATE_SECTION, label, *id);
-    17 start_section kokkosp_start_profile_section(id: u32) => emit_section(START_SECTION, null(), id);
+        => *id = NEXT_SECTION_ID.fetch_add(1, Relaxed), then report_section(CREATE_SECTION, label, *id);
+    17 start_section kokkosp_start_profile_section(id: u32) => report_section(START_SECTION, null(), id);
 }
 
 /// Kokkos calls this function when it has loaded the helper as its tool, to ask whether the helper needs its fences.
@@ -132,7 +132,10 @@ extern "C" fn kokkosp_provide_tool_programming_interface(_: u32, interface: Tool
 #[unsafe(no_mangle)]
 extern "C" fn kokkosp_init_library() {
     hook::set_loaded_as_tool();
-    emit_event(HOOKED);
+    if probe::is_attached() && !probe::wants_synchronous_events() {
+        span_events::use_ring();
+    }
+    emit(HOOKED, null(), 0, null(), null());
 }
 
 /// The entry point of an injected helper.
@@ -140,6 +143,6 @@ extern "C" fn kokkosp_init_library() {
 extern "C" fn rprofd_hook_kokkos(kokkos: &crate::KokkosArguments) {
     match hook::install(kokkos) {
         Some(has_regions) => emit(HOOKED, null(), if has_regions { 0 } else { WITHOUT_REGIONS }, null(), null()),
-        None => emit_event(NOT_YET),
+        None => emit(NOT_YET, null(), 0, null(), null()),
     }
 }

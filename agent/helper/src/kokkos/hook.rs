@@ -7,7 +7,7 @@ use core::{
     sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::SeqCst},
 };
 
-use super::{callbacks, fences};
+use super::{callbacks, fences, span_events};
 use crate::{KOKKOS_CALLBACKS, KokkosArguments, arch::abi, probe};
 
 // The values of `STATE`.
@@ -123,6 +123,9 @@ pub fn install(kokkos: &KokkosArguments) -> Option<bool> {
     // Until Kokkos is initialised, it may still load a tool, whose callbacks would overwrite the helper's.
     if !is_initialized() {
         return None;
+    }
+    if kokkos.uses_ring != 0 {
+        span_events::use_ring();
     }
     if let Err(state) = STATE.compare_exchange(UNINSTALLED, CHANGING, SeqCst, SeqCst) {
         return (state != CHANGING).then(|| !LACKS_REGIONS.load(SeqCst));

@@ -1,4 +1,4 @@
-//! The Kokkos helper: a Kokkos tool that passes each of Kokkos's events to a probe.
+//! The Kokkos helper: a Kokkos tool that reports each of Kokkos's events to the daemon.
 
 mod callbacks;
 #[path = "../../../../agent-ebpf/shared/src/kokkos.rs"]
@@ -6,3 +6,4 @@ mod callbacks;
 mod events;
 mod fences;
 mod hook;
+mod span_events;

@@ -54,11 +54,15 @@ struct Injection {
     /// The id of the module that has the process's Kokkos runtime.
     module: u32,
     attempts: u32,
+    /// The thread that has been sent back to the safe point that it had just passed.
+    repeating_thread: Option<u32>,
 }
 
 pub struct Injector {
     /// Whether the client has named the helper in the targets' environment.
     is_named_in_environment: bool,
+    /// Whether the helper reports spans through a probe, and not through its ring.
+    is_synchronous: bool,
     /// The variable from which the Kokkos in each module loads a tool, by module id.
     tool_variables: BTreeMap<u32, &'static str>,
     /// The processes whose tool variable has been examined, each with whether it names the helper.
@@ -73,9 +77,10 @@ pub struct Injector {
 }
 
 impl Injector {
-    pub fn new(probes: &mut Probes, is_named_in_environment: bool) -> Self {
+    pub fn new(probes: &mut Probes, is_named_in_environment: bool, is_synchronous: bool) -> Self {
         let injector = Self {
             is_named_in_environment,
+            is_synchronous,
             tool_variables: BTreeMap::new(),
             names_helper: BTreeMap::new(),
             runtimes: BTreeMap::new(),
@@ -113,6 +118,10 @@ impl Injector {
 
     /// Adds the probe sites of a new module, if the module is the helper or has a Kokkos runtime.
     pub fn add_module(&mut self, probes: &mut Probes, id: u32, module: &Module) {
+        // The probe that activates the helper comes last.
+        if self.is_synchronous {
+            inject::probe_synchronous_events(probes, self.helper_probes, id, module, KOKKOS_IMAGE, Action::KOKKOS);
+        }
         inject::probe_helper(probes, self.helper_probes, id, module, KOKKOS_IMAGE, Action::KOKKOS);
         let runtime = Runtime::find(module);
         if self.is_named_in_environment && (runtime.is_some() || !is_system_library(module.name())) {
@@ -140,13 +149,13 @@ impl Injector {
                 || tool_variable::point_at_helper(&member.process, &context.targets.caller, variable).is_some();
             *self.names_helper.entry(pid).or_insert_with(rename)
         });
-        let runtimes = member
-            .modules()
-            .filter_map(|(module, bias)| Some((self.runtimes.get(&module)?.helper_arguments(bias).is_some(), module)));
+        let runtimes = member.modules().filter_map(|(module, bias)| {
+            Some((self.runtimes.get(&module)?.helper_arguments(bias, false).is_some(), module))
+        });
         // Of several runtimes in a process, prefer a runtime that can register a tool.
         let Some((can_register_tool, module)) = runtimes.max() else { return };
         let stage = if will_load_helper { Stage::AwaitingKokkos } else { Stage::AwaitingSafePoint };
-        self.injections.insert(pid, Injection { stage, module, attempts: 0 });
+        self.injections.insert(pid, Injection { stage, module, attempts: 0, repeating_thread: None });
         if !can_register_tool && !will_load_helper {
             self.fall_back_to_regions(context, pid, NO_SETTERS);
         }
@@ -203,14 +212,23 @@ impl Injector {
         let injection = self.injections.get_mut(&held.pid)?;
         let member = context.targets.members.get(held.pid)?;
         let (module, bias) = member.modules().find(|&(module, _)| module == injection.module)?;
+        let is_repeating = injection.repeating_thread.take_if(|tid| *tid == held.tid).is_some();
         let outcome = match injection.stage {
+            // Kokkos was not initialised a moment ago, and cannot become so while this thread repeats one call.
+            Stage::AwaitingSafePoint if is_repeating => return None,
             Stage::AwaitingKokkos => {
                 self.set_stage(context.probes, held.pid, Stage::AwaitingTool(now() + TOOL_LOADING_NS));
                 return None;
             }
             Stage::AwaitingSafePoint if injection.attempts < MAX_ATTEMPTS => {
-                let arguments = self.runtimes[&module].helper_arguments(bias).ok_or(NO_SETTERS);
-                arguments.and_then(|arguments| inject::call_helper(context.targets, held, KOKKOS_IMAGE, &arguments))
+                let (runtime, ip) = (&self.runtimes[&module], held.registers.ip());
+                let stale_read = runtime.stale_read_before(ip.wrapping_sub(bias));
+                let next_ip = stale_read.map_or(ip, |address| address.wrapping_add(bias));
+                runtime.helper_arguments(bias, !self.is_synchronous).ok_or(NO_SETTERS).and_then(|arguments| {
+                    inject::call_helper_and_go_to(context.targets, held, KOKKOS_IMAGE, &arguments, next_ip)?;
+                    injection.repeating_thread = stale_read.map(|_| held.tid);
+                    Ok(())
+                })
             }
             Stage::AwaitingSafePoint => Err("Kokkos is not initialised"),
             // The redirected thread is back at the safe point with no reply from the helper, so the helper never ran.

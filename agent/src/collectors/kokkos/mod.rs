@@ -15,11 +15,12 @@ use std::{cell::RefCell, rc::Rc};
 
 use rprofd_shared::{
     event::{AllocationStack, KokkosEvent},
-    kokkos::{ALLOCATE, COPY, FREE, HOOKED, KEY_TAG, NOT_YET},
+    kokkos::{ALLOCATE, FREE, HOOKED, KEY_TAG, NOT_YET},
+    probe::Action,
 };
 
 use self::{
-    event::SpanEvent,
+    event::{SpanEvent, span_name},
     injection::Injector,
     memory_spaces::{Allocation, MemorySpaces},
     spans::KokkosSpans,
@@ -27,6 +28,7 @@ use self::{
 use crate::{
     collector::{Collector, CollectorType, Context, Event, Next, Setup, c_string},
     error::{Error, Result},
+    inject::HelperEvent,
     output::{
         Runs,
         spans::{Spans, ThreadKey},
@@ -63,9 +65,16 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
         return Err(Error::Invalid(format!("the prefix for Kokkos has at most {MAX_PREFIX_LEN} bytes")));
     }
     setup.needs.hold_for_new_code = true;
+    // The eBPF programs must know at once of an event that is a point or is part of an experiment.
+    let is_synchronous =
+        setup.request.causal.is_some() || setup.request.between.is_some() || setup.is_scheme_used(&SCHEME);
+    let hit_cost_ns =
+        if is_synchronous && options.is_some() { setup.probes.measure_hit_cost()?.emulated_ns } else { 0 };
     Ok(Some(Box::new(KokkosCollector {
         is_recorded: options.is_some(),
-        injector: Injector::new(setup.probes, options.is_some_and(|options| options.as_tool)),
+        injector: Injector::new(setup.probes, options.is_some_and(|options| options.as_tool), is_synchronous),
+        is_synchronous,
+        hit_cost_ns,
         spans: setup.spans(),
         runs: setup.runs(),
         kokkos_spans: KokkosSpans::new(prefix.to_owned()),
@@ -80,6 +89,10 @@ struct KokkosCollector {
     /// False if the labels of Kokkos serve only as points or selections, and its events are left out of the profile.
     is_recorded: bool,
     injector: Injector,
+    /// Whether spans are reported through a probe. The ring then holds duplicates, if another recording has asked for it.
+    is_synchronous: bool,
+    /// What is taken off the spans for each event that comes through a probe.
+    hit_cost_ns: u64,
     spans: Rc<RefCell<Spans>>,
     runs: Rc<Runs>,
     kokkos_spans: KokkosSpans,
@@ -114,21 +127,22 @@ impl KokkosCollector {
             FREE => self.memory.free(&(pid, c_string(&event.detail)), event.address, time, &mut spans.next_record),
             code => {
                 let run = self.runs.number_at(time).filter(|_| event.is_outside == 0);
-                let name = match code {
-                    COPY => format!("deep_copy {} <- {}", c_string(&event.label), c_string(&event.detail)),
-                    _ => c_string(&event.label),
-                };
+                let name = span_name(code, [&event.label, &event.detail]);
                 let event = SpanEvent { code, thread, time, run, name: &name, number: event.size };
                 self.kokkos_spans.handle(spans, context.sink, event);
             }
         }
+        spans.note_probe_hit(thread, time, self.hit_cost_ns);
     }
 
-    /// Ends the open spans of the processes for which `has_ended` is true, and reports the memory spaces.
-    fn end_processes(&mut self, started_at: u64, has_ended: impl Fn(u32) -> bool) {
-        let spans = &mut *self.spans.borrow_mut();
-        self.kokkos_spans.end_processes(spans, now() - started_at, has_ended);
-        self.memory.report(&mut spans.next_record);
+    fn handle_ring_event(&mut self, context: &mut Context, event: &HelperEvent) {
+        let (code, time) = (event.code().into(), event.time.saturating_sub(context.status.started_at));
+        let thread = ThreadKey { pid: event.pid, thread: event.tid.into() };
+        let run = self.runs.number_at(time).filter(|_| !event.is_outside);
+        let (name, [number]) = (span_name(code, [event.text(0), event.text(1)]), event.numbers());
+        let event = SpanEvent { code, thread, time, run, name: &name, number };
+        self.has_seen_events = true;
+        self.kokkos_spans.handle(&mut self.spans.borrow_mut(), context.sink, event);
     }
 }
 
@@ -148,11 +162,20 @@ impl Collector for KokkosCollector {
             Event::Kernel(raw) if let Some(stack) = raw.get::<AllocationStack>().filter(|_| self.is_recorded) => {
                 self.view_sites.add_stack(context.targets, stack)
             }
+            Event::Helper(event) if event.role == Action::KOKKOS && !self.is_synchronous => {
+                self.handle_ring_event(context, event)
+            }
+            // The ends of the open spans may be among the lost events. Time zero ends each at its thread's last event.
+            Event::HelperEventsLost { pid, role: Action::KOKKOS } if !self.is_synchronous => {
+                self.kokkos_spans.close_all(&mut self.spans.borrow_mut(), 0, |other| other == pid)
+            }
             Event::HeldForInjection(held) => _ = self.injector.redirect_to_helper(context, held),
             Event::NewModule(id, module) => self.injector.add_module(context.probes, id, module),
             Event::MappingsChanged(pid) => self.injector.examine_process(context, pid),
             Event::ProgramEnded(pid) => {
-                self.end_processes(context.status.started_at, |other| other == pid);
+                let spans = &mut *self.spans.borrow_mut();
+                self.kokkos_spans.forget_process(spans, now() - context.status.started_at, pid);
+                self.memory.report(&mut spans.next_record);
                 self.memory.forget_process(pid);
                 self.injector.forget_process(context.probes, pid);
             }
@@ -172,7 +195,9 @@ impl Collector for KokkosCollector {
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {
-        self.end_processes(context.status.started_at, |_| true);
+        let spans = &mut *self.spans.borrow_mut();
+        self.kokkos_spans.close_all(spans, now() - context.status.started_at, |_| true);
+        self.memory.report(&mut spans.next_record);
         if !self.has_seen_events {
             let message = if self.injector.has_found_kokkos() {
                 "Kokkos ran nothing during the recording"

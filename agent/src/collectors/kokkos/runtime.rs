@@ -1,5 +1,7 @@
 //! Finds the functions of the Kokkos runtime in a module, by their mangled C++ names.
 
+use std::ops::Range;
+
 use rprofd_code::Symbol;
 use rprofd_helper::KOKKOS_CALLBACKS;
 use rprofd_shared::kokkos::{END_REGION, REGION};
@@ -52,7 +54,7 @@ impl Functions {
         })
     }
 
-    /// The words of [`rprofd_helper::KokkosArguments`]. `None` if the linker has removed a function that is needed.
+    /// The addresses in [`rprofd_helper::KokkosArguments`]. `None` if the linker has removed a function that is needed.
     fn helper_arguments(&self, module: &Module) -> Option<Vec<u64>> {
         let mut words = vec![
             self.address("14is_initializedEv")?,
@@ -73,7 +75,9 @@ pub struct Runtime {
     /// The probe sites at which a thread can safely be held and made to call the helper: one before each kernel, region
     /// and profile section. Empty if there is none before kernels.
     pub safe_points: Vec<u64>,
-    /// The words of [`rprofd_helper::KokkosArguments`]. `None` if the linker has removed some of those functions.
+    /// The instructions at the safe points that read whether there is a tool.
+    leading_reads: Vec<Range<u64>>,
+    /// The addresses in [`rprofd_helper::KokkosArguments`]. `None` if the linker has removed some of those functions.
     helper_arguments: Option<Vec<u64>>,
     /// The probe sites at which regions begin and end, each with the code of its event.
     pub region_sites: Vec<(u64, u32)>,
@@ -90,20 +94,31 @@ impl Runtime {
         // The eBPF program can read only a label that is a `std::string` of libstdc++.
         let region_sites = entry(&format!("{PUSH_REGION}7__cxx11")).zip(entry(POP_REGION));
         let region_sites = region_sites.map_or(Vec::new(), |(push, pop)| vec![(push, REGION), (pop, END_REGION)]);
-        let mut safe_points =
-            Vec::from_iter(functions.address(SAFE_POINT_FUNCTION).and_then(|at| module.probe_site(at)));
-        if !safe_points.is_empty() {
-            safe_points.extend([PUSH_REGION, CREATE_SECTION].into_iter().filter_map(entry));
+        let (mut safe_points, mut leading_reads) = (Vec::new(), Vec::new());
+        if let Some(before_kernels) = functions.find(SAFE_POINT_FUNCTION) {
+            let others = [PUSH_REGION, CREATE_SECTION].into_iter().filter_map(|name| functions.public(name));
+            for function in others.chain([before_kernels]) {
+                let read = module.leading_static_read(function);
+                safe_points.extend(read.as_ref().map(|read| read.start).or_else(|| module.argument_site(function)));
+                leading_reads.extend(read);
+            }
         }
-        let runtime = Self { safe_points, helper_arguments: functions.helper_arguments(module), region_sites };
+        let runtime =
+            Self { safe_points, leading_reads, helper_arguments: functions.helper_arguments(module), region_sites };
         (!runtime.safe_points.is_empty() || !runtime.region_sites.is_empty()).then_some(runtime)
+    }
+
+    /// A thread is held after the probed instruction has run. If the instruction before `address` has read that there is no
+    /// tool, returns that instruction's address: the thread must run it again, or its event is missed.
+    pub fn stale_read_before(&self, address: u64) -> Option<u64> {
+        self.leading_reads.iter().find(|read| read.end == address).map(|read| read.start)
     }
 
     /// Returns the words of [`rprofd_helper::KokkosArguments`] for a process that has the module at the load bias
     /// `bias`. Returns `None` if the runtime lacks the safe points, or a function that the helper needs.
-    pub fn helper_arguments(&self, bias: u64) -> Option<Vec<u64>> {
+    pub fn helper_arguments(&self, bias: u64, uses_ring: bool) -> Option<Vec<u64>> {
         let addresses = self.helper_arguments.as_ref().filter(|_| !self.safe_points.is_empty())?;
         let relocate = |&address: &u64| if address == 0 { 0 } else { address.wrapping_add(bias) };
-        Some(addresses.iter().map(relocate).collect())
+        Some(addresses.iter().map(relocate).chain([uses_ring.into()]).collect())
     }
 }

@@ -51,11 +51,14 @@ impl Sections {
         }
     }
 
-    /// Stops and forgets the sections of the processes for which `has_ended` is true.
-    pub fn end_processes(&mut self, spans: &mut Spans, time: u64, has_ended: impl Fn(u32) -> bool) {
-        self.labels.retain(|&(pid, _), _| !has_ended(pid));
+    /// Stops the sections of the processes for which `has_ended` is true.
+    pub fn stop_all(&mut self, spans: &mut Spans, time: u64, has_ended: impl Fn(u32) -> bool) {
         for (_, thread) in self.running.extract_if(|&pid, _| has_ended(pid)).flat_map(|(_, running)| running) {
             spans.end(thread, SpanStack::Sections, time);
         }
+    }
+
+    pub fn forget_process(&mut self, pid: u32) {
+        self.labels.retain(|&(owner, _), _| owner != pid);
     }
 }

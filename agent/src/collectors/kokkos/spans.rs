@@ -126,14 +126,20 @@ impl KokkosSpans {
     }
 
     /// Closes all the open spans of the processes for which `has_ended` is true.
-    pub fn end_processes(&mut self, spans: &mut Spans, time: u64, has_ended: impl Fn(u32) -> bool) {
+    pub fn close_all(&mut self, spans: &mut Spans, time: u64, has_ended: impl Fn(u32) -> bool) {
         for (thread, open) in self.open.extract_if(|thread, _| has_ended(thread.pid)) {
             for _ in open.end_codes {
                 spans.end(thread, SpanStack::Regions, time);
             }
         }
         self.attached.retain(|&pid| !has_ended(pid));
-        self.sections.end_processes(spans, time, has_ended);
+        self.sections.stop_all(spans, time, has_ended);
+    }
+
+    /// Closes the open spans of a process whose program has ended, and forgets the labels of its sections.
+    pub fn forget_process(&mut self, spans: &mut Spans, time: u64, pid: u32) {
+        self.close_all(spans, time, |other| other == pid);
+        self.sections.forget_process(pid);
     }
 
     /// Frees the state of the threads that have no span open, if there are many.
