@@ -10,7 +10,7 @@
 #include <sched.h>
 
 #define OK(call) REQUIRE((call) == CL_SUCCESS)
-enum { TRANSFER_BYTES = 64 << 20 };
+#define TRANSFER_BYTES (64L << 20)
 
 static const char *source =
     "ulong burn(ulong x, ulong steps) { while (steps--) x = x * x + 1; return x; }"

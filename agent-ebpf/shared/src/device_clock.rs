@@ -43,6 +43,15 @@ impl Moment {
         Self { real: self.real.max(other.real), virtual_time: self.virtual_time.max(other.virtual_time) }
     }
 
+    /// When something happens that has waited for `self` and for `other`, and has really happened at `time`. Its latency
+    /// is mostly that of a wake-up, so it is added only to the one that was really the later.
+    #[inline(always)]
+    #[must_use]
+    pub fn join_until(self, other: Self, time: u64) -> Self {
+        let (earlier, later) = if self.real < other.real { (self, other) } else { (other, self) };
+        Self::new(time.max(later.real), later.local_delay()).join(earlier)
+    }
+
     #[inline(always)]
     pub fn local_delay(self) -> u64 {
         self.real - self.virtual_time
@@ -95,6 +104,12 @@ mod tests {
         assert_eq!(end_of_round((1000, 0), (800, 400)), 1000);
         assert_eq!(end_of_round((1000, 500), (800, 0)), 800);
         assert_eq!(end_of_round((800, 400), (1000, 0)), 1000);
+    }
+
+    #[test]
+    fn a_wake_up_costs_nothing_if_the_speedup_leaves_nothing_to_wait_for() {
+        let woken = |credit| 1050 - Moment::new(800, 0).join_until(Moment::new(1000, credit), 1050).local_delay();
+        assert_eq!([0, 100, 500].map(woken), [1050, 950, 800]);
     }
 
     #[test]

@@ -112,14 +112,15 @@ pub fn end_command(control: &Control, thread: &mut Thread, address: u64) {
     thread.clock.join_experiment(experiment);
     let convert = |time| from_target_clock(time, ended.reported_at, now);
     let (start, end) = (convert(ended.start), convert(ended.end));
-    let mut ready = Moment::new(convert(ended.queued), command.delay_in(experiment));
+    let (mut submitted, mut ready) =
+        (Moment::new(convert(ended.queued), command.delay_in(experiment)), Moment::new(0, 0));
     await_commands(&mut ready, &ended.predecessors, experiment);
     // A driver may keep a command to itself until the program waits.
     let wait = call_entry(control, thread);
-    if ready.real < wait.real && wait.real <= start {
-        ready = ready.join(wait);
+    if submitted.real.max(ready.real) < wait.real && wait.real <= start {
+        submitted = submitted.join(wait);
     }
-    let mut local_delay = ready.local_delay();
+    let mut local_delay = submitted.join_until(ready, start).local_delay();
     if control.experiment.speedup.get() != 0 && command.work_key == control.device.selected_work.get() {
         let ran = end.saturating_sub(start.max(control.experiment.started_at.get()));
         local_delay += selected_waits::credit_for(control, ran);
@@ -137,10 +138,11 @@ pub fn leave_call(control: &Control, thread: &mut Thread, address: u64) {
     if address != 0
         && let Some(wait) = read_user::<Wait>(address)
     {
-        let mut woken = call_entry(control, thread);
-        await_commands(&mut woken, &wait.awaited, thread.clock.experiment);
-        let helper_cost = now - from_target_clock(wait.returned_at, wait.reported_at, now).max(woken.real).min(now);
-        thread.clock.local_delay = woken.local_delay() + helper_cost;
+        let (mut ended, returned_at) = (Moment::new(0, 0), from_target_clock(wait.returned_at, wait.reported_at, now));
+        await_commands(&mut ended, &wait.awaited, thread.clock.experiment);
+        let woken = call_entry(control, thread).join_until(ended, returned_at);
+        // The time since then is the helper's.
+        thread.clock.local_delay = woken.local_delay() + now.saturating_sub(woken.real);
         if control.experiment.speedup.get() != 0 {
             raise_global_delay(control, thread);
         }

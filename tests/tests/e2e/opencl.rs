@@ -273,7 +273,10 @@ mod timing {
     fn a_kernel_gains_where_it_limits_the_program_and_the_code_beside_it_does_not() {
         let expected = [gain("first", "done", 30, 20.0..=38.0), gain("second", "done", 30, -7.0..=7.0)];
         let options = "--progress done --select OpenCL:first --select second --speedups 30";
-        let report = expect_gains(&overlap("device-limits"), options, &expected);
+        let target = overlap("device-limits");
+        // This recording ends while a command is under way, which must not disturb the next.
+        record_causal(&target, &format!("{options} -d 300ms"));
+        let report = expect_gains(&target, options, &expected);
         assert_eq!(report.curve("first", "done").resource, "device");
     }
 

@@ -62,6 +62,8 @@ pub struct Dependencies {
     /// The id of the latest command, and the id before which none is still to be reported.
     latest: u64,
     oldest: u64,
+    /// The latest command of earlier recordings, which may have ended without being followed.
+    forgotten: u64,
     devices: [Device; MAX_DEVICES],
     /// The latest events that the program has been given, each with the id of its command.
     events: [(usize, u64); LOOK_BACK],
@@ -80,10 +82,12 @@ impl Dependencies {
     /// Begins a recording, which may want dependencies to be followed.
     pub fn begin(&mut self, is_wanted: bool) {
         (self.is_wanted, self.reported_reasons) = (is_wanted, 0);
+        (self.forgotten, self.oldest) = (self.latest, self.latest);
     }
 
     fn get(&mut self, id: u64) -> Option<&mut Command> {
-        Some(&mut self.commands[(id % MAX_COMMANDS) as usize]).filter(|command| id != 0 && command.times.id == id)
+        Some(&mut self.commands[(id % MAX_COMMANDS) as usize])
+            .filter(|command| id > self.forgotten && command.times.id == id)
     }
 
     /// Fills `ids` with the latest commands of `queue`.
@@ -238,7 +242,7 @@ impl FollowedCall {
             let times = EndedCommand { reported_at: 0, id, queued: ring::now(), start: 0, end: 0, predecessors };
             let command = Command { times, queue, device, is_in_order, stage: Stage::Launched };
             let former = core::mem::replace(&mut dependencies.commands[(id % MAX_COMMANDS) as usize], command);
-            former.stage == Stage::Launched
+            former.stage == Stage::Launched && former.times.id > dependencies.forgotten
         });
         if has_overflowed {
             report_unfollowed(TOO_MANY_COMMANDS);
