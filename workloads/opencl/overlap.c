@@ -10,7 +10,7 @@
 #include <sched.h>
 
 #define OK(call) REQUIRE((call) == CL_SUCCESS)
-#define TRANSFER_BYTES (64L << 20)
+enum { CHUNK_BYTES = 4 << 20, CHUNKS = 10, TRANSFER_BYTES = 32 * CHUNK_BYTES };
 
 static const char *source =
     "ulong burn(ulong x, ulong steps) { while (steps--) x = x * x + 1; return x; }"
@@ -47,8 +47,11 @@ static void overlap(int kernel_us, int host_us) {
     OK(clFinish(queues[0]));
 }
 
+/* The chunks are taken in turn from a large buffer, so that the caches serve a shorter transfer no better. */
 static void transfer(void) {
-    OK(clEnqueueWriteBuffer(queues[0], large_buffer, CL_TRUE, 0, SCALED(TRANSFER_BYTES, 0), host_data, 0, NULL, NULL));
+    static size_t offset;
+    for (int left = SCALED(CHUNKS, 0); left > 0; left--, offset = (offset + CHUNK_BYTES) % TRANSFER_BYTES)
+        OK(clEnqueueWriteBuffer(queues[0], large_buffer, left == 1, offset, CHUNK_BYTES, host_data + offset, 0, NULL, NULL));
     launch(0, fixed_kernel, 3000, NULL, NULL);
     second(4000);
     OK(clFinish(queues[0]));
