@@ -8,12 +8,13 @@ use crate::{
     arguments::{Compare, TextOrJson},
     comparison::{self, Change, Comparison},
     formats::{json, text},
+    profile::{Profile, Retention},
     terminal,
 };
 
 pub fn compare(Compare { before, after, format, all, fail_above, fail_if_slower }: Compare) -> Result<ExitCode> {
     let read = |path: PathBuf| {
-        let mut profile = text::FORMAT.empty_profile();
+        let mut profile = Profile::new(Retention { sample_times: true, ..Retention::TOTALS });
         profile.read(std::slice::from_ref(&path))?;
         for warning in profile.warnings() {
             terminal::print_diagnostic(format_args!("warning: {}: {}", path.display(), warning.message));

@@ -1,5 +1,5 @@
 //! Reads several profile files into one profile. The recordings are laid end to end in time, except that recordings
-//! made at the same time on different hosts overlap.
+//! of different processes that were made at the same time overlap, as those of the ranks of a job do.
 
 use std::{
     fs::File,
@@ -7,15 +7,52 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rprofd_proto::{
     file::{self, Reader},
     v1::{Started, Warning, record::Kind},
 };
 
-use super::{Profile, coz, relocate, relocation::Relocation};
+use super::{
+    Profile, coz, merged_warnings, relocate,
+    relocation::{MAX_HOSTS, Relocation},
+};
 
-/// A profile file whose first record has been read, so that files can be sorted by when they started.
+/// The most records at the start of a file that are searched for its first process.
+const MAX_LEADING_RECORDS: usize = 100;
+
+/// What is known of a file before its turn to be read.
+struct Input<'a> {
+    path: &'a Path,
+    started: Started,
+    first_pid: Option<u32>,
+    /// Only a file that cannot be read twice, such as a pipe, stays open. A job can have more files than may be open.
+    kept_open: Option<OpenedFile<'a>>,
+}
+
+impl<'a> Input<'a> {
+    fn new(path: &'a Path) -> Result<Self, file::Error> {
+        let mut file = OpenedFile::new(path)?;
+        let started = file.started();
+        if !path.is_file() {
+            return Ok(Self { path, started, first_pid: None, kept_open: Some(file) });
+        }
+        let mut leading = std::iter::from_fn(|| file.next_intact().ok().flatten()).take(MAX_LEADING_RECORDS);
+        let first_pid =
+            leading.find_map(|record| if let Kind::Process(process) = record { Some(process.pid) } else { None });
+        Ok(Self { path, started, first_pid, kept_open: None })
+    }
+
+    /// How long after `earlier` this recording began, if the two may overlap in the profile. Two recordings of one
+    /// process may not, since its threads would be in two places at once.
+    fn lag_behind(&self, earlier: &Self) -> Option<u64> {
+        let is_other_process = self.first_pid.zip(earlier.first_pid).is_some_and(|(pid, other)| pid != other);
+        let lag_ns = self.started.unix_time_ns - earlier.started.unix_time_ns;
+        (is_other_process || self.started.host != earlier.started.host).then_some(lag_ns)
+    }
+}
+
+/// A profile file whose first record has been read.
 struct OpenedFile<'a> {
     path: &'a Path,
     reader: Reader<BufReader<File>>,
@@ -100,27 +137,31 @@ impl Profile {
         let (coz_paths, rprofd_paths): (Vec<_>, Vec<_>) =
             paths.iter().partition(|path| path.is_file() && !is_rprofd_profile(path) && coz::is_coz(path));
         coz_paths.into_iter().try_for_each(|path| self.read_coz(path).with_context(|| failure(path)))?;
-        let mut files = rprofd_paths
+        let mut inputs = rprofd_paths
             .into_iter()
-            .map(|path| OpenedFile::new(path).with_context(|| failure(path)))
+            .map(|path| Input::new(path).with_context(|| failure(path)))
             .collect::<Result<Vec<_>>>()?;
-        files.sort_by_key(|file| file.started().unix_time_ns);
-        let mut hosts: Vec<String> = files.iter().map(|file| file.started().host).collect();
+        inputs.sort_by_key(|input| input.started.unix_time_ns);
+        let mut hosts: Vec<String> = inputs.iter().map(|input| input.started.host.clone()).collect();
         hosts.sort();
         hosts.dedup();
-        let mut previous: Option<Started> = None;
-        for mut file in files {
-            let started = file.started();
+        ensure!(
+            hosts.len() <= MAX_HOSTS as usize,
+            "the files are of {} hosts, and a profile holds at most {MAX_HOSTS}",
+            hosts.len()
+        );
+        let (has_several, mut previous) = (inputs.len() > 1, None);
+        for mut input in inputs {
+            let reopen = || OpenedFile::new(input.path).with_context(|| failure(input.path));
+            let mut file = input.kept_open.take().map_or_else(reopen, Ok)?;
             // An id whose definition was lost to damage would take its meaning from an earlier file.
             let stops_at_damage = previous.is_some();
-            let previous_on_other_host =
-                previous.replace(started.clone()).filter(|previous| previous.host != started.host);
-            let wall_clock_offset_ns = previous_on_other_host
-                .map(|previous| self.offset_ns.saturating_add(started.unix_time_ns - previous.unix_time_ns));
-            self.offset_ns = wall_clock_offset_ns.unwrap_or(u64::MAX).min(self.elapsed_ns);
+            let lag_ns = previous.as_ref().and_then(|previous| input.lag_behind(previous));
+            self.offset_ns = self.offset_ns.saturating_add(lag_ns.unwrap_or(u64::MAX)).min(self.elapsed_ns);
             self.ending = None;
-            let index = hosts.binary_search(&started.host).unwrap_or(0) as u32;
-            let host = if hosts.len() > 1 { started.host } else { String::new() };
+            let index = hosts.binary_search(&input.started.host).unwrap_or(0) as u32;
+            let host = if hosts.len() > 1 { input.started.host.clone() } else { String::new() };
+            previous = Some(input);
             // Ids need no interleaving, because each file is read to its end before the next.
             let relocation = Relocation { host, index, id_stride: 1, id_offset: 0, shift_ns: 0 };
             let has_lost_start = !file.damaged_at.is_empty();
@@ -134,6 +175,10 @@ impl Profile {
             }
             self.warnings.extend(file.damage_warning(stops_at_damage));
             self.close(file.path);
+        }
+        if has_several {
+            self.warnings = merged_warnings::fold_hosts(&self.warnings, &hosts);
+            self.warnings.extend(merged_warnings::missing_ranks(&self.processes));
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ mod helper_frames;
 mod interner;
 mod interval_union;
 pub mod memory;
+mod merged_warnings;
 mod modules;
 pub mod neighbours;
 pub mod off_cpu;
@@ -53,13 +54,29 @@ pub struct Retention {
     /// Each command that ran on a device, and each call to the device's API.
     pub device_timeline: bool,
     pub memory_samples: bool,
+    /// Each execution of a traced span.
+    pub span_timeline: bool,
+    /// The time of each CPU sample.
+    pub sample_times: bool,
     /// The waits that were recorded one by one.
     pub wait_timeline: bool,
 }
 
 impl Retention {
-    pub const TOTALS: Self = Self { device_timeline: false, memory_samples: false, wait_timeline: false };
-    pub const ALL: Self = Self { device_timeline: true, memory_samples: true, wait_timeline: true };
+    pub const TOTALS: Self = Self {
+        device_timeline: false,
+        memory_samples: false,
+        span_timeline: false,
+        sample_times: false,
+        wait_timeline: false,
+    };
+    pub const ALL: Self = Self {
+        device_timeline: true,
+        memory_samples: true,
+        span_timeline: true,
+        sample_times: true,
+        wait_timeline: true,
+    };
 }
 
 /// Which part of a profile the text report shows.
@@ -115,6 +132,8 @@ impl Profile {
         let mut profile = Self::default();
         profile.opencl.keeps_timeline = retention.device_timeline;
         profile.memory.keeps_samples = retention.memory_samples;
+        profile.trace.keeps_timeline = retention.span_timeline;
+        profile.samples.keeps_times = retention.sample_times;
         profile.off_cpu.keeps_timeline = retention.wait_timeline;
         profile
     }
@@ -161,7 +180,9 @@ impl Profile {
         }
         match record {
             Kind::Started(started) => {
-                self.started_unix_ns = started.unix_time_ns;
+                if self.started_unix_ns == 0 {
+                    self.started_unix_ns = started.unix_time_ns;
+                }
                 self.is_launched = started.launched;
                 self.runs.start_recording();
                 // In the profile format, an empty list stands for the causal collector.

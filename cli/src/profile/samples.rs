@@ -56,7 +56,9 @@ pub struct Samples {
     pub stacks: Tree<(u32, u32)>,
     /// The samples of each (process, stack).
     pub weights: BTreeMap<(u32, u32), Weight>,
-    /// The time and stack of each sample, by process and thread.
+    count: u64,
+    pub keeps_times: bool,
+    /// The time and stack of each sample, by process and thread. Empty unless `keeps_times` is set.
     pub threads: BTreeMap<(u32, u32), Vec<(u64, u32)>>,
     /// The samples whose recording tells whether their stacks are whole, and those of them whose stacks are not.
     judged_stacks: u64,
@@ -87,7 +89,10 @@ impl Samples {
             for ((id, time), cpu_ns) in thread.stacks.into_iter().zip(thread.times_ns).zip(thread.cpu_ns) {
                 let (Some(stack), time) = (self.stacks.find(id), time.saturating_add(offset_ns)) else { continue };
                 self.weights.entry((thread.pid, stack)).or_default().add(Weight { count: 1, cpu_ns });
-                self.threads.entry((thread.pid, thread.tid)).or_default().push((time, stack));
+                self.count += 1;
+                if self.keeps_times {
+                    self.threads.entry((thread.pid, thread.tid)).or_default().push((time, stack));
+                }
                 self.end_ns = self.end_ns.max(time);
             }
         }
@@ -95,7 +100,7 @@ impl Samples {
 
     /// Returns the number of samples.
     pub fn total(&self) -> u64 {
-        self.threads.values().map(|samples| samples.len() as u64).sum()
+        self.count
     }
 
     pub fn cpu_ns(&self) -> u64 {

@@ -77,7 +77,9 @@ pub struct Trace {
     batches: BTreeMap<u32, Batches>,
     /// The totals in each run of a benchmark, by span id.
     pub run_totals: RunTotals,
-    /// The slices of each (process, thread), in the order in which they ended.
+    pub keeps_timeline: bool,
+    /// The slices of each (process, thread), in the order in which they ended. The lists are empty unless
+    /// `keeps_timeline` is set.
     pub timelines: BTreeMap<(u32, u64), Vec<Slice>>,
     /// Memory use over time, by Kokkos memory space and process. The empty space stands for resident memory.
     pub levels: BTreeMap<(String, u32), Vec<Level>>,
@@ -159,7 +161,7 @@ impl Trace {
                 let Some(span) = self.span_ids.get(id) else { continue };
                 let slice = Slice::new(span, start.saturating_add(offset_ns), duration);
                 self.end_ns = self.end_ns.max(slice.end_ns);
-                slices.push(slice);
+                slices.extend(self.keeps_timeline.then_some(slice));
             }
         }
         for level in record.levels {

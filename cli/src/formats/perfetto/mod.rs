@@ -14,7 +14,13 @@ use crate::profile::{Profile, Retention, trace::Slice};
 pub const FORMAT: Format = Format {
     name: "perfetto",
     help: "A timeline for the viewer of Perfetto",
-    retention: Retention { device_timeline: true, wait_timeline: true, ..Retention::TOTALS },
+    retention: Retention {
+        device_timeline: true,
+        wait_timeline: true,
+        span_timeline: true,
+        sample_times: true,
+        ..Retention::TOTALS
+    },
     check,
     renderer: Renderer::File(|profile| Ok(render(profile))),
 };
