@@ -14,12 +14,13 @@ use zerocopy::{FromZeros, IntoBytes};
 pub use self::rings::{HelperEvent, Rings};
 use crate::{
     arch::{
-        self, Registers,
+        self, Registers, helper_syscalls,
         stub::{self, Frame},
     },
     parser::Module,
     probes::{Group, Probes, Site},
     process::Process,
+    seccomp::Filter,
     target::Targets,
     tracer::Held,
 };
@@ -69,13 +70,31 @@ fn helper_base(targets: &Targets, pid: u32, image: &[u8]) -> Option<u64> {
     targets.members.get(pid)?.modules().find(|&(module, _)| is_it(module)).map(|(_, bias)| bias)
 }
 
-fn check_thread(process: &Process, tid: u32, image: &[u8], must_map: bool) -> Result<(), InjectionError> {
-    let status = process.read(&format!("task/{tid}/status")).map_err(|_| "it has exited")?;
+/// Fails unless the seccomp filters of a thread allow every syscall that the helper `image` can cause. `status` is the
+/// text of the thread's status file in `/proc`.
+fn check_seccomp(status: &str, filters: &[Filter], image: &[u8], must_map: bool) -> Result<(), InjectionError> {
     let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
+    if ["", "0"].contains(&field("Seccomp:")) {
+        return Ok(());
+    } else if filters.is_empty() || field("Seccomp_filters:").parse() != Ok(filters.len()) {
+        return Err("its seccomp filters cannot be read, and might kill it for the helper's syscalls");
+    }
+    let lists = [
+        (must_map, helper_syscalls::OF_STUB),
+        (true, helper_syscalls::OF_EVERY_HELPER),
+        (image == rprofd_helper::OPENCL_IMAGE, helper_syscalls::OF_OPENCL_HELPER),
+        (true, helper_syscalls::OF_C_LIBRARY),
+    ];
+    let mut syscalls = lists.into_iter().filter(|&(applies, _)| applies).flat_map(|(_, list)| list);
+    let refused = syscalls.find(|syscall| !filters.iter().all(|filter| filter.allows(syscall)));
+    refused.map_or(Ok(()), |syscall| Err(syscall.refusal))
+}
+
+fn check_thread(process: &Process, held: &Held, image: &[u8], must_map: bool) -> Result<(), InjectionError> {
+    let status = process.read(&format!("task/{}/status", held.tid)).map_err(|_| "it has exited")?;
+    check_seccomp(&status, &held.seccomp_filters, image, must_map)?;
     let file_limit = process.proc.limits().map(|limits| limits.max_file_size.soft_limit);
-    if must_map && !["", "0"].contains(&field("Seccomp:")) {
-        Err("it has a seccomp filter, which might kill it for the syscalls that map the helper")
-    } else if must_map && matches!(file_limit, Ok(LimitValue::Value(limit)) if limit < image.len() as u64) {
+    if must_map && matches!(file_limit, Ok(LimitValue::Value(limit)) if limit < image.len() as u64) {
         Err("its limit on the size of files is below that of the helper")
     } else if arch::has_shadow_stack(&status) {
         Err("it has a shadow stack")
@@ -134,7 +153,7 @@ pub fn call_helper_and_go_to(
 ) -> Result<(), InjectionError> {
     let process = &targets.members.get(held.pid).ok_or("it has exited")?.process;
     let base = helper_base(targets, held.pid, image);
-    check_thread(process, held.tid, image, base.is_none())?;
+    check_thread(process, held, image, base.is_none())?;
     if has_room_on_stack(process, &held.registers) != Some(true) {
         return Err("it runs on a stack that is too small, or is not the thread's own");
     }

@@ -3,6 +3,7 @@
 //! `docs/design.md` shows the layers that the modules below form.
 
 mod arch;
+mod cgroup;
 mod collector;
 mod collectors;
 mod config;
@@ -19,6 +20,7 @@ mod privilege;
 mod probes;
 mod process;
 mod recording;
+mod seccomp;
 mod service;
 mod shadow_stack;
 mod sys;

@@ -173,7 +173,10 @@ impl Process {
     pub fn rank(&self) -> Option<u32> {
         let environment = self.read("environ").ok()?;
         let value = |name: &&str| environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
-        RANK_VARIABLES.iter().find_map(value)?.parse().ok()
+        // Slurm gives a batch script the rank 0 too, although only the tasks of its steps are ranks.
+        let is_batch_script = value(&"ENVIRONMENT") == Some("BATCH") && value(&"SLURM_STEP_ID").is_none();
+        let mut variables = RANK_VARIABLES.into_iter().filter(|name| !(is_batch_script && name.starts_with("SLURM_")));
+        variables.find_map(|name| value(&name))?.parse().ok()
     }
 
     pub fn cpu_ns(&self) -> Option<u64> {

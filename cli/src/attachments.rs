@@ -9,7 +9,7 @@ use std::{
 
 use rprofd_proto::v1::{Attachment, Owner, record::Kind};
 
-use crate::{profile::Profile, source_files};
+use crate::{profile::Profile, source_files, target_roots::TargetRoots};
 
 const MAX_TOTAL_BYTES: u64 = 64 << 20;
 
@@ -48,12 +48,12 @@ fn source_paths(profile: &Profile) -> BTreeSet<&String> {
 
 /// Returns the attachment records for a profile. `is_local` says that the targets ran on this host; otherwise this
 /// host's topology would be the wrong one, and is left out.
-pub fn gather(profile: &Profile, with_source: bool, is_local: bool) -> Vec<Kind> {
+pub fn gather(profile: &Profile, roots: &TargetRoots, with_source: bool, is_local: bool) -> Vec<Kind> {
     let paths = if with_source { source_paths(profile) } else { BTreeSet::new() };
     let owners = owners(profile, is_local);
     let mut bytes_left = MAX_TOTAL_BYTES;
     let sources = paths.into_iter().filter_map(|path| {
-        let content = source_files::read(Path::new(path), &owners)?;
+        let content = source_files::read(Path::new(path), roots, &owners)?;
         bytes_left = bytes_left.checked_sub(content.len() as u64)?;
         Some(Attachment { path: path.to_owned(), content })
     });

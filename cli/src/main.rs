@@ -8,6 +8,7 @@ mod comparison;
 mod daemon;
 mod debug_files;
 mod formats;
+mod job_task;
 mod jvm;
 mod kokkos_tool;
 mod launcher;
@@ -21,6 +22,7 @@ mod source_files;
 mod status_line;
 mod sys;
 mod target_files;
+mod target_roots;
 mod terminal;
 
 use std::process::ExitCode;

@@ -12,7 +12,7 @@ use nix::unistd::geteuid;
 use procfs::process::{Process, all_processes};
 use rprofd_proto::v1::{RecordRequest, Selector};
 
-use crate::daemon::Daemon;
+use crate::{daemon::Daemon, target_files};
 
 /// Open descriptors of the memory of processes, by process id. They must stay open until the daemon has answered.
 #[derive(Default)]
@@ -58,7 +58,13 @@ fn own_processes() -> impl Iterator<Item = Process> {
 }
 
 /// Returns the user's processes that the daemon will find for `selector`.
-fn select(Selector { command, variable }: &Selector) -> Vec<u32> {
+fn select(Selector { command, variable, cgroup, unit, container }: &Selector) -> Vec<u32> {
+    // Only the daemon resolves the name of a cgroup. The name's last part is in the path of each process that it finds.
+    let name = [cgroup, unit, container].map(String::as_str).concat().to_lowercase();
+    let last_part = name.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+    let may_be_in_cgroup = |process: &Process| {
+        target_files::read_proc(process, "cgroup").is_some_and(|paths| paths.to_lowercase().contains(last_part))
+    };
     let has_name = |process: &Process| {
         let first_word = process.cmdline().ok().and_then(|words| words.into_iter().next());
         first_word.is_some_and(|word| word.rsplit('/').next() == Some(command.trim()))
@@ -69,6 +75,7 @@ fn select(Selector { command, variable }: &Selector) -> Vec<u32> {
         process.environ().is_ok_and(|all| all.get(std::ffi::OsStr::new(name)).is_some_and(|found| found == value))
     };
     own_processes()
+        .filter(|process| last_part.is_empty() || may_be_in_cgroup(process))
         .filter(|process| (command.is_empty() || has_name(process)) && (variable.is_empty() || has_variable(process)))
         .map(|process| process.pid as u32)
         .collect()

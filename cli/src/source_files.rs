@@ -4,7 +4,7 @@
 use std::{
     fs::{self, File},
     io::Read,
-    os::fd::AsRawFd,
+    os::fd::{AsFd, AsRawFd},
     path::Path,
     thread,
 };
@@ -18,6 +18,8 @@ use rustix::{
         set_thread_res_uid,
     },
 };
+
+use crate::target_roots::TargetRoots;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 /// Only files with these extensions are read, so that debug info cannot get an arbitrary file into a profile.
@@ -43,12 +45,15 @@ fn with_rights_of<T: Send>(owner: &Owner, work: impl FnOnce() -> Option<T> + Sen
     thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, as_owner).ok()?.join().ok()?)
 }
 
-/// Opens `path`, if it leads to a regular file with the extension of source code.
-fn open(path: &Path) -> Option<File> {
+/// Opens `path`, if it leads to a regular file with the extension of source code. With a `root`, the path and its links
+/// are resolved inside that folder.
+fn open(root: Option<&File>, path: &Path) -> Option<File> {
     // `O_PATH` does not really open the file, which could block or have side effects for a pipe or a device. The links
     // in `/proc/self` are refused, since they lead past folders that the owner cannot enter.
     let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let handle = File::from(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS).ok()?);
+    let (folder, confinement) = root.map_or((CWD, ResolveFlags::empty()), |root| (root.as_fd(), ResolveFlags::IN_ROOT));
+    let handle =
+        File::from(openat2(folder, path, flags, Mode::empty(), confinement | ResolveFlags::NO_MAGICLINKS).ok()?);
     let link = format!("/proc/self/fd/{}", handle.as_raw_fd());
     let extension = fs::read_link(&link).ok()?.extension()?.to_ascii_lowercase();
     if !handle.metadata().ok()?.is_file() || !SOURCE_EXTENSIONS.split(' ').any(|known| extension == known) {
@@ -57,14 +62,23 @@ fn open(path: &Path) -> Option<File> {
     File::open(link).ok()
 }
 
-/// Reads a source file. Returns `None` if the file is missing, too large or not source code, or if any of `owners`
-/// could not read it: a profile does not tell which of its processes has named a path.
-pub fn read(path: &Path, owners: &[Owner]) -> Option<Vec<u8>> {
+/// Reads a source file in the targets' containers, or else in the client's own files, where it may have been built. A
+/// profile does not tell which of its processes has named a path, so a file that differs between containers is left out.
+pub fn read(path: &Path, roots: &TargetRoots, owners: &[Owner]) -> Option<Vec<u8>> {
+    let mut contents = roots.folders().filter_map(|root| read_under(Some(root), path, owners));
+    match contents.next() {
+        Some(first) => contents.all(|other| other == first).then_some(first),
+        None => read_under(None, path, owners),
+    }
+}
+
+/// Returns `None` if the file is missing, too large or not source code, or if any of `owners` could not read it.
+fn read_under(root: Option<&File>, path: &Path, owners: &[Owner]) -> Option<Vec<u8>> {
     let (first, others) = owners.split_first().filter(|_| path.is_absolute())?;
     let read_as = |owner| {
         with_rights_of(owner, || {
             let mut content = Vec::new();
-            open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut content).ok()?;
+            open(root, path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut content).ok()?;
             Some(content).filter(|content| content.len() as u64 <= MAX_FILE_BYTES)
         })
     };

@@ -13,6 +13,7 @@ use procfs::{
     FromBufRead,
     process::{MMapPath, MemoryMap, MemoryMaps, Process},
 };
+use rprofd_proto::v1;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 /// The text of one of the process's files in `/proc`, which need not be UTF-8.
@@ -20,6 +21,13 @@ pub fn read_proc(process: &Process, file: &str) -> Option<String> {
     let mut bytes = Vec::new();
     process.open_relative(file).ok()?.read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The process that a record announces, if the record's id leads to the same process here. It does not if the client has
+/// another PID namespace.
+pub fn find_announced(announced: &v1::Process) -> Option<Process> {
+    let process = Process::new(announced.pid as i32).ok()?;
+    read_proc(&process, "cmdline")?.replace('\0', " ").starts_with(&announced.command).then_some(process)
 }
 
 /// The paths of the files that the process has mapped, in those mappings that `is_wanted` accepts.

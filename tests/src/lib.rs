@@ -4,6 +4,7 @@
 
 pub mod browser;
 mod causal;
+mod cgroup;
 mod client;
 pub mod clpeak;
 pub mod differential;
@@ -13,17 +14,21 @@ pub mod knobs;
 pub mod known_profile;
 pub mod known_samples;
 pub mod memory;
+pub mod network;
 pub mod off_cpu;
 pub mod opencl;
 pub mod perfetto;
+pub mod podman;
 pub mod preload;
 mod report;
 mod running;
 pub mod runtimes;
 pub mod servers;
 mod service;
+pub mod slurm;
 mod spans;
 mod stacks;
+pub mod synthetic_job;
 pub mod synthetic_profile;
 pub mod tools;
 mod users;
@@ -31,6 +36,7 @@ mod wait;
 mod workload;
 
 pub use causal::{ExpectedGain, expect_gains, gain, record_causal, record_until, record_until_sure};
+pub use cgroup::Cgroup;
 pub use client::{Outcome, Session, read_records, record_answers, rprofctl};
 pub use report::{Curve, Gain, Report};
 pub use running::Running;

@@ -28,7 +28,8 @@ const PACKAGES: [(Needs, &str); 6] = [
         "binutils bsdutils chromium clpeak coz-profiler debuginfod default-jdk-headless dwz gdb golang-go hwloc-nox \
          iproute2 libjemalloc2 libmemcached-tools libopenmpi-dev libtrilinos-kokkos-dev memcached musl-tools nodejs \
          ocl-icd-opencl-dev openmpi-bin openssl pigz pocl-opencl-icd postgresql redis-server redis-tools strace \
-         stress-ng systemd util-linux wrk xz-utils",
+         stress-ng systemd util-linux wrk xz-utils \
+         crun podman slurm-client slurmctld slurmd",
     ),
     (Needs::Bench, "bpftrace linux-perf nginx-light"),
     (Needs::Vm, "busybox-static kmod qemu-system-x86"),

@@ -3,6 +3,7 @@
 
 use crate::{
     Word,
+    cgroup::CgroupControl,
     device_clock::DeviceControl,
     memory::MemoryControl,
     requests::{MAX_MATCHED_POINTS, RequestHistograms},
@@ -53,6 +54,7 @@ pub struct Control {
     pub memory: MemoryControl,
     pub waits: WaitControl,
     pub device: DeviceControl,
+    pub cgroup: CgroupControl,
     pub points: [ProgressPoint; MAX_POINTS],
     /// By syscall number, up to four [`crate::probe::Action`]s of 16 bits each, done when the syscall returns.
     pub syscall_actions: [Word; MAX_SYSCALLS],

@@ -48,6 +48,7 @@ event_kinds! {
     ProcessForked = 14,
     ProcessExeced = 15,
     ProcessExited = 16,
+    ProcessEntered = 48,
     WaitStack = 32,
     WaitObject = 33,
     WaitEnded = 34,
@@ -137,6 +138,15 @@ pub struct ProcessForked {
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
 pub struct ProcessExeced {
     pub header: Header,
+}
+
+/// A process that was not in the recording has exec'd in the recorded cgroup.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes, KnownLayout)]
+pub struct ProcessEntered {
+    pub header: Header,
+    /// Non-zero if the programs follow the process from now on, and have asked for it to be held.
+    pub has_joined: u64,
 }
 
 /// The last thread of a process is exiting. Threads that exit at the same moment may each send this.

@@ -6,6 +6,7 @@
 
 pub mod address;
 pub mod arch;
+pub mod cgroup;
 pub mod clock;
 pub mod control;
 pub mod cpu_clock;
@@ -23,6 +24,7 @@ pub mod python;
 pub mod region;
 pub mod requests;
 pub mod sample;
+pub mod seccomp;
 pub mod selection;
 mod sys;
 pub mod task;

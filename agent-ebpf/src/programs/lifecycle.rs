@@ -12,6 +12,7 @@ use rprofd_shared::{
 };
 
 use super::{
+    cgroup,
     collectors::trace,
     events, helper_ring,
     maps::{self, ADDRESS_SPACES, THREADS},
@@ -68,7 +69,11 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
 #[btf_tracepoint(function = "sched_process_exec")]
 pub fn sched_process_exec(context: BtfTracePointContext) -> u32 {
     let (pid, former_tid) = (current_pid(), context.arg::<u32>(1));
-    let (Some(thread), Some(control)) = (maps::thread_by_id(former_tid, pid), maps::control()) else { return 0 };
+    let Some(control) = maps::control() else { return 0 };
+    let Some(thread) = maps::thread_by_id(former_tid, pid) else {
+        cgroup::enter_at_exec(context.as_ptr(), control);
+        return 0;
+    };
     if former_tid != pid {
         let _ = THREADS.insert(pid, *thread, 0);
         let _ = THREADS.remove(former_tid);

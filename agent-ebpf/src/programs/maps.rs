@@ -16,7 +16,7 @@ use rprofd_shared::{
 
 use super::task::Task;
 
-const MMAPABLE: usize = BPF_F_MMAPABLE as usize;
+pub const MMAPABLE: usize = BPF_F_MMAPABLE as usize;
 pub const NO_PREALLOC: usize = BPF_F_NO_PREALLOC as usize;
 
 #[btf_map]

@@ -6,6 +6,7 @@
 //! [`progress`] stamps the visits of progress points with the visiting thread's virtual time.
 
 mod arch;
+mod cgroup;
 mod collectors;
 mod devices;
 mod events;
@@ -23,6 +24,7 @@ mod regions;
 mod requests;
 mod sampler;
 mod scheduler;
+mod seccomp;
 mod selected_waits;
 mod signals;
 mod stack_walk;

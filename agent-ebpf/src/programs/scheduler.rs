@@ -23,7 +23,7 @@ use super::{
 const TASK_TRACED: u32 = 8;
 
 #[unsafe(no_mangle)]
-static DAEMON_PID: Global<u32> = Global::new(0);
+pub static DAEMON_PID: Global<u32> = Global::new(0);
 
 #[btf_map]
 static CPU_CLOCK: PerCpuArray<CpuClock, 1> = PerCpuArray::new();

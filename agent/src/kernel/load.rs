@@ -10,6 +10,7 @@ use std::{
 };
 
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, maps::Map, programs::BtfTracePoint};
+use rprofd_shared::Word;
 use zerocopy::IntoBytes;
 
 use super::{Kernel, SyscallHook, btf};
@@ -97,7 +98,7 @@ impl Kernel {
         Ok(SyscallHook::new(program.to(loading_action())?, Arc::clone(&self.control)))
     }
 
-    fn load_tracepoint(&mut self, name: &str) -> Result<&mut BtfTracePoint> {
+    pub(super) fn load_tracepoint(&mut self, name: &str) -> Result<&mut BtfTracePoint> {
         let program = self.ebpf.program_mut(name).expect("the embedded object has every program");
         let tracepoint: &mut BtfTracePoint = program.try_into().to(loading_action())?;
         tracepoint.load(name, &self.kernel_types).to(loading_action())?;
@@ -115,7 +116,17 @@ pub(super) fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
     Some(data.fd().as_fd())
 }
 
-fn map_array<T: Words>(ebpf: &Ebpf, name: &str) -> Result<SharedMemory<T>> {
+/// Stores the byte offset that each (structure, member) has in the running kernel.
+pub(super) fn set_offsets(offsets: &[Word], members: &[(&str, &str)]) -> Result<()> {
+    let action = "read the kernel's BTF";
+    let found = btf::member_offsets(&fs::read(KERNEL_TYPES).to(action)?, members);
+    for ((word, offset), (structure, member)) in offsets.iter().zip(found).zip(members) {
+        word.set(offset.ok_or_else(|| Error::Host { action, cause: format!("{structure} lacks {member}") })?.into());
+    }
+    Ok(())
+}
+
+pub(super) fn map_array<T: Words>(ebpf: &Ebpf, name: &str) -> Result<SharedMemory<T>> {
     SharedMemory::map(ebpf.map(name).and_then(descriptor).expect("the embedded object has every map"))
         .to("map an eBPF array")
 }

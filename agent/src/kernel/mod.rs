@@ -4,9 +4,11 @@
 
 mod bindings;
 mod btf;
+mod cgroup_watch;
 mod events;
 mod load;
 mod progress;
+mod seccomp_filters;
 mod syscall_hook;
 mod unwind_tables;
 mod wait_tables;

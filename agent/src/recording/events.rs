@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rprofd_shared::{
     address::ModuleAddress,
-    event::{CodeMapped, ProcessExeced, ProcessExited, ProcessForked},
+    event::{CodeMapped, ProcessEntered, ProcessExeced, ProcessExited, ProcessForked},
 };
 
 use super::{Recording, membership::Origin};
@@ -72,6 +72,8 @@ impl Recording {
                 // The event has served to read the rings.
             } else if let Some(fork) = event.get::<ProcessForked>() {
                 self.handle_fork(fork)?;
+            } else if let Some(entry) = event.get::<ProcessEntered>() {
+                self.handle_entry(entry)?;
             } else if self.take_wait_event(event, &just_loaded) {
                 // The waits keep track of their processes themselves, since they are read after a process has left.
                 self.name_generated_code_of_waits()?;

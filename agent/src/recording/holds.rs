@@ -50,7 +50,7 @@ impl Recording {
         Ok(true)
     }
 
-    fn serve_held_thread(&mut self, held: Held) -> Result<()> {
+    fn serve_held_thread(&mut self, mut held: Held) -> Result<()> {
         // The event that tells of the thread's fork, exec or mapping was sent before the thread was held.
         self.handle_all_events()?;
         if held.reason == hold::FOR_TRAP {
@@ -63,6 +63,7 @@ impl Recording {
             let runs_from = if held.is_late { held.requested_at } else { held.deadline };
             self.await_probes(held.pid, Some(held), runs_from);
         } else if !held.is_late && now() < held.deadline && self.targets.members.get(held.pid).is_some() {
+            self.read_seccomp_filters(&mut held);
             self.dispatch(&Event::HeldForInjection(&held))?;
             // A collector whose injection has failed may have asked for probes instead.
             let (pid, runs_from) = (held.pid, held.deadline);
@@ -71,9 +72,17 @@ impl Recording {
         Ok(())
     }
 
+    /// Gives a held thread its seccomp filters. If they cannot be read, the thread has none, and no helper is injected.
+    fn read_seccomp_filters(&mut self, held: &mut Held) {
+        if Process::status_of(held.tid).is_some_and(|status| status.seccomp == Some(libc::SECCOMP_MODE_FILTER)) {
+            let filters = self.kernel.seccomp_filters(held.tid).inspect_err(|error| tracing::warn!("{error}"));
+            held.seccomp_filters = filters.unwrap_or_default().into();
+        }
+    }
+
     /// Keeps a thread held until its process has its probes, unless that would take longer than the pause limit or the
     /// overhead budget allows. A launched program that has not yet begun always waits.
-    fn await_probes(&mut self, pid: u32, held: Option<Held>, runs_from: u64) {
+    pub(super) fn await_probes(&mut self, pid: u32, held: Option<Held>, runs_from: u64) {
         let time = now();
         let deadline = held.as_ref().map(|held| held.deadline).filter(|&deadline| deadline > time);
         let mut charged_from = None;

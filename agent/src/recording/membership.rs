@@ -45,7 +45,7 @@ impl Recording {
             generation.retain(|&pid| pid != std::process::id() && !self.targets.caller.is_process(pid));
             for &pid in &generation {
                 let joined = self.open_authorised(pid).and_then(|process| self.attach(process));
-                if !self.warn_if_left_out(joined) {
+                if !self.warn_if_left_out(&joined) {
                     self.tracer.detach(pid);
                 }
             }
@@ -54,7 +54,7 @@ impl Recording {
     }
 
     /// Follows the threads of a process that was running before the recording, and makes the process a member.
-    fn attach(&mut self, process: Arc<Process>) -> Result<()> {
+    pub(super) fn attach(&mut self, process: Arc<Process>) -> Result<()> {
         if self.targets.members.get(process.pid).is_some() {
             return Ok(());
         }
@@ -67,15 +67,20 @@ impl Recording {
     /// Opens a process, if the caller may profile it and the recording has room for it.
     fn open_authorised(&self, pid: u32) -> Result<Arc<Process>> {
         let process = Process::open(pid)?;
-        if self.targets.members.processes().len() >= MAX_PROCESSES {
-            return Err(Error::Limit(format!("a recording holds at most {MAX_PROCESSES} processes at once")));
-        }
+        self.require_room()?;
         self.targets.caller.authorise(&process).map(|()| Arc::new(process))
     }
 
+    pub(super) fn require_room(&self) -> Result<()> {
+        if self.targets.members.processes().len() >= MAX_PROCESSES {
+            return Err(Error::Limit(format!("a recording holds at most {MAX_PROCESSES} processes at once")));
+        }
+        Ok(())
+    }
+
     /// Turns the failure of a process to join into a warning, and tells whether the process has joined.
-    fn warn_if_left_out(&mut self, joined: Result<()>) -> bool {
-        match &joined {
+    pub(super) fn warn_if_left_out(&mut self, joined: &Result<()>) -> bool {
+        match joined {
             Ok(()) | Err(Error::NoProcess(_)) => {}
             Err(error) => self.sink.warn("process_left_out", error.to_string()),
         }
@@ -162,7 +167,7 @@ impl Recording {
     pub(super) fn rejoin_or_skip(&mut self, pid: u32, origin: Origin) -> Result<()> {
         self.leave(pid)?;
         let joined = self.open_authorised(pid).and_then(|process| self.join(process, origin));
-        if !self.warn_if_left_out(joined) {
+        if !self.warn_if_left_out(&joined) {
             if let Some(waits) = &mut self.waits {
                 waits.exclude_process(pid);
             }
@@ -186,6 +191,7 @@ impl Recording {
         let message = "a process has left the recording because it needs ptrace for itself, as a sanitizer does for its \
                        leak check at the exit; ASAN_OPTIONS=detect_leaks=0 turns that check off";
         self.sink.warn("targets_released", message);
+        self.cgroup.iter_mut().for_each(|recorded| recorded.skip(pid));
         self.has_released_a_process |= !self.status.is_launching;
         self.handle_exit(pid, now(), true)
     }

@@ -1,6 +1,7 @@
 //! A recording: a set of processes and the collectors that run on them, driven by one thread.
 
 mod between;
+mod cgroup_members;
 mod copied_code;
 mod events;
 mod generated_code;
@@ -21,7 +22,10 @@ use std::{
 use nix::poll::{PollFd, PollFlags, ppoll};
 use rprofd_proto::v1::{Finished, RecordRequest, Started, finished::Reason, record::Kind};
 
-use self::{between::Between, events::EventRate, guard::CallerGuard, holds::AwaitingProbes, unwind_rows::UnwindQueue};
+use self::{
+    between::Between, cgroup_members::RecordedCgroup, events::EventRate, guard::CallerGuard, holds::AwaitingProbes,
+    unwind_rows::UnwindQueue,
+};
 use crate::{
     collector::{Collector, Context, Event, Next, Setup, Status},
     collectors::REGISTRY,
@@ -63,6 +67,8 @@ struct Recording {
     sink: Sink,
     status: Status,
     between: Between,
+    /// The cgroup whose processes are the targets, if the request has named one.
+    cgroup: Option<RecordedCgroup>,
     /// `None` if no collector needs waits.
     waits: Option<Waits>,
     unwind_queue: UnwindQueue,
@@ -86,7 +92,9 @@ pub fn record(
 ) -> Result<Finished> {
     let mut request = request.clone();
     REGISTRY.iter().try_for_each(|collector_type| (collector_type.complete_request)(&mut request))?;
-    let named_processes = selector::targets(&caller, &request)?;
+    let cgroup = selector::cgroup_name(&request)?.map(|name| RecordedCgroup::find(&caller, name)).transpose()?;
+    let named_processes = if cgroup.is_some() { Vec::new() } else { selector::targets(&caller, &request)? };
+    request.children |= cgroup.is_some();
     let modules = ModuleCache::new(Arc::clone(&caller), &request.debug_dirs)?;
 
     let (mut kernel, probe_program) = Kernel::load()?;
@@ -102,9 +110,10 @@ pub fn record(
     // Only a tracer can keep an exec'd setuid program from running before the probes have left it.
     let needs_guard = caller.uid != 0 && uses_probes;
     let guard = CallerGuard { caller: Arc::clone(&caller), revoker: probes.revoker() };
+    let is_persistent = needs.pauses || needs_guard;
     let options = tracer::Options {
         recording: id,
-        is_persistent: needs.pauses || needs_guard,
+        is_persistent,
         follow_children: request.children,
         launchers: named_processes.iter().map(|process| process.pid).filter(|_| request.launching).collect(),
         max_pause_ns: longest_wait_ns(needs.max_pause_ns, DEFAULT_MAX_PAUSE_NS)?,
@@ -139,12 +148,14 @@ pub fn record(
             has_lost_events: false,
         },
         between,
+        cgroup,
         waits,
         unwind_queue: UnwindQueue::default(),
         loads_unwind_rows_early: needs.unwind_rows_early,
         batch_count: 0,
     };
     recording.attach_to(named_processes, request.children)?;
+    recording.attach_to_cgroup(is_persistent)?;
     if needs.stacks {
         recording.read_symbol_files()?;
     }
@@ -217,11 +228,12 @@ impl Recording {
             if !self.handle_notices()? {
                 return Ok(Reason::Stopped);
             }
+            self.follow_cgroup()?;
             self.probes.check()?;
             let time = now();
             if handle.is_stopped() || self.sink.is_closed() {
                 return Ok(Reason::Stopped);
-            } else if self.targets.members.processes().len() == 0 {
+            } else if self.have_targets_gone(deadline) {
                 return Ok(if self.has_released_a_process { Reason::Stopped } else { Reason::TargetsExited });
             } else if time >= deadline {
                 return Ok(Reason::Duration);
@@ -247,6 +259,13 @@ impl Recording {
         }
     }
 
+    /// Whether no target is left, and none is to be waited for. An empty cgroup may get new processes, so it is watched
+    /// for a while, or up to a `deadline` that the request has set.
+    fn have_targets_gone(&self, deadline: u64) -> bool {
+        let may_get_more = self.cgroup.as_ref().is_some_and(|cgroup| deadline != u64::MAX || !cgroup.has_ended());
+        self.targets.members.processes().len() == 0 && !may_get_more
+    }
+
     /// Sleeps until `wake_at`, or until there is something to do.
     fn wait(&self, handle: &Handle, rate: EventRate, wake_at: u64) {
         let mut sources = [handle.wakeup.as_fd(), self.events.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
@@ -270,7 +289,10 @@ impl Recording {
     }
 
     fn finish(mut self, reason: Reason) -> Result<Finished> {
-        let elapsed_ns = now() - self.status.started_at;
+        // The wait for more processes in an empty cgroup is no part of the program's run.
+        let emptied_at = self.cgroup.as_ref().and_then(RecordedCgroup::empty_since);
+        let elapsed_ns =
+            emptied_at.filter(|_| reason == Reason::TargetsExited).unwrap_or_else(now) - self.status.started_at;
         let (collectors, mut context) = self.collectors();
         collectors.iter_mut().for_each(|collector| collector.stop(&mut context));
         self.read_last_waits()?;

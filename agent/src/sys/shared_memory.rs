@@ -3,13 +3,15 @@
 use std::{io, marker::PhantomData, num::NonZeroUsize, ops::Deref, os::fd::AsFd, ptr::NonNull};
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
-use rprofd_shared::{Word, control::Control};
+use rprofd_shared::{Word, control::Control, seccomp::FilterCopy};
 
 /// # Safety
 /// The type must consist of nothing but [`Word`]s, which may hold any value and change at any time.
 pub unsafe trait Words: Sync {}
 // SAFETY: `Control` is `repr(C)`, and nests only words, arrays of them and structures of them.
 unsafe impl Words for Control {}
+// SAFETY: `FilterCopy` is `repr(C)`, and has only words and arrays of them.
+unsafe impl Words for FilterCopy {}
 // SAFETY: the type is an array of words.
 unsafe impl<const N: usize> Words for [Word; N] {}
 

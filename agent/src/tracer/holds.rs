@@ -8,6 +8,7 @@ use rprofd_shared::hold;
 use super::{Notice, Shared, lock};
 use crate::{
     arch::Registers,
+    seccomp::Filter,
     time::{MILLISECOND, now},
 };
 
@@ -65,6 +66,8 @@ pub struct Held {
     /// Whether the thread ran on for a moment after the request, before it stopped.
     pub is_late: bool,
     pub deadline: u64,
+    /// The thread's seccomp filters. The recording reads them, and only for an injection.
+    pub seccomp_filters: Arc<[Filter]>,
     release: Arc<ReleaseOnDrop>,
 }
 
@@ -148,7 +151,8 @@ impl Holds {
             Arc::new(Mutex::new(SharedHold { state: State::Waiting { deadline }, signal, registers: None }));
         self.open.push((tid, Arc::clone(&shared_hold)));
         let release = Arc::new(ReleaseOnDrop { shared_hold, wake_tracer: Arc::clone(&self.wake_tracer) });
-        let held = Held { pid, tid, reason, registers, requested_at, is_late, deadline, release };
+        let seccomp_filters = Arc::default();
+        let held = Held { pid, tid, reason, registers, requested_at, is_late, deadline, seccomp_filters, release };
         self.shared.notify(Notice::Held(Box::new(held)));
     }
 

@@ -26,21 +26,23 @@ use self::{
     off_cpu::OffCpu,
     opencl::OpenCl,
     tracing::{Kokkos, Sample, Trace},
-    values::{folder, pair, positive_time, profile_path, tolerance, variable},
+    values::{folder, name, pair, positive_time, profile_path, tolerance, variable},
 };
 use crate::formats::Format;
 
-const DEFAULT_PROFILE: &str = "profile.rprof";
+pub const DEFAULT_PROFILE: &str = "profile.rprof";
 const POINTS: &str = "A POINT is a function, the name of a mark, FILE:LINE, usdt:PROVIDER:NAME, syscall:NAME, kokkos:LABEL or opencl:KERNEL.";
 const ATTACH_EXAMPLES: &str = "Examples:
   rprofctl attach 1234 --causal                         what is worth making faster
   rprofctl attach 1234 -d 10s                           where the CPU time goes
   rprofctl attach 1234 --off-cpu -d 10s                 where threads wait, and for whom
   rprofctl attach 1234 --opencl --memory --trace 'f*'   collectors can be combined
-  rprofctl attach --command hydro --kokkos --detach     every rank, left to the daemon";
+  rprofctl attach --command hydro --kokkos --detach     every rank, left to the daemon
+  rprofctl attach --unit nginx --off-cpu -d 10s         a whole service";
 const RUN_EXAMPLES: &str = "Examples:
   rprofctl run --causal --progress handle_request -- ./server
-  rprofctl run --causal --end-to-end -n 30 -- ./batch input";
+  rprofctl run --causal --end-to-end -n 30 -- ./batch input
+  srun rprofctl run --kokkos -- ./hydro                 one profile for each task";
 const BENCH_EXAMPLES: &str = "Examples:
   rprofctl bench --prepare 'rm -f out' -- ./convert in out
   rprofctl bench --opencl --runs 30 --function solve 1234
@@ -101,16 +103,26 @@ pub enum Command {
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("whole_cgroup").conflicts_with_all(["pids", "name", "job"]))]
 pub struct Attach {
     /// The processes to record, on one virtual clock
-    #[arg(required_unless_present_any = ["name", "job"], conflicts_with_all = ["name", "job"], value_name = "PID")]
+    #[arg(required_unless_present_any = ["name", "job", "unit", "container", "cgroup"], conflicts_with_all = ["name", "job"], value_name = "PID")]
     pids: Vec<u32>,
     /// In place of PIDs: every process of this program
     #[arg(long = "command", visible_alias = "name", value_name = "NAME")]
     name: Option<String>,
-    /// In place of PIDs: every process with this in its environment, such as SLURM_JOB_ID=7
+    /// In place of PIDs: every process with this in its environment, such as SLURM_JOB_ID=7, or 7 for short
     #[arg(long, value_name = "VARIABLE=VALUE", value_parser = variable)]
     job: Option<String>,
+    /// In place of PIDs: every process of this systemd unit, present and future
+    #[arg(long, value_name = "NAME", value_parser = name, group = "whole_cgroup")]
+    unit: Option<String>,
+    /// In place of PIDs: every process of this container, present and future; the id's first digits suffice
+    #[arg(long, value_name = "ID", value_parser = name, group = "whole_cgroup")]
+    container: Option<String>,
+    /// In place of PIDs: every process in this cgroup and below it, present and future
+    #[arg(long, value_name = "PATH", value_parser = name, group = "whole_cgroup")]
+    cgroup: Option<String>,
     /// Leave the recording to the daemon, and print its id; -o and --no-source then go with `fetch`
     #[arg(long, conflicts_with_all = ["path", "no_source"])]
     pub detach: bool,
@@ -120,8 +132,10 @@ pub struct Attach {
 
 impl Attach {
     pub fn request(&self) -> RecordRequest {
-        let selector =
-            Selector { command: self.name.clone().unwrap_or_default(), variable: self.job.clone().unwrap_or_default() };
+        let [command, variable, cgroup, unit, container] =
+            [&self.name, &self.job, &self.cgroup, &self.unit, &self.container]
+                .map(|text| text.clone().unwrap_or_default());
+        let selector = Selector { command, variable, cgroup, unit, container };
         RecordRequest {
             pids: self.pids.clone(),
             selector: self.pids.is_empty().then_some(selector),
@@ -231,7 +245,7 @@ pub struct DebugDirs {
 /// Where a recording's profile is written, and how its summary is printed.
 #[derive(Args)]
 pub struct Output {
-    /// The profile to write; an earlier one is renamed
+    /// The profile to write; an earlier one is renamed. Under srun or mpirun, each task adds its rank
     #[arg(short = 'o', long = "output", default_value = DEFAULT_PROFILE, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(profile_path))]
     pub path: PathBuf,
     /// The form of the summary on standard output
@@ -240,6 +254,9 @@ pub struct Output {
     /// Leave out the source files of the hottest lines, which a profile otherwise holds
     #[arg(long)]
     pub no_source: bool,
+    /// Whether the profile is that of one task among many, whose text summaries would flood the job's output.
+    #[arg(skip)]
+    pub is_one_of_many: bool,
 }
 
 /// The options that `attach`, `run` and `bench` all take.

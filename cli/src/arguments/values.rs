@@ -69,11 +69,16 @@ pub fn latency(text: &str) -> Result<PointPair, &'static str> {
     }
 }
 
-/// Parses `NAME=VALUE`, and trims both sides.
+/// Parses `NAME=VALUE`, and trims both sides. A bare number is the id of a Slurm job.
 pub fn variable(text: &str) -> Result<String, &'static str> {
-    text.split_once('=')
-        .map(|(name, value)| format!("{}={}", name.trim(), value.trim()))
-        .ok_or("write it as in SLURM_JOB_ID=7")
+    let slurm_job = || text.trim().parse::<u32>().is_ok().then_some(("SLURM_JOB_ID", text));
+    let (name, value) = text.split_once('=').or_else(slurm_job).ok_or("write it as in SLURM_JOB_ID=7")?;
+    Ok(format!("{}={}", name.trim(), value.trim()))
+}
+
+/// Trims a name, which must not be empty.
+pub fn name(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("it is empty")
 }
 
 /// Refuses `-` as the path of a profile to write.

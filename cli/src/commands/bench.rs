@@ -20,6 +20,7 @@ use crate::{
     arguments::{Bench, ConnectionOptions},
     daemon::Daemon,
     debug_files::debuginfod,
+    job_task::name_profile_by_rank,
     jvm::PerfMapRequests,
     launcher,
     record_sink::RecordSink,
@@ -50,7 +51,8 @@ impl LaunchHooks {
     }
 }
 
-pub async fn bench(connection: &ConnectionOptions, options: Bench) -> Result<ExitCode> {
+pub async fn bench(connection: &ConnectionOptions, mut options: Bench) -> Result<ExitCode> {
+    name_profile_by_rank(&mut options.output);
     let mut request = options.request();
     options.output.format.check_before_recording(request.collectors())?;
     let hooks = LaunchHooks { prepare: options.prepare.clone(), cleanup: options.cleanup.clone() };

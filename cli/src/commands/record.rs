@@ -17,6 +17,7 @@ use crate::{
     arguments::{Attach, ConnectionOptions, Output, Run},
     daemon::Daemon,
     debug_files::debuginfod,
+    job_task::name_profile_by_rank,
     jvm::{self, PerfMapRequests},
     kokkos_tool,
     launcher::{self, Launcher},
@@ -26,7 +27,7 @@ use crate::{
     terminal,
 };
 
-pub async fn attach(connection: &ConnectionOptions, attach: Attach) -> Result<ExitCode> {
+pub async fn attach(connection: &ConnectionOptions, mut attach: Attach) -> Result<ExitCode> {
     let (mut request, is_local) = (attach.request(), connection.host.is_empty());
     attach.recording.output.format.check_before_recording(request.collectors())?;
     let may_ask_jvms = is_local && !attach.recording.no_jvm_attach;
@@ -39,6 +40,7 @@ pub async fn attach(connection: &ConnectionOptions, attach: Attach) -> Result<Ex
         }
         return super::spool::detach(connection, request, attach.recording.output.format).await;
     }
+    name_profile_by_rank(&mut attach.recording.output);
     let daemons = Daemon::connect_all(connection).await?;
     let jvms = PerfMapRequests::start(&request, may_ask_jvms);
     record_running(daemons, request, &attach.recording.output, jvms).await
@@ -60,9 +62,10 @@ pub async fn record_running(
 
 pub async fn run(
     connection: &ConnectionOptions,
-    Run { recording, end_to_end, runs, command }: Run,
+    Run { mut recording, end_to_end, runs, command }: Run,
 ) -> Result<ExitCode> {
     recording.output.format.check_before_recording(recording.request().collectors())?;
+    name_profile_by_rank(&mut recording.output);
     let (runs, daemon) = (if end_to_end { runs } else { 0 }, Daemon::connect_local(connection).await?);
     let (mut request, launcher) = start_launcher(recording.request(), &command, runs).await?;
     if let Some(causal) = &mut request.causal {

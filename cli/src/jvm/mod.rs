@@ -11,7 +11,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use procfs::process::Process;
 use rprofd_proto::v1::{self, RecordRequest, record::Kind};
 
 use self::attach::Jvm;
@@ -115,17 +114,10 @@ pub fn ask_once(request: &RecordRequest) {
     }
 }
 
-/// Whether the id in a record leads to the same process here. It does not if the client has another PID namespace.
-fn is_visible(announced: &v1::Process) -> bool {
-    let command =
-        Process::new(announced.pid as i32).ok().and_then(|process| target_files::read_proc(&process, "cmdline"));
-    command.is_some_and(|words| words.replace('\0', " ").starts_with(&announced.command))
-}
-
 fn keep_asking(mut watched: BTreeMap<u32, Watched>, announced: &Receiver<v1::Process>) {
     loop {
         match announced.recv_timeout(MIN_INTERVAL / 4) {
-            Ok(process) if is_visible(&process) => {
+            Ok(process) if target_files::find_announced(&process).is_some() => {
                 watched.entry(process.pid).or_insert_with(Watched::new);
             }
             Ok(_) | Err(RecvTimeoutError::Timeout) => {}

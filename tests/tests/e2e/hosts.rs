@@ -1,77 +1,22 @@
-//! Several hosts over mutual TLS. Each host is a network namespace, joined to that of the client by a pair of devices.
+//! Several hosts over mutual TLS.
 
 use std::{collections::BTreeSet, process::Command};
 
-use rprofd_tests::*;
-use tempfile::TempDir;
+use rprofd_tests::{network::Network, *};
 
 const NOBODY: u32 = 65534;
-const CERTIFICATES: &str = r#"
-    key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1'
-    for ca in ours theirs; do openssl req -x509 $key -subj /CN=$ca -keyout $ca.key -out $ca.pem 2> /dev/null; done
-    for pair in host:ours admin:ours nobody:ours unlisted:ours foreign:theirs; do
-        name=${pair%:*} ca=${pair#*:}; mkdir $name; cp ours.pem $name/ca.pem
-        openssl req -x509 $key -subj /CN=$name -keyout $name/key.pem -out $name/cert.pem -CA $ca.pem -CAkey $ca.key \
-            -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:10.0.0.2,IP:10.0.1.2 2> /dev/null
-    done"#;
 
-struct Network {
-    /// The processes that keep the network namespaces alive: the client's first, and then one for each host.
-    holders: [Running; 3],
-    folder: TempDir,
-    services: Vec<Service>,
+/// Starts a rank of the job, on the host of the same number.
+fn start_rank(network: &Network, number: usize) -> Running {
+    let mut command = Command::new("nsenter");
+    command.args(["-t", &network.holders[number + 1].pid().to_string(), "-n"]).arg(compile("trace/calls.cpp", ""));
+    Running::ready(command.env("OMPI_COMM_WORLD_RANK", number.to_string()).env("JOB", "7"))
 }
 
-impl Network {
-    fn new() -> Self {
-        let holders = [(); 3]
-            .map(|()| Running::ready(Command::new("unshare").args(["--net", "sh", "-c", "echo ready; exec cat"])));
-        let mut network = Self { holders, folder: tempfile::tempdir().unwrap(), services: Vec::new() };
-        let (folder, client) = (network.folder.path(), network.holders[0].pid());
-        sh(folder, CERTIFICATES);
-        let fingerprint = |name: &str| {
-            sh(folder, &format!("openssl x509 -in {name}/cert.pem -noout -fingerprint -sha256 | cut -d= -f2"))
-        };
-        let users =
-            format!("'{}' = 'root'\n'{}' = 'nobody'", fingerprint("admin").trim(), fingerprint("nobody").trim());
-        for (index, host) in network.holders[1..].iter().map(Running::pid).enumerate() {
-            let ip = |pid: u32, words: String| sh(folder, &format!("nsenter -t {pid} -n ip {words}"));
-            ip(client, format!("link add to{index} type veth peer name home netns {host}"));
-            for (pid, device, last) in [(client, format!("to{index}"), 1), (host, "home".to_owned(), 2)] {
-                ip(pid, format!("address add 10.0.{index}.{last}/24 dev {device}"));
-                ip(pid, format!("link set {device} up"));
-            }
-            let [certificate, key, ca] = ["cert", "key", "ca"].map(|name| folder.join(format!("host/{name}.pem")));
-            let config = format!(
-                "[tcp]\nlisten = '10.0.{index}.2:7436'\ncertificate = {certificate:?}\nkey = {key:?}\nclient_ca = {ca:?}\n[tcp.users]\n{users}"
-            );
-            let name = format!("hostname host{index}; exec \"$@\"");
-            network.services.push(Service::configured(
-                &["nsenter", "-t", &host.to_string(), "-n", "unshare", "--uts", "sh", "-c", &name, "sh"],
-                &config,
-            ));
-        }
-        network
-    }
-
-    fn client(&self, who: &str, words: &str) -> Session {
-        let mut command = Command::new("nsenter");
-        command.args(["-t", &self.holders[0].pid().to_string(), "-n"]).arg(binary("rprofctl"));
-        Session::with(command.args(words.split(' ')).env("RPROFD_TLS", self.folder.path().join(who)))
-    }
-
-    /// Starts a rank of the job, on the host of the same number.
-    fn rank(&self, number: usize) -> Running {
-        let mut command = Command::new("nsenter");
-        command.args(["-t", &self.holders[number + 1].pid().to_string(), "-n"]).arg(compile("trace/calls.cpp", ""));
-        Running::ready(command.env("OMPI_COMM_WORLD_RANK", number.to_string()).env("JOB", "7"))
-    }
-
-    fn begin(&self, words: &str) -> Session {
-        let session = self.client("admin", &format!("{words} --trace t_sealed --overhead-budget 0"));
-        eventually("the recording begins", || session.profile().exists());
-        session
-    }
+fn begin(network: &Network, words: &str) -> Session {
+    let session = network.client("admin", &format!("{words} --trace t_sealed --overhead-budget 0"));
+    eventually("the recording begins", || session.profile().exists());
+    session
 }
 
 const BOTH: &str = "--host 10.0.0.2 --host 10.0.1.2:7436";
@@ -91,9 +36,9 @@ fn counts_by_rank(report: &Report) -> Vec<u64> {
 
 #[test]
 fn report_merges_the_files_of_two_hosts() {
-    let network = Network::new();
-    let mut ranks = [0, 1].map(|number| network.rank(number));
-    let sessions = [0, 1].map(|number| network.begin(&format!("--host 10.0.{number}.2 attach --command calls")));
+    let network = Network::create();
+    let mut ranks = [0, 1].map(|number| start_rank(&network, number));
+    let sessions = [0, 1].map(|number| begin(&network, &format!("--host 10.0.{number}.2 attach --command calls")));
     ranks[0].ask("sealed 3");
     ranks[1].ask("sealed 4");
     sleep(0.5);
@@ -106,8 +51,8 @@ fn report_merges_the_files_of_two_hosts() {
 
 #[test]
 fn a_certificate_has_the_rights_of_its_user_and_an_unknown_one_has_none() {
-    let network = Network::new();
-    let (of_root, own) = (network.rank(0), network.services[0].workload(NOBODY, "code/pair.c"));
+    let network = Network::create();
+    let (of_root, own) = (start_rank(&network, 0), network.services[0].workload(NOBODY, "code/pair.c"));
     let list =
         |who: &str, target: &Running| network.client(who, &format!("--host 10.0.0.2 list {}", target.pid())).finish();
     list("nobody", &of_root).expect_error("belongs to another user");
@@ -136,9 +81,9 @@ mod slow {
 
     #[test]
     fn a_host_that_is_lost_keeps_what_it_had_sent() {
-        let network = Network::new();
-        let mut ranks = [0, 1].map(|number| network.rank(number));
-        let session = network.begin(&format!("{BOTH} attach --command calls"));
+        let network = Network::create();
+        let mut ranks = [0, 1].map(|number| start_rank(&network, number));
+        let session = begin(&network, &format!("{BOTH} attach --command calls"));
         for rank in &mut ranks {
             rank.ask("sealed 100");
         }
@@ -158,8 +103,8 @@ mod timing {
 
     #[test]
     fn ranks_on_two_hosts_give_one_profile_on_one_clock() {
-        let network = Network::new();
-        let mut ranks = [0, 1].map(|number| network.rank(number));
+        let network = Network::create();
+        let mut ranks = [0, 1].map(|number| start_rank(&network, number));
         // The second host starts half a second after the first, so the two recordings' clocks must be aligned.
         let slow = format!(
             "-f -qq -o /dev/null -e trace=bpf -e inject=bpf:delay_exit=500000:when=1 -p {}",
@@ -167,7 +112,7 @@ mod timing {
         );
         let _delay = Running::spawn(Command::new("strace").args(slow.split(' ')));
         eventually("strace has attached", || network.services[1].daemon.is_traced());
-        let session = network.begin(&format!("{BOTH} attach --job JOB=7 --sample"));
+        let session = begin(&network, &format!("{BOTH} attach --job JOB=7 --sample"));
         for turn in 0..20 {
             ranks[turn % 2].ask(&format!("sealed {}", 1 + turn % 2));
         }

@@ -5,6 +5,7 @@ mod barrier;
 mod coz;
 mod faults;
 mod memory;
+mod merge;
 mod names;
 mod needle;
 mod off_cpu;
@@ -46,6 +47,8 @@ enum Benchmark {
     Memory,
     /// The size of the HTML page of a million events, and the time to open it
     Report,
+    /// The time and memory that it takes to merge the profiles of 1,000 ranks
+    Merge,
     /// Kills, full disks, damaged input and long use, none of which may do harm
     Faults,
 }
@@ -82,6 +85,7 @@ pub fn run(options: &Options) {
             Benchmark::Opencl => opencl::run(),
             Benchmark::Memory => memory::run(),
             Benchmark::Report => report::run(),
+            Benchmark::Merge => merge::run(),
             Benchmark::Faults => faults::run(),
         }
     }

@@ -1,7 +1,7 @@
 //! Reads the kernel's structures at the offsets that the daemon has found. No such address leaves the daemon.
 
 use aya_ebpf::helpers::{bpf_probe_read_kernel, generated};
-use rprofd_shared::{control::Control, wait::Field};
+use rprofd_shared::{Word, control::Control, wait::Field};
 
 /// An address in the kernel, as a plain number.
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -21,6 +21,12 @@ impl Pointer {
     pub fn load<T>(self) -> Option<T> {
         // SAFETY: the helper fails on a bad address, and only integers are read.
         unsafe { bpf_probe_read_kernel(self.0 as *const T) }.ok()
+    }
+
+    /// The address of the member that has this offset.
+    #[inline(always)]
+    pub fn at(self, offset: &Word) -> Self {
+        Self(self.0.wrapping_add(offset.get()))
     }
 
     /// The address of a member. A member that this kernel lacks gets the null address, from which no read succeeds.

@@ -7,7 +7,7 @@
 
 pub mod cause;
 mod files;
-mod kernel_memory;
+pub mod kernel_memory;
 pub mod replies;
 mod sockets;
 pub mod stack;
@@ -135,9 +135,9 @@ pub fn waits_waking(context: BtfTracePointContext) -> u32 {
 
 /// The context of an iterator over the host's tasks.
 #[repr(C)]
-struct TaskIteration {
+pub struct TaskIteration {
     meta: *const u8,
-    task: *const u8,
+    pub task: *const u8,
 }
 
 /// Opens a wait for each thread that is blocked when the recording begins. aya has no macro for an iterator.
