@@ -290,10 +290,11 @@ static void call_in_child(struct lane *lane) {
 }
 
 int main(int count, char **arguments) {
-  cl_platform_id platform;
+  cl_platform_id platforms[5] = {0};
   char finish_code[32];
   memcpy(finish_code, clFinish, sizeof finish_code);
-  OK(clGetPlatformIDs(1, &platform, NULL));
+  OK(clGetPlatformIDs(4, platforms, NULL));
+  cl_platform_id platform = platforms[0];
   void *enqueue_kernel = dispatch_table(platform)[KERNEL_ENTRY];
   get_time = dispatch_table(platform)[PROFILING_ENTRY];
   for (int index = 1; index < count; index++) {
@@ -329,7 +330,8 @@ int main(int count, char **arguments) {
     if (!strcmp(word, "references"))
       OK(clFinish(lane.queue) | clGetContextInfo(context, CL_CONTEXT_REFERENCE_COUNT, 4, &detail, NULL));
     if (!strcmp(word, "table"))
-      for (int index = 0; index < 140; index++) detail += (size_t)dispatch_table(lane.queue)[index] % 1000003;
+      for (cl_platform_id *one = platforms; *one; one++)
+        for (int index = 0; index < 140; index++) detail += (size_t)dispatch_table(*one)[index] % 1000003;
     if (!strcmp(word, "tagged")) detail = dispatch_table(lane.queue) != *(void ***)lane.queue;
     if (!strcmp(word, "bypass")) set_entry(lane.queue, KERNEL_ENTRY, enqueue_kernel);
     if (!strcmp(word, "probed")) detail = memcmp(finish_code, clFinish, sizeof finish_code) != 0;

@@ -72,8 +72,8 @@ impl DeviceActivity {
 
     /// Returns how the device's time divides up, as labelled nanoseconds. The total comes first.
     pub fn times(&self) -> [(&'static str, u64); 7] {
-        let (total, working) = (self.all.span_ns(), self.all.covered_ns);
-        let [to_device, to_host, compute, other] = self.by_class.each_ref().map(|busy| busy.covered_ns);
+        let (total, working) = (self.all.span_ns(), self.all.covered_ns());
+        let [to_device, to_host, compute, other] = self.by_class.each_ref().map(IntervalUnion::covered_ns);
         [
             ("total", total),
             ("working", working),
@@ -280,7 +280,10 @@ impl OpenCl {
             let command_type = &self.names[name as usize].command_type;
             let (class, end_ns) = (CommandClass::of(command_type), start_ns.saturating_add(duration_ns));
             self.by_name.entry(name).or_default().add(&command);
-            self.by_type.entry(command_type.clone()).or_default().add(&command);
+            match self.by_type.get_mut(command_type) {
+                Some(statistics) => statistics.add(&command),
+                None => self.by_type.entry(command_type.clone()).or_default().add(&command),
+            }
             self.activity.add(class, start_ns, end_ns);
             if run != 0 {
                 self.activity_by_run.entry(run).or_default().add(class, start_ns, end_ns);

@@ -66,6 +66,28 @@ fn the_helper_takes_over_from_the_probes_and_each_call_counts_once() {
 }
 
 #[test]
+fn the_probes_leave_only_if_the_drivers_that_are_not_in_use_can_be_hooked_too() {
+    for (version, keeps_probes) in [("1.2", 0.0), ("1.1", 1.0)] {
+        let driver = compile("opencl/idle_driver.c", &format!(r#"-shared -fPIC -DVERSION='"{version}"'"#));
+        let vendors = tempfile::tempdir().unwrap();
+        sh(vendors.path(), &format!("cp /etc/OpenCL/vendors/pocl.icd .; echo {} > idle.icd", driver.display()));
+        let mut command = Command::new(compile("opencl/queues.c", "-lOpenCL"));
+        let mut target = Running::ready(command.env("OCL_ICD_VENDORS", vendors.path()));
+        let tables = target.ask_numbers("table 0")[1];
+        let session = Session::attach(target.pid(), "--opencl");
+        target.ask("finishes 30");
+        session.until("the commands are in the report", |report| report.opencl.commands.len() == 2);
+        eventually("the probes are as expected", || target.ask_numbers("probed 0")[1] == keeps_probes);
+        let report = session.stop().report();
+        assert!(report.warnings.is_empty() && report.opencl.command("light").count == 30, "{report:#?}");
+        eventually("every driver is unhooked", || {
+            target.ask_numbers("kernels 1");
+            target.ask_numbers("table 0")[1] == tables
+        });
+    }
+}
+
+#[test]
 fn a_child_and_a_process_in_another_time_namespace_are_timed() {
     let mut unshare = Command::new("unshare");
     unshare.args(["--time", "--monotonic=-5", "--fork"]).arg(compile("opencl/queues.c", "-lOpenCL"));
@@ -228,6 +250,17 @@ mod slow {
             });
         }
         assert!(target.has_helper() && target.finish().success());
+    }
+
+    #[test]
+    fn a_daemon_that_is_killed_during_an_experiment_leaves_no_command_waiting() {
+        let (service, mut target) = (Service::start(&[]), overlap("device-pipeline"));
+        let options = format!("--progress done --select opencl:first --select second {}", service.socket_option());
+        let session = Session::causal(target.pid(), &options);
+        session.until("experiments are under way", |report| !report.causal.curves.is_empty());
+        service.daemon.signal(Signal::SIGKILL);
+        let rounds = target.ask_numbers("")[0];
+        eventually("the target goes on", || !target.is_traced() && target.ask_numbers("")[0] > rounds + 20.0);
     }
 
     #[test]
