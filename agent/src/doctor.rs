@@ -9,12 +9,13 @@ use rustix::thread::{CapabilitySet, capabilities};
 use crate::{
     collectors::choose_memory_source,
     error::{Error, Result},
-    kernel::{self, Kernel},
+    kernel::{self, Kernel, features},
     probes::cost::HitCost,
     process::Process,
+    shadow_stack::ShadowStackHazards,
     sys::{self, bpf::UprobeProgram, perf::CpuTimer},
     target::ModuleCache,
-    trust::Caller,
+    trust::{self, Caller},
 };
 
 fn check(name: &str, required: bool, outcome: Result<(), String>, if_passed: &str) -> Check {
@@ -46,20 +47,41 @@ fn read_code(caller: Arc<Caller>) -> Result<(), String> {
     require(found, &format!("{problem}; rprofd needs CAP_CHECKPOINT_RESTORE, CAP_SETUID and CAP_SETGID"))
 }
 
-/// Loads and attaches the eBPF programs as a recording would, and returns the program for uprobes.
-fn load_programs() -> Result<UprobeProgram> {
+/// Loads every eBPF program, and attaches those that a causal recording starts with. Returns the program for uprobes, and
+/// the optional tracepoints that the kernel lacks.
+fn load_programs() -> Result<(UprobeProgram, Vec<&'static str>)> {
     let (mut kernel, probe_program) = Kernel::load()?;
-    kernel.perf_event_program("sample")?;
+    let missing_tracepoints = kernel.verify_all()?;
     kernel.attach_tracepoints(true)?;
-    Ok(probe_program)
+    Ok((probe_program, missing_tracepoints))
+}
+
+fn require_features(missing: &[&str], consequence: &str) -> Result<(), String> {
+    require(missing.is_empty(), &format!("this kernel lacks {}; {consequence}", missing.join(", ")))
+}
+
+/// Fails if some kinds of probe are withheld, because they could kill a program that has a shadow stack.
+fn require_all_kinds_of_probe() -> Result<(), String> {
+    let ShadowStackHazards { probed_calls, return_probes } = ShadowStackHazards::of_this_host();
+    let fault = "this kernel was not seen to keep shadow stacks (CET) in step with probes";
+    require(
+        !return_probes,
+        &format!("{fault}, so no call instruction is probed, nor OpenCL in a program that has one"),
+    )?;
+    require(!probed_calls, &format!("{fault}, so no call instruction is probed"))
 }
 
 /// Runs every check. One of them changes the calling thread's priority, so call this on a thread of its own.
 pub fn examine(caller: Arc<Caller>) -> DoctorResponse {
     let may_trace = capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::SYS_PTRACE));
     let programs = load_programs();
-    let probing = |program: &UprobeProgram| HitCost::measure(program).map(|_| program.has_uprobe_multi).map_err(cause);
+    let probing =
+        |(program, _): &(UprobeProgram, _)| HitCost::measure(program).map(|_| program.has_uprobe_multi).map_err(cause);
     let probes = programs.as_ref().map_err(|_| "there is no program to attach".to_owned()).and_then(probing);
+    let tracepoints =
+        programs.as_ref().map_err(|_| "there is no program to attach".to_owned()).and_then(|(_, missing)| {
+            require_features(missing, "faster replies to an event loop cannot be tested without those tracepoints")
+        });
     let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let timer = CpuTimer::open(0, SAMPLE_PERIOD).map(drop);
     let memory_source =
@@ -67,17 +89,21 @@ pub fn examine(caller: Arc<Caller>) -> DoctorResponse {
 
     let checks = vec![
         check("namespace", true, kernel::require_host_pid_namespace().map_err(cause), "rprofd sees all of the host's processes"),
+        check("kernel", true, require_features(&features::missing(), "rprofd needs Linux 6.1, or a kernel with its features"), "it has the features that rprofd needs"),
         check("privilege", true, require(may_trace, "rprofd lacks CAP_SYS_PTRACE; start it as root"), "rprofd may trace other processes"),
         check("parser", true, read_code(caller), "code is read in a child that has no privilege"),
+        check("files", true, trust::try_lookup().map_err(|failure| failure.to_string()), "debug files and perf maps can be looked for"),
         check("ptrace", true, require(yama.trim() != "3", "kernel.yama.ptrace_scope is 3; lower it and reboot"), "Yama does not forbid it"),
-        check("eBPF", true, programs.map(drop).map_err(cause), "the programs load and attach"),
-        check("uprobes", true, probes.clone().map(drop).map_err(|cause| format!("{cause}; before Linux 6.10, rprofd may need CAP_SYS_ADMIN")), "a probe can be attached"),
+        check("eBPF", true, programs.map(drop).map_err(cause), "every program passes the verifier"),
+        check("sockets", false, tracepoints, "replies to an event loop can be timed"),
+        check("uprobes", true, probes.clone().map(drop).map_err(|cause| format!("{cause}; on a kernel without uprobe_multi, rprofd may need CAP_SYS_ADMIN")), "a probe can be attached"),
         check(
             "batches",
             false,
-            require(probes == Ok(true), "probes go in and out one by one, which is slow if there are hundreds; Linux 6.10 does them at once"),
+            require(probes == Ok(true), "this kernel lacks a working uprobe_multi, so probes go in and out one by one, which is slow if there are hundreds"),
             "probes go in and out many at once",
         ),
+        check("CET", false, require_all_kinds_of_probe(), "no probe can upset a shadow stack"),
         check(
             "sampling",
             true,

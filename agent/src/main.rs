@@ -105,6 +105,7 @@ fn main() -> ExitCode {
     let outcome = match &std::env::args_os().collect::<Vec<_>>()[..] {
         [_, first, limit] if first == parser::child::ARGUMENT => parser::child::run(&limit.to_string_lossy()),
         [_, first, daemon] if first == tracer::watchdog::ARGUMENT => tracer::watchdog::run(&daemon.to_string_lossy()),
+        [_, only] if only == trust::opener::ARGUMENT => trust::opener::run(),
         _ => run(Arguments::parse()),
     };
     outcome.map_or_else(

@@ -1,14 +1,19 @@
 //! Which probes would kill a process that has a hardware shadow stack (Intel CET).
 //!
-//! The kernel has let programs enable a shadow stack since Linux 6.6. Until 6.11, a return probe replaced the return
-//! address on only the normal stack. Until 7.2, a probed `call` pushed its return address on only the normal stack.
-//! Either makes the next `ret` fault.
+//! On some kernels, a return probe replaces the return address on only the normal stack (mended in Linux 6.11), or a probed
+//! `call` pushes its return address on only the normal stack (mended in 7.2). Either makes the next `ret` fault.
+//! Distributions backport both shadow stacks and these fixes, so each fix is looked for in the kernel itself.
 
 use std::{fs, sync::LazyLock};
 
-use procfs::KernelVersion;
+use crate::{
+    arch::{self, hazard_trials},
+    kernel::{Kernel, features},
+    process::Process,
+};
 
-use crate::{arch, process::Process};
+/// The function with which the kernel gives a return probe's address to the shadow stack.
+const RETURN_PROBE_FIX: &str = " shstk_update_last_frame";
 
 /// The kinds of probe that do not keep a shadow stack in step on some host.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -21,16 +26,19 @@ pub struct ShadowStackHazards {
 impl ShadowStackHazards {
     pub fn of_this_host() -> Self {
         static HAZARDS: LazyLock<ShadowStackHazards> = LazyLock::new(|| {
-            ShadowStackHazards::of(fs::read_to_string("/proc/cpuinfo").ok().as_deref(), KernelVersion::current().ok())
+            let cpuinfo = fs::read_to_string("/proc/cpuinfo").ok();
+            ShadowStackHazards::of(cpuinfo.as_deref(), try_probed_call, || features::has_function(RETURN_PROBE_FIX))
         });
         *HAZARDS
     }
 
-    /// Whatever is unknown is taken to be hazardous.
-    fn of(cpuinfo: Option<&str>, kernel: Option<KernelVersion>) -> Self {
+    /// Whatever is unknown is taken to be hazardous. The fixes are looked for only on a host that has shadow stacks.
+    fn of(cpuinfo: Option<&str>, has_call_fix: fn() -> Option<bool>, has_return_fix: fn() -> Option<bool>) -> Self {
         let is_possible = cpuinfo.is_none_or(arch::offers_shadow_stacks);
-        let is_before = |major, minor| kernel.is_none_or(|kernel| kernel < KernelVersion::new(major, minor, 0));
-        Self { probed_calls: is_possible && is_before(7, 2), return_probes: is_possible && is_before(6, 11) }
+        Self {
+            probed_calls: is_possible && has_call_fix() != Some(true),
+            return_probes: is_possible && has_return_fix() != Some(true),
+        }
     }
 
     /// Whether a return probe could kill `process`.
@@ -41,6 +49,13 @@ impl ShadowStackHazards {
                 _ => true,
             }
     }
+}
+
+/// Whether a probed `call` in the daemon's own code keeps a shadow stack in step. `None` if no probe can be placed.
+fn try_probed_call() -> Option<bool> {
+    let (_kernel, program) = Kernel::load().ok()?;
+    let _links = program.attach_to_self(&[hazard_trials::trial_call_address()]).ok()?;
+    Some(hazard_trials::probed_call_keeps_shadow_stack())
 }
 
 /// The loader of glibc enables a shadow stack if its tunables ask for one, which may be after the first probes are in.
@@ -54,18 +69,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_hazards_follow_the_cpu_and_the_kernel() {
-        let hazards = |cpuinfo, major, minor| {
-            let found = ShadowStackHazards::of(Some(cpuinfo), Some(KernelVersion::new(major, minor, 3)));
+    fn a_hazard_is_assumed_unless_the_cpu_or_a_fix_rules_it_out() {
+        let hazards = |cpuinfo, has_call_fix: fn() -> Option<bool>, has_return_fix: fn() -> Option<bool>| {
+            let found = ShadowStackHazards::of(cpuinfo, has_call_fix, has_return_fix);
             (found.probed_calls, found.return_probes)
         };
-        let with_cet = "flags\t\t: fpu user_shstk ibt\n";
-        assert_eq!(hazards(with_cet, 6, 10), (true, true));
-        assert_eq!(hazards(with_cet, 6, 11), (true, false));
-        assert_eq!(hazards(with_cet, 7, 1), (true, false));
-        assert_eq!(hazards(with_cet, 7, 2), (false, false));
-        assert_eq!(hazards("flags\t\t: fpu ibt\n", 6, 8), (false, false));
-        assert_eq!(ShadowStackHazards::of(None, None), ShadowStackHazards { probed_calls: true, return_probes: true });
+        let with_cet = Some("flags\t\t: fpu user_shstk ibt\n");
+        assert_eq!(hazards(with_cet, || Some(false), || Some(false)), (true, true));
+        assert_eq!(hazards(with_cet, || Some(false), || Some(true)), (true, false));
+        assert_eq!(hazards(with_cet, || Some(true), || Some(true)), (false, false));
+        assert_eq!(hazards(Some("flags\t\t: fpu ibt\n"), || None, || None), (false, false));
+        assert_eq!(hazards(None, || None, || None), (true, true));
+    }
+
+    #[test]
+    fn the_trial_of_a_probed_call_runs_and_proves_nothing_without_a_shadow_stack() {
+        let has_fix = try_probed_call().unwrap();
+        assert!(!has_fix || arch::offers_shadow_stacks(&fs::read_to_string("/proc/cpuinfo").unwrap()));
     }
 
     #[test]

@@ -118,6 +118,8 @@ pub struct Offsets {
     pub signal: u32,
     pub mm: u32,
     pub exit_code: u32,
+    /// The task's state, or zero if the tracepoint `sched_switch` has that as an argument.
+    pub state_at_switch: u32,
     /// The thread pointer in user space.
     pub thread_pointer: u32,
     /// The count of live threads in `signal_struct`.

@@ -5,7 +5,6 @@ use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointConte
 use aya_log_ebpf::debug;
 use rprofd_shared::{
     arch::SYS_CLONE,
-    clock::ThreadClock,
     event::{ProcessExeced, ProcessExited, ProcessForked},
     hold,
     task::Thread,
@@ -22,6 +21,10 @@ use super::{
 };
 
 const CLONE_UNTRACED: u64 = 0x80_0000;
+
+/// What a new thread's entry is copied from. An entry would take most of the 512 bytes of a program's stack.
+// SAFETY: every field is an integer.
+static BLANK_THREAD: Thread = unsafe { core::mem::zeroed() };
 
 /// Adds a new task to the recording, at its creator's virtual time.
 #[btf_tracepoint(function = "sched_process_fork")]
@@ -40,13 +43,15 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
         return 0;
     }
     update_clock(control, parent, now());
-    let ThreadClock { experiment, local_delay, .. } = parent.clock;
-    let clock = ThreadClock { experiment, local_delay, ..ThreadClock::default() };
-    if THREADS.insert(tid, Thread { clock, pid: pid.into(), ..Thread::default() }, 0).is_err() {
+    // SAFETY: the entry outlives the program, and its thread has not run yet.
+    let entry = THREADS.insert(tid, &BLANK_THREAD, 0).ok().and_then(|()| unsafe { THREADS.get_ptr_mut(tid)?.as_mut() });
+    let Some(thread) = entry else {
         control.losses.thread_table_full.add(1);
         debug!(&context, "the thread table has no room for {}", tid);
         return 0;
-    }
+    };
+    (thread.clock.experiment, thread.clock.local_delay) = (parent.clock.experiment, parent.clock.local_delay);
+    thread.pid = pid.into();
     if is_process {
         let shares_memory = child.shares_memory_with(Task::current()).into();
         events::send(
@@ -75,7 +80,7 @@ pub fn sched_process_exec(context: BtfTracePointContext) -> u32 {
         return 0;
     };
     if former_tid != pid {
-        let _ = THREADS.insert(pid, *thread, 0);
+        let _ = THREADS.insert(pid, &*thread, 0);
         let _ = THREADS.remove(former_tid);
     }
     let _ = ADDRESS_SPACES.remove(pid);

@@ -40,8 +40,7 @@ pub fn sched_switch(context: BtfTracePointContext) -> u32 {
     cpu.join_experiment(control.experiment.id.get(), control.experiment.started_at.get());
     let mut follows_target = false;
     if let Some(thread) = maps::traced_thread(previous) {
-        let was_preempted = context.arg::<u64>(0) as u8 != 0;
-        switch_out(control, thread, if was_preempted { 0 } else { context.arg(3) }, next, now);
+        switch_out(control, thread, previous.state_at_switch(&context), next, now);
         // A device's threads stand for hardware of its own, so the CPU's clock counts their time as idle.
         if !thread.device_role.is_device() {
             cpu.release(thread.clock.local_delay, now);

@@ -42,11 +42,14 @@ fn copy_filters(copy: &FilterCopy, task: Task) -> Option<()> {
         let source = Pointer(Pointer(filter.at(program).load()?).at(original).load()?);
         copied_len.set(source.at(len).load::<u16>()?.into());
         // The length is read back as a whole word, so that the verifier sees the test and the use in one register.
-        let (len, from) = (copied_len.get() as usize, source.at(instructions).load::<u64>()?);
-        if len > MAX_FILTER_LEN || used > MAX_TOTAL_LEN {
+        let (from, len) = (source.at(instructions).load::<u64>()?, copied_len.get() as usize);
+        if len > MAX_FILTER_LEN || used >= MAX_TOTAL_LEN {
             return None;
         }
-        let into = (&raw const copy.instructions[used]).cast_mut();
+        // The verifier of Linux 6.1 forgets that test once `used` is on the stack, so the remainder bounds it again.
+        // SAFETY: the variable is valid. The volatile read keeps the compiler from dropping the remainder.
+        let start = unsafe { (&raw const used).read_volatile() } % MAX_TOTAL_LEN;
+        let into = (&raw const copy.instructions[start]).cast_mut();
         // SAFETY: the words may change at any time, and those from `used` on have room for the longest filter.
         if unsafe { bpf_probe_read_kernel(into.cast(), 8 * len as u32, from as _) } != 0 {
             return None;

@@ -4,6 +4,7 @@ use aya_ebpf::{
     Global,
     bindings::pt_regs,
     helpers::{bpf_get_current_pid_tgid, bpf_probe_read_kernel, bpf_probe_read_user, generated},
+    programs::BtfTracePointContext,
 };
 use rprofd_shared::task::Offsets;
 
@@ -21,6 +22,7 @@ static OFFSETS: Global<Offsets> = Global::new(Offsets {
     signal: 0,
     mm: 0,
     exit_code: 0,
+    state_at_switch: 0,
     thread_pointer: 0,
     live_threads: 0,
     actions: 0,
@@ -116,6 +118,17 @@ impl Task {
         self.field(offset!(pid))
     }
 
+    /// At `sched_switch`: the kernel's state of this task, which leaves its CPU. It is zero if the task stays runnable.
+    #[inline(always)]
+    pub fn state_at_switch(self, context: &BtfTracePointContext) -> u32 {
+        let was_preempted = context.arg::<u64>(0) as u8 != 0;
+        match offset!(state_at_switch) {
+            _ if was_preempted => 0,
+            0 => context.arg(3),
+            offset => self.field(offset),
+        }
+    }
+
     #[inline(always)]
     pub fn is_traced(self) -> bool {
         self.field::<u32>(offset!(ptrace)) != 0
@@ -150,7 +163,9 @@ impl Task {
 
     #[inline(always)]
     pub fn shares_memory_with(self, other: Self) -> bool {
-        read_kernel::<usize>(self.0 as usize + offset!(mm)) == read_kernel(other.0 as usize + offset!(mm))
+        // A comparison of two `Option`s would read a register that the verifier of Linux 6.1 takes to be unset.
+        let memory = |task: Self| read_kernel::<usize>(task.0 as usize + offset!(mm)).unwrap_or(0);
+        memory(self) == memory(other)
     }
 
     /// Whether every thread of the task's process has begun to exit.

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Cursor, Read, Seek},
+    io::{self, Cursor, Read, Seek, SeekFrom},
     ops::Range,
     os::unix::fs::FileExt,
 };
@@ -26,6 +26,11 @@ pub enum Source {
     File(File),
     /// A copy of an image that has no file, such as the vDSO.
     Memory(Vec<u8>),
+}
+
+/// The length of a file. Unlike `fstat`, this also works on a file that another user has opened on their FUSE mount.
+pub fn file_length(mut file: &File) -> io::Result<u64> {
+    file.seek(SeekFrom::End(0))
 }
 
 /// The part of a `PT_LOAD` segment that is backed by the file.
@@ -60,7 +65,7 @@ pub struct Elf {
 impl Elf {
     pub fn parse(source: Source) -> Result<Self, Error> {
         let (len, Layout { entry_point, segments, data_padding, sections }) = match &source {
-            Source::File(file) => (file.metadata()?.len(), layout(file)?),
+            Source::File(file) => (file_length(file)?, layout(file)?),
             Source::Memory(bytes) => (bytes.len() as u64, layout(Cursor::new(bytes))?),
         };
         let (sections, section_table_error) = match sections {

@@ -31,7 +31,7 @@ mod unwind;
 
 pub use debug_files::{FileOpener, SYSTEM_DEBUG_DIR, build_id_text};
 pub use dwarf::Signature;
-pub use elf::Source;
+pub use elf::{Source, file_length};
 pub use frame::{Frame, FunctionIdentity, Position, file_name};
 pub use module::{Module, SourceRange};
 pub use sites::{ReturnSite, SourceLine};

@@ -4,13 +4,15 @@ use rprofd_shared::{arch::THREAD_POINTER_FIELD, task::Offsets};
 
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const TYPEDEF: u32 = 8;
 
 #[derive(Clone, Copy)]
 struct Type<'a> {
     kind: u32,
     name_at: u32,
+    /// For a typedef or a pointer: the id of the type that it refers to.
     size: u32,
-    /// For a structure or a union: three words for each member.
+    /// For a structure or a union: three words for each member. For a function type: two for each parameter.
     members: &'a [u32],
 }
 
@@ -57,6 +59,17 @@ impl<'a> Types<'a> {
         })
     }
 
+    fn by_id(&self, id: u32) -> Option<Type<'_>> {
+        self.all().nth((id as usize).checked_sub(1)?)
+    }
+
+    /// The number of a tracepoint's arguments. Its type is a pointer to a function, whose first parameter is not one of them.
+    fn argument_count(&self, tracepoint: &str) -> Option<usize> {
+        let name = format!("btf_trace_{tracepoint}");
+        let typedef = self.all().find(|found| found.kind == TYPEDEF && self.is_named(found.name_at, &name))?;
+        (self.by_id(self.by_id(typedef.size)?.size)?.members.len() / 2).checked_sub(1)
+    }
+
     fn structure(&self, name: &str) -> Option<Type<'_>> {
         self.all().find(|found| found.kind == STRUCT && self.is_named(found.name_at, name))
     }
@@ -72,7 +85,7 @@ impl<'a> Types<'a> {
         let named = members.iter().find(|[name_at, ..]| self.is_named(*name_at, member));
         named.map(|&[.., bits]| bytes(bits)).or_else(|| {
             members.iter().filter(|[name_at, ..]| *name_at == 0).find_map(|&[_, id, bits]| {
-                let inner = self.all().nth((id as usize).checked_sub(1)?)?;
+                let inner = self.by_id(id)?;
                 Some(bytes(bits) + self.offset_in(inner, member).filter(|_| [STRUCT, UNION].contains(&inner.kind))?)
             })
         })
@@ -85,6 +98,11 @@ pub fn member_offsets(btf: &[u8], members: &[(&str, &str)]) -> Vec<Option<u32>> 
     let structures: Vec<Type> = types.all().filter(|found| found.kind == STRUCT).collect();
     let find = |name: &str| structures.iter().find(|found| types.is_named(found.name_at, name));
     members.iter().map(|(structure, member)| types.offset_in(*find(structure)?, member)).collect()
+}
+
+/// The name of every type, member, enumerator and function.
+pub fn names(btf: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    Types::parse(btf).map_or(&[][..], |types| types.strings).split(|&byte| byte == 0)
 }
 
 pub fn offsets(btf: &[u8]) -> Option<Offsets> {
@@ -101,6 +119,7 @@ pub fn offsets(btf: &[u8]) -> Option<Offsets> {
         signal: task("signal")?,
         mm: task("mm")?,
         exit_code: task("exit_code")?,
+        state_at_switch: if types.argument_count("sched_switch")? < 4 { task("__state")? } else { 0 },
         thread_pointer: task("thread")? + types.offset("thread_struct", THREAD_POINTER_FIELD)?,
         live_threads: types.offset("signal_struct", "live")?,
         actions: types.offset("sighand_struct", "action")?,

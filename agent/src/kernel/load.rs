@@ -9,7 +9,13 @@ use std::{
     sync::Arc,
 };
 
-use aya::{Btf, Ebpf, EbpfLoader, Endianness, maps::Map, programs::BtfTracePoint};
+use aya::{
+    Btf, Ebpf, EbpfLoader, Endianness,
+    maps::Map,
+    programs::{BtfTracePoint, Program, ProgramError},
+};
+use aya_obj::btf::BtfKind;
+use object::{Object, ObjectSection, ObjectSymbol};
 use rprofd_shared::Word;
 use zerocopy::IntoBytes;
 
@@ -26,6 +32,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/rp
 pub(super) const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 /// The kernel gives its first PID namespace this fixed inode.
 const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
+
+const LOGGED_VERIFIER_LINES: usize = 60;
 
 /// The tracepoints by which every recording follows its targets. Each program is named for its tracepoint. The exit is
 /// attached first, so that no thread is added without being removed.
@@ -98,12 +106,61 @@ impl Kernel {
         Ok(SyscallHook::new(program.to(loading_action())?, Arc::clone(&self.control)))
     }
 
+    /// Has the verifier check every program, and attaches none. Returns the tracepoints that the kernel lacks, whose
+    /// programs are left out. The error names each program that is refused.
+    pub fn verify_all(&mut self) -> Result<Vec<&'static str>> {
+        let (mut missing, mut refusals) = (Vec::new(), Vec::new());
+        for (name, program) in self.ebpf.programs_mut() {
+            let (types, hook) = (&self.kernel_types, hook_of(name).unwrap_or_default());
+            let has_tracepoint = || types.id_by_type_name_kind(&format!("btf_trace_{hook}"), BtfKind::Typedef).is_ok();
+            let outcome = match program {
+                Program::BtfTracePoint(_) if !has_tracepoint() => {
+                    missing.push(hook);
+                    continue;
+                }
+                Program::BtfTracePoint(program) => program.load(hook, types),
+                Program::Iter(program) => program.load(hook, types),
+                Program::PerfEvent(program) => program.load(),
+                // The program for uprobes was loaded with the maps.
+                _ => continue,
+            };
+            refusals.extend(outcome.err().map(|error| describe_refusal(name, &error)));
+        }
+        missing.sort_unstable();
+        refusals.sort_unstable();
+        if refusals.is_empty() {
+            Ok(missing)
+        } else {
+            Err(Error::Host { action: loading_action(), cause: refusals.join("; ") })
+        }
+    }
+
     pub(super) fn load_tracepoint(&mut self, name: &str) -> Result<&mut BtfTracePoint> {
         let program = self.ebpf.program_mut(name).expect("the embedded object has every program");
         let tracepoint: &mut BtfTracePoint = program.try_into().to(loading_action())?;
-        tracepoint.load(name, &self.kernel_types).to(loading_action())?;
+        if tracepoint.fd().is_err() {
+            tracepoint.load(name, &self.kernel_types).to(loading_action())?;
+        }
         Ok(tracepoint)
     }
+}
+
+/// The name of a refused program, with the verifier's reason. The steps that led there go to the daemon's log.
+fn describe_refusal(name: &str, error: &ProgramError) -> String {
+    let output = error.to_string();
+    let is_statistic =
+        |line: &str| ["verification time", "stack depth", "processed "].iter().any(|s| line.starts_with(s));
+    let lines: Vec<&str> = output.lines().filter(|line| !line.is_empty() && !is_statistic(line)).collect();
+    let last_steps = &lines[lines.len().saturating_sub(LOGGED_VERIFIER_LINES)..];
+    tracing::warn!("the kernel refuses the eBPF program {name}:\n{}", last_steps.join("\n"));
+    format!("{name}: {}", lines.last().unwrap_or(&""))
+}
+
+/// The tracepoint or the iterator that a program is for, by the name of its section, such as `tp_btf/sched_switch`.
+fn hook_of(program: &str) -> Option<&'static str> {
+    let object = object::File::parse(OBJECT).ok()?;
+    let section = object.section_by_index(object.symbol_by_name(program)?.section_index()?).ok()?;
+    Some(section.name().ok()?.split_once('/')?.1)
 }
 
 pub(super) fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {

@@ -6,6 +6,7 @@ mod bindings;
 mod btf;
 mod cgroup_watch;
 mod events;
+pub mod features;
 mod load;
 mod progress;
 mod seccomp_filters;

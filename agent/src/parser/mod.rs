@@ -31,9 +31,9 @@ use rprofd_code::{
 };
 use serde::de::DeserializeOwned;
 
-pub use self::module::Module;
+pub use self::{channel::Channel, module::Module};
 use self::{
-    channel::{Channel, Reply, Request},
+    channel::{Reply, Request},
     debug_paths::may_hold_debug_file,
     decode::{TOO_LARGE, decode},
     queries::Query,

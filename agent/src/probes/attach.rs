@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, io, os::fd::OwnedFd, thread};
 use rprofd_code::Source;
 use rprofd_shared::probe::{FRAME_WORDS_SHIFT, IN_GO_MODULE, SINGLE_STEPPED};
 
-use super::{Group, Probes, Site, links::LinkKey, returns_make_syscalls};
+use super::{Group, Probes, Site, links::LinkKey, returns_make_filtered_syscalls};
 use crate::{
     error::Result,
     output::Sink,
@@ -94,14 +94,15 @@ fn locate<'a>(module: &Module, sites: &[&'a Site]) -> Vec<(&'a Site, Uprobe)> {
 fn harmless<'a>(mut sites: Vec<&'a Site>, process: &Process, module: &Module, sink: &mut Sink) -> Vec<&'a Site> {
     let hazards = ShadowStackHazards::of_this_host();
     if sites.iter().any(|site| site.on_return) {
-        let obstacle = if returns_make_syscalls() && process.has_seccomp_filter() {
+        let obstacle = if process.has_seccomp_filter() && returns_make_filtered_syscalls() {
             Some(("a seccomp filter", "6.14"))
         } else {
             hazards.forbids_return_probes_in(process).then_some(("a shadow stack", "6.11"))
         };
         if let Some((obstacle, kernel)) = obstacle {
             let (name, module) = (describe(process.pid), module.name());
-            let message = format!("{name} has {obstacle}, so following its calls of {module} needs Linux {kernel}");
+            let message =
+                format!("{name} has {obstacle}, so following its calls of {module} needs a fix from Linux {kernel}");
             sink.warn("probe_refused", message);
             sites.retain(|site| !site.on_return);
         }
@@ -109,7 +110,7 @@ fn harmless<'a>(mut sites: Vec<&'a Site>, process: &Process, module: &Module, si
     if hazards.probed_calls {
         let calls = module.calls_among(&sites.iter().map(|site| site.address).collect::<Vec<_>>());
         for address in &calls {
-            let reason = "it is a call, and before Linux 7.2 a probe there kills a program that has a shadow stack";
+            let reason = "it is a call, and on this kernel a probe there may kill a program that has a shadow stack";
             sink.warn("probe_refused", format!("the kernel cannot probe {}+{address:#x}: {reason}", module.name()));
         }
         sites.retain(|site| !calls.contains(&site.address));

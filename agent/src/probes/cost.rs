@@ -1,12 +1,12 @@
 //! What one hit of a probe costs on this host. The cost differs tenfold between bare metal and a hypervisor, so the
 //! daemon measures it by probing itself.
 
-use std::{fs::File, hint::black_box, io};
+use std::hint::black_box;
 
 use crate::{
     arch::calibration_target,
     error::{Attempt, Result},
-    sys::bpf::{Uprobe, UprobeProgram},
+    sys::bpf::UprobeProgram,
     time::median_duration,
 };
 
@@ -33,18 +33,7 @@ impl HitCost {
     pub fn measure(program: &UprobeProgram) -> Result<Self> {
         let action = "measure what a probe costs";
         let functions = [calibration_target::emulated as extern "C" fn(), calibration_target::single_stepped];
-        let maps = procfs::process::Process::myself().and_then(|own| own.maps()).to(action)?;
-        let locate = |function: &extern "C" fn()| {
-            let address = *function as usize as u64;
-            let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address))?;
-            Some(Uprobe { offset: address - map.address.0 + map.offset, semaphore: 0, cookie: 0 })
-        };
-        let probes: Option<Vec<Uprobe>> = functions.iter().map(locate).collect();
-        let attach = |file: File| {
-            let probes = probes.ok_or(io::ErrorKind::NotFound)?;
-            program.attach(&file, std::process::id(), &probes, false)
-        };
-        let link = File::open("/proc/self/exe").and_then(attach).to(action)?;
+        let link = program.attach_to_self(&functions.map(|function| function as usize as u64)).to(action)?;
         let [emulated_ns, single_stepped_ns] =
             functions.map(|function| median_duration(|| black_box(function)()) + REPORTING_NS);
         // Closing the link takes tens of milliseconds.

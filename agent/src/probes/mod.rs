@@ -15,7 +15,6 @@ use std::{
     sync::LazyLock,
 };
 
-use procfs::KernelVersion;
 use rprofd_code::marks::CozCounter;
 use rprofd_shared::probe::Action;
 
@@ -28,8 +27,9 @@ use self::{
     spec::Scheme,
 };
 use crate::{
+    arch::hazard_trials,
     error::{Error, Result},
-    kernel::Bindings,
+    kernel::{Bindings, features},
     sys::bpf::UprobeProgram,
 };
 
@@ -214,11 +214,23 @@ impl Probes {
     }
 }
 
-/// Whether a return probe may make a syscall that a seccomp filter could punish, as from Linux 6.11 to 6.13.
-fn returns_make_syscalls() -> bool {
+/// Whether a return probe may make a syscall that a seccomp filter could punish. If that is unknown, it may.
+fn returns_make_filtered_syscalls() -> bool {
     static ANSWER: LazyLock<bool> = LazyLock::new(|| {
-        let affected = KernelVersion::new(6, 11, 0)..KernelVersion::new(6, 14, 0);
-        KernelVersion::current().map_or(true, |version| affected.contains(&version))
+        !hazard_trials::return_probe_syscall_passes_seccomp() && features::has_function("sys_uretprobe") != Some(false)
     });
     *ANSWER
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_trial_of_return_probes_agrees_with_the_kernels_symbols() {
+        let passes = hazard_trials::return_probe_syscall_passes_seccomp();
+        assert!(!passes || features::has_function("sys_uretprobe") == Some(true));
+        // The syscall for entry probes is younger than the exemption from seccomp.
+        assert!(passes || features::has_function("sys_uprobe") == Some(false));
+    }
 }

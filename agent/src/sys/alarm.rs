@@ -23,7 +23,7 @@ impl Alarm {
             sigaction(Signal::SIGALRM, &action)?;
             let mut event: libc::sigevent = mem::zeroed();
             (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGALRM);
-            event.sigev_notify_thread_id = libc::gettid();
+            event.sigev_notify_thread_id = nix::unistd::gettid().as_raw();
             checked(libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &raw const event, &raw mut id))?;
         }
         Ok(Self(id))

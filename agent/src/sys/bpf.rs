@@ -113,6 +113,17 @@ impl UprobeProgram {
         }
     }
 
+    /// Attaches probes at these addresses in the daemon's own program.
+    pub fn attach_to_self(&self, addresses: &[u64]) -> io::Result<Vec<OwnedFd>> {
+        let maps = procfs::process::Process::myself().and_then(|own| own.maps()).map_err(io::Error::other)?;
+        let locate = |address: &u64| {
+            let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(address))?;
+            Some(Uprobe { offset: address - map.address.0 + map.offset, semaphore: 0, cookie: 0 })
+        };
+        let probes: Vec<Uprobe> = addresses.iter().map(locate).collect::<Option<_>>().ok_or(io::ErrorKind::NotFound)?;
+        self.attach(&File::open("/proc/self/exe")?, std::process::id(), &probes, false)
+    }
+
     /// Like [`Self::attach`], for the process that has the thread `tid`, which need not be its main thread. The probes
     /// end with that thread.
     pub fn attach_by_thread(

@@ -13,14 +13,14 @@ use std::{
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 use rprofd_code::{FileOpener, Source, system_code::is_system_library};
 use rprofd_proto::v1::Warning;
-use rustix::fs::fstat;
+use rustix::fs::{fstat, makedev};
 
 use super::{frame_names::FrameNames, generated::is_jitdump};
 use crate::{
     error::{Error, Result},
     parser::{Module, Parser},
     process::Process,
-    trust::{Caller, CallerFiles, open_regular},
+    trust::{Caller, CallerFiles, OpenFailures},
 };
 
 const MAX_DEBUG_DIRS: usize = 100;
@@ -57,6 +57,7 @@ pub struct ModuleCache {
     /// The id of each file, by device and inode. `None` for a file that is no module.
     ids: HashMap<(u64, u64), Option<u32>>,
     problems: Vec<String>,
+    open_failures: Arc<OpenFailures>,
 }
 
 impl ModuleCache {
@@ -74,6 +75,7 @@ impl ModuleCache {
             modules: Vec::new(),
             ids: HashMap::new(),
             problems: Vec::new(),
+            open_failures: Arc::default(),
         })
     }
 
@@ -96,7 +98,7 @@ impl ModuleCache {
 
     /// Opens files for `process`, with the rights that the caller has there.
     pub fn files_of(&self, process: &Process) -> CallerFiles {
-        CallerFiles::new(Arc::clone(&self.caller), process, self.debug_dirs.clone())
+        CallerFiles::new(Arc::clone(&self.caller), process, self.debug_dirs.clone(), Arc::clone(&self.open_failures))
     }
 
     /// Records why a file could not be read. The message begins with the file's name.
@@ -140,7 +142,9 @@ impl ModuleCache {
             MMapPath::Vdso => None,
             _ => Some(process.mapped_file(&(start..end))?),
         };
-        let identity = handle.as_ref().map_or(Ok(VDSO), |handle| fstat(handle).map(|s| (s.st_dev, s.st_ino))).ok()?;
+        // A user's FUSE mount does not tell root about its files.
+        let as_mapped = (makedev(map.dev.0 as u32, map.dev.1 as u32), map.inode);
+        let identity = handle.as_ref().map_or(VDSO, |handle| fstat(handle).map_or(as_mapped, |s| (s.st_dev, s.st_ino)));
         if let Some(&known) = self.ids.get(&identity) {
             return known;
         }
@@ -149,19 +153,20 @@ impl ModuleCache {
             self.problems.dedup();
             return None;
         }
+        let (opener, parser) = (Box::new(self.files_of(process)), Rc::clone(&self.parser));
         let source = match &handle {
-            Some(handle) => open_regular(handle).map(Source::File),
+            Some(handle) => opener.open_mapped(handle).map(Source::File).map_err(|failure| failure.to_string()),
             None => {
                 let mut image = vec![0; (end - start) as usize];
-                process.open_file("mem").ok()?.read_exact_at(&mut image, start).map(|()| Source::Memory(image))
+                let read = process.open_file("mem").ok()?.read_exact_at(&mut image, start);
+                read.map(|()| Source::Memory(image)).map_err(|error| error.to_string())
             }
         };
-        let (opener, parser) = (Box::new(self.files_of(process)), Rc::clone(&self.parser));
         let name = name_as_started(process, &opener, &path, identity).unwrap_or_else(|| path.clone());
         let name = name.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let open = |source| Module::open(parser, self.ids.len() as u32, path.clone(), name, source, opener);
-        let module = source.map_err(|error| error.to_string()).and_then(open);
-        let module = module.map_err(|error| self.problems.push(format!("{}: {error}", path.display()))).ok();
+        let module =
+            source.and_then(open).map_err(|error| self.problems.push(format!("{}: {error}", path.display()))).ok();
         let id = module.map(|module| {
             self.modules.push(Rc::new(module));
             self.modules.len() as u32
@@ -173,7 +178,7 @@ impl ModuleCache {
     /// A warning for each file that could not be read since the last call.
     pub fn take_warnings(&mut self) -> Vec<Warning> {
         let problems = self.problems.drain(..).chain(self.modules.iter().flat_map(|module| module.take_problems()));
-        problems.map(|problem| Warning::new("unreadable_file", problem)).collect()
+        problems.chain(self.open_failures.take()).map(|problem| Warning::new("unreadable_file", problem)).collect()
     }
 }
 

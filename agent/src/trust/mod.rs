@@ -2,6 +2,8 @@
 //! the daemon.
 
 mod files;
+mod open;
+pub mod opener;
 mod policy;
 mod proof;
 mod quota;
@@ -27,7 +29,8 @@ use rprofd_shared::task::MAX_PROCESSES;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 pub use self::{
-    files::{CallerFiles, open_regular, owner_of},
+    files::{CallerFiles, OpenFailures, owner_of},
+    open::try_lookup,
     quota::{Account, Accounts},
 };
 use self::{

@@ -81,7 +81,9 @@ fn debug_files_are_read_with_the_rights_of_the_caller() {
     let target = Running::ready(&mut as_user(ALICE, &program));
     let lists_symbols =
         |uid| service.client(uid, &format!("list {}", target.pid())).finish().succeeded().stdout.contains("slow_side");
-    assert!(!lists_symbols(ALICE));
+    let refused = service.client(ALICE, &format!("list {}", target.pid())).finish().succeeded();
+    assert!(!refused.stdout.contains("slow_side"));
+    assert!(refused.stderr.contains("pair.debug: the target's owner may not read it"), "{refused:?}");
     sh(service.folder.path(), "chmod 644 pair.debug");
     assert!(lists_symbols(0) && lists_symbols(ALICE));
 }

@@ -66,8 +66,7 @@ fn add_thread(task: Task) -> bool {
 #[btf_tracepoint(function = "sched_switch")]
 pub fn waits_switch(context: BtfTracePointContext) -> u32 {
     let (previous, next) = (Task(context.arg(1)), Task(context.arg(2)));
-    let was_preempted = context.arg::<u64>(0) as u8 != 0;
-    let task_state = if was_preempted { 0 } else { context.arg::<u32>(3) };
+    let task_state = previous.state_at_switch(&context);
     if let Some(wait) = wait_of(next)
         && let Some(control) = enabled_control()
     {

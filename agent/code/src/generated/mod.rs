@@ -10,7 +10,7 @@ use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Frame;
+use crate::{Frame, file_length};
 
 /// The most bytes of a symbol file that one call of [`read_symbols`] takes.
 const CHUNK_SIZE: usize = 4 << 20;
@@ -59,7 +59,7 @@ pub struct SymbolChunk {
 
 /// Reads the entries of a symbol file from `offset` on, or the first of them if there are many.
 pub fn read_symbols(file: &File, format: SymbolFormat, offset: u64) -> io::Result<SymbolChunk> {
-    let mut bytes = vec![0; file.metadata()?.len().saturating_sub(offset).min(CHUNK_SIZE as u64) as usize];
+    let mut bytes = vec![0; file_length(file)?.saturating_sub(offset).min(CHUNK_SIZE as u64) as usize];
     let len = file.read_at(&mut bytes, offset)?;
     let mut chunk = match format {
         SymbolFormat::PerfMap => perf_map::parse(&bytes[..len]),

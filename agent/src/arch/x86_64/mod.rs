@@ -1,6 +1,7 @@
 //! x86-64.
 
 pub mod calibration_target;
+pub mod hazard_trials;
 pub mod helper_syscalls;
 mod parser_syscalls;
 mod registers;

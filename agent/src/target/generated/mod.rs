@@ -85,7 +85,7 @@ impl GeneratedCode {
     /// Looks at the modules and the symbol files that `process` has mapped now.
     pub(super) fn follow_mappings(&mut self, process: &Process, modules: &ModuleCache, scan: &Scan) {
         if let Some(addresses) = scan.jitdump.as_ref().filter(|_| !self.jitdump.is_open()) {
-            self.jitdump.open_mapped(process, addresses);
+            self.jitdump.open_mapped(process, addresses, &modules.files_of(process));
         }
         if self.python.is_none() {
             let interpreter = |mapping: &CodeMapping| {

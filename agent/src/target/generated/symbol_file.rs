@@ -8,13 +8,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use rprofd_code::generated::{CodeEvent, SymbolFormat};
-
-use crate::{
-    process::Process,
-    target::ModuleCache,
-    trust::{CallerFiles, open_regular},
+use rprofd_code::{
+    file_length,
+    generated::{CodeEvent, SymbolFormat},
 };
+
+use crate::{process::Process, target::ModuleCache, trust::CallerFiles};
 
 /// The most parts of a file that are read for one batch of events, so that a huge file cannot stall the recording.
 const MAX_CHUNKS: usize = 8;
@@ -57,8 +56,8 @@ impl SymbolFile {
     }
 
     /// Opens the file that `process` has mapped at `addresses`.
-    pub fn open_mapped(&mut self, process: &Process, addresses: &Range<u64>) {
-        self.file = process.mapped_file(addresses).and_then(|handle| open_regular(&handle).ok());
+    pub fn open_mapped(&mut self, process: &Process, addresses: &Range<u64>, files: &CallerFiles) {
+        self.file = process.mapped_file(addresses).and_then(|handle| files.open_mapped(&handle).ok());
     }
 
     /// Opens the perf map of `process`, if there is one. A map that has been deleted stays open.
@@ -90,7 +89,7 @@ impl SymbolFile {
         }
         let name =
             || self.origin.as_ref().map_or(format!("the jitdump file of process {pid}"), |origin| origin.path.clone());
-        let (len, mut events) = (file.metadata().map_or(0, |file| file.len()), Vec::new());
+        let (len, mut events) = (file_length(file).unwrap_or(0), Vec::new());
         for _ in 0..MAX_CHUNKS {
             if self.offset >= len || self.stalled_at == Some(len) {
                 break;
