@@ -2,6 +2,7 @@
 
 use std::env;
 
+use rprofd_tests::tools;
 use xshell::{Cmd, Shell, cmd};
 
 /// `cargo` with `arguments`, which are split at spaces.
@@ -10,5 +11,10 @@ pub fn cargo<'a>(shell: &'a Shell, arguments: &str) -> Cmd<'a> {
     let inherited = env::vars_os().map(|(name, _)| name).filter(|name| {
         ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
     });
-    inherited.fold(cmd!(shell, "cargo"), |command, name| command.env_remove(name)).args(arguments.split(' '))
+    // Every build links against the old glibc once that is installed, so the programs that are tested are those released.
+    let sysroot = Some(tools::sysroot()).filter(|folder| folder.exists()).map(|folder| ("RPROFD_SYSROOT", folder));
+    inherited
+        .fold(cmd!(shell, "cargo"), |command, name| command.env_remove(name))
+        .envs(sysroot)
+        .args(arguments.split(' '))
 }

@@ -55,8 +55,8 @@ enum Task {
     },
     /// Run all tests: most of them in parallel, and then the timing tests alone
     Test(test::Options),
-    /// Build a Debian package and a tarball into target/dist
-    Dist,
+    /// Build a .deb, an .rpm and a tarball into target/dist
+    Dist(dist::Options),
     /// Measure accuracy, speed and memory
     Bench(bench::Options),
     /// Fuzz the parsers of binaries and of profiles
@@ -66,7 +66,8 @@ enum Task {
 impl Task {
     fn needs(&self) -> Needs {
         match self {
-            Self::Build | Self::Dist | Self::Lint { structure: true } => Needs::Build,
+            Self::Build | Self::Lint { structure: true } => Needs::Build,
+            Self::Dist(_) => Needs::Dist,
             Self::Demo => Needs::Demo,
             Self::Lint { structure: false } => Needs::Lint,
             Self::Test(options) => options.needs(),
@@ -80,7 +81,7 @@ impl Task {
         match self {
             Self::Demo | Self::Bench(_) => true,
             Self::Test(options) => !options.vm,
-            Self::Setup | Self::Build | Self::Dist | Self::Lint { .. } | Self::Fuzz(_) => false,
+            Self::Setup | Self::Build | Self::Dist(_) | Self::Lint { .. } | Self::Fuzz(_) => false,
         }
     }
 }
@@ -100,7 +101,7 @@ fn run(Arguments { task, prepared }: Arguments) -> Result<ExitCode> {
         match &task {
             Task::Setup | Task::Lint { .. } | Task::Fuzz(_) => {}
             Task::Test(options) => test::prepare(&shell, options)?,
-            Task::Build | Task::Demo | Task::Dist | Task::Bench(_) => {
+            Task::Build | Task::Demo | Task::Dist(_) | Task::Bench(_) => {
                 cargo(&shell, "build --release --locked --workspace").run()?
             }
         }
@@ -111,12 +112,12 @@ fn run(Arguments { task, prepared }: Arguments) -> Result<ExitCode> {
     match task {
         Task::Setup | Task::Build => {}
         Task::Demo => demo::run()?,
-        Task::Dist => dist::run(&shell)?,
+        Task::Dist(options) => dist::run(&shell, &options)?,
         Task::Bench(options) => bench::run(&options),
         Task::Fuzz(options) => fuzz::run(&shell, &options)?,
         Task::Lint { structure: true } => lint::check_structure()?,
         Task::Lint { structure: false } => lint::run(&shell)?,
-        Task::Test(options) if options.vm => test::run_in_vm(&shell)?,
+        Task::Test(options) if options.vm => test::run_in_vm(&shell, &options)?,
         // The count of the tests is the last line, so a failure adds no message.
         Task::Test(options) => return Ok(if test::run(&options)? { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
     }

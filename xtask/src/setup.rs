@@ -7,10 +7,11 @@ use xshell::{Shell, cmd};
 
 use crate::{Result, cross};
 
-/// What a command needs installed. Each level includes the levels before it.
+/// What a command needs installed. Each level includes the levels before it, but `Dist` only from `Test` on.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Needs {
     Build,
+    Dist,
     Demo,
     Fuzz,
     Lint,
@@ -19,7 +20,14 @@ pub enum Needs {
     Vm,
 }
 
-const PACKAGES: [(Needs, &str); 6] = [
+impl Needs {
+    fn includes(self, other: Self) -> bool {
+        other == self || (other < self && (other != Self::Dist || self >= Self::Test))
+    }
+}
+
+const PACKAGES: [(Needs, &str); 8] = [
+    (Needs::Dist, "binutils rpm"),
     (Needs::Demo, "g++ systemtap-sdt-dev"),
     (Needs::Fuzz, "binutils coz-profiler"),
     (Needs::Lint, "python3-pip"),
@@ -32,7 +40,8 @@ const PACKAGES: [(Needs, &str); 6] = [
          crun podman slurm-client slurmctld slurmd",
     ),
     (Needs::Bench, "bpftrace linux-perf nginx-light"),
-    (Needs::Vm, "busybox-static kmod qemu-system-x86"),
+    (Needs::Test, "fuse3 squashfs-tools squashfuse"),
+    (Needs::Vm, "busybox-static kmod libwrap0 libxml2 qemu-system-x86"),
 ];
 
 pub fn is_root() -> bool {
@@ -42,6 +51,10 @@ pub fn is_root() -> bool {
 pub fn install(shell: &Shell, needs: Needs) -> Result {
     library_source(shell)?;
     debian_packages(shell, needs)?;
+    if needs.includes(Needs::Dist) && !tools::sysroot().exists() && has_micromamba(shell) {
+        let packages = format!("sysroot_linux-64={} libgcc", tools::OLDEST_GLIBC);
+        conda_package(shell, &tools::old_libraries(), &packages)?;
+    }
     if needs >= Needs::Lint {
         python_packages(shell, &tools::python_folder(), tools::PYTHON_PACKAGES)?;
         let (generated, schemas) = (shell.create_dir(tools::generated())?, shell.read_dir("proto/rprofd/v1")?);
@@ -56,7 +69,7 @@ pub fn install(shell: &Shell, needs: Needs) -> Result {
         python_packages(shell, &perfetto::folder(), &format!("--no-deps {}", perfetto::PACKAGE))?;
         for release in runtimes::CONDA_PYTHONS {
             let folder = runtimes::conda_python_folder(release);
-            if !folder.join("bin/python3").exists() && cmd!(shell, "micromamba --version").quiet().read().is_ok() {
+            if !folder.join("bin/python3").exists() && has_micromamba(shell) {
                 conda_package(shell, &folder, &format!("python={release}"))?;
             }
         }
@@ -81,8 +94,14 @@ fn python_packages(shell: &Shell, folder: &Path, arguments: &str) -> Result {
     Ok(shell.write_file(receipt, arguments)?)
 }
 
+fn has_micromamba(shell: &Shell) -> bool {
+    cmd!(shell, "micromamba --version").quiet().read().is_ok()
+}
+
+/// Installs one package, or several with spaces between them, without their dependencies.
 fn conda_package(shell: &Shell, folder: &Path, package: &str) -> Result {
-    Ok(cmd!(shell, "micromamba create --yes --quiet --prefix {folder} --channel conda-forge --no-deps {package}")
+    let package = package.split(' ');
+    Ok(cmd!(shell, "micromamba create --yes --quiet --prefix {folder} --channel conda-forge --no-deps {package...}")
         .run()?)
 }
 
@@ -91,7 +110,7 @@ fn debian_packages(shell: &Shell, needs: Needs) -> Result {
         let status = cmd!(shell, "dpkg-query --show --showformat").args(["${db:Status-Status}", package]);
         status.quiet().ignore_stderr().read().is_ok_and(|status| status == "installed")
     };
-    let wanted = PACKAGES.iter().filter(|(by, _)| *by <= needs).flat_map(|(_, names)| names.split_whitespace());
+    let wanted = PACKAGES.iter().filter(|(by, _)| needs.includes(*by)).flat_map(|(_, names)| names.split_whitespace());
     let missing: Vec<&str> = wanted.filter(|package| !is_installed(package)).collect();
     if missing.is_empty() {
         return Ok(());

@@ -1,5 +1,6 @@
 //! `cargo xtask test`: builds the tests, and runs each tier in its own way. `docs/testing.md` describes the tiers.
 
+mod previous_release;
 mod process;
 mod schedule;
 mod suite;
@@ -33,8 +34,8 @@ pub struct Options {
     /// How many tests may run at once; timing tests always run alone [default: twice the CPUs, at most 12]
     #[arg(long, short)]
     jobs: Option<NonZero<usize>>,
-    /// Run a subset on Debian's kernel under QEMU instead
-    #[arg(long, conflicts_with_all = ["filters", "quick", "jobs"])]
+    /// Run a subset, and the tests of the installed packages, on Debian's kernel and systemd under QEMU instead
+    #[arg(long, conflicts_with_all = ["quick", "jobs"])]
     pub vm: bool,
 }
 
@@ -65,8 +66,8 @@ pub fn prepare(shell: &Shell, options: &Options) -> Result {
 }
 
 /// Runs the subset for the VM, of the tests that [`prepare`] has listed.
-pub fn run_in_vm(shell: &Shell) -> Result {
-    vm::run(shell, &Suite::load()?.tests)
+pub fn run_in_vm(shell: &Shell, options: &Options) -> Result {
+    vm::run(shell, &Suite::load()?.tests, |test| options.selects(test))
 }
 
 /// Runs the tests that [`prepare`] has listed, and returns whether none has failed. Most of them need root.
@@ -76,6 +77,7 @@ pub fn run(options: &Options) -> Result<bool> {
     let has_conda = runtimes::CONDA_PYTHONS.iter().all(|release| runtimes::conda_python_folder(release).exists())
         && rprofd_tests::opencl::conda_folder().exists();
     let reason_to_skip = |test: &Test| match () {
+        () if test.name.contains("guest::") => Some("it runs only with --vm"),
         () if test.name.contains("opt_in::") => options.filters.is_empty().then_some("no filter names it"),
         () if test.name.contains("conda::") => (!has_conda).then_some("micromamba is not installed"),
         () => (test.is_ignored && !has_public_data).then_some("RPROFD_PUBLIC_DATA is not set"),
