@@ -4,6 +4,7 @@
 use std::{
     fs::File,
     io::BufReader,
+    mem::take,
     path::{Path, PathBuf},
 };
 
@@ -164,6 +165,8 @@ impl Profile {
             previous = Some(input);
             // Ids need no interleaving, because each file is read to its end before the next.
             let relocation = Relocation { host, index, id_stride: 1, id_offset: 0, shift_ns: 0 };
+            // The files of a job have the same code instrumented, so those counts are not added up.
+            let (functions, loops) = (take(&mut self.trace.functions), take(&mut self.trace.loops));
             let has_lost_start = !file.damaged_at.is_empty();
             let mut next = file.first.take();
             while let Some(mut record) = next.filter(|_| !stops_at_damage || file.damaged_at.is_empty()) {
@@ -173,6 +176,8 @@ impl Profile {
                 self.add(record);
                 next = file.next_intact().with_context(|| failure(file.path))?;
             }
+            (self.trace.functions, self.trace.loops) =
+                (self.trace.functions.max(functions), self.trace.loops.max(loops));
             self.warnings.extend(file.damage_warning(stops_at_damage));
             self.close(file.path);
         }

@@ -46,7 +46,8 @@ fn under_mpirun_each_rank_writes_a_profile_of_its_own() {
     let files = profiles(&outcome);
     assert_eq!(names(&files), ["job.0.rprof", "job.1.rprof"]);
     assert!(outcome.stdout.is_empty() && outcome.stderr.contains("report job.*.rprof"), "{outcome:?}");
-    assert_eq!(merge(&files).trace.span("heavy_rank").ranks.as_ref().unwrap().max_rank, 1);
+    let trace = merge(&files).trace;
+    assert_eq!((trace.span("heavy_rank").ranks.as_ref().unwrap().max_rank, trace.functions_instrumented), (1, 2));
 }
 
 mod slow {
