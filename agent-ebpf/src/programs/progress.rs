@@ -36,7 +36,8 @@ pub fn reach_point_in(control: &Control, thread: &mut Thread, action: Action, go
             }
         }
         Action::LEAVE_INTERVAL => {
-            if between.left_at.compare_and_swap(0, virtual_now(control, thread)) {
+            let was_inside = between.left_at.compare_and_swap(0, virtual_now(control, thread));
+            if was_inside {
                 helper_ring::report_interval(control);
             }
         }

@@ -264,6 +264,19 @@ mod slow {
     }
 
     #[test]
+    fn a_user_who_is_not_root_gets_device_times() {
+        let (service, cache) = (Service::start(&[]), tempfile::tempdir().unwrap());
+        std::os::unix::fs::chown(cache.path(), Some(ALICE), None).unwrap();
+        let mut command = as_user(ALICE, &service.public_copy(&compile("opencl/queues.c", "-lOpenCL")));
+        let mut target = Running::ready(command.env("POCL_CACHE_DIR", cache.path()));
+        let session = service.client(ALICE, &format!("attach {} --opencl", target.pid()));
+        eventually("the recording begins", || session.profile().exists());
+        target.ask("finishes 100");
+        let opencl = session.stop().report().opencl;
+        assert_eq!([opencl.command("light").count, opencl.call("clFinish").count], [100; 2]);
+    }
+
+    #[test]
     fn threads_that_share_a_queue_keep_its_order() {
         let report = record_answers(&mut queues(""), "--opencl", &["shared 500"]).report();
         assert_eq!(report.opencl.command("light").count, 3000);

@@ -1,6 +1,6 @@
 //! What timing OpenCL costs on PoCL, and how accurate it is. Each figure is a median of alternating rounds.
 
-use rprofd_tests::{Running, Service, Session, clpeak, compile};
+use rprofd_tests::{Running, Service, Session, clpeak, compile, eventually};
 
 use super::{heading, median, peak_megabytes};
 
@@ -16,17 +16,20 @@ fn queues(properties: &str, microseconds: f64) -> Running {
     target
 }
 
-/// The percentage by which `options` slow the answer to `question`, once the helper has been injected.
+/// The percentage by which `options` slow the answer to `question`, once the helper has taken over from the probes.
 fn slowdown(target: &mut Running, options: &str, question: &str) -> f64 {
     let pid = target.pid();
-    let mut time = || {
-        target.ask("kernels 1");
+    let mut time = |keeps_probes: bool| {
+        eventually("the probes have left", || {
+            target.ask("kernels 1");
+            keeps_probes || target.ask_numbers("probed 0")[1] == 0.0
+        });
         median([(); 5].map(|()| target.ask_numbers(question)[2]))
     };
     median((0..ROUNDS).map(|_| {
-        let (before, session) = (time(), Session::attach(pid, options));
-        let (traced, _) = (time(), session.stop());
-        200.0 * traced / (before + time()) - 100.0
+        let (before, session) = (time(false), Session::attach(pid, options));
+        let (traced, _) = (time(options == "--no-inject"), session.stop());
+        200.0 * traced / (before + time(false)) - 100.0
     }))
 }
 
