@@ -34,7 +34,7 @@ def main() -> None:
         "other-file": (f"/proc/{pid}/comm", os.O_RDWR),
     }
     children = {attempt: start_child() for attempt in attempts if attempt in ("earlier-child", "stale")}
-    options = [("grpc.enable_http_proxy", 0), ("grpc.default_authority", "localhost")]
+    options = [("grpc.enable_http_proxy", 0)]
     client = profiler_pb2_grpc.ProfilerStub(grpc.insecure_channel(address, options))
     client.Clock(profiler_pb2.ClockRequest())
     for attempt in attempts:

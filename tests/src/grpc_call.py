@@ -19,8 +19,7 @@ def connect(address: str, ca: Path | None) -> grpc.Channel:
     options: list[tuple[str, int | str]] = [("grpc.enable_http_proxy", 0)]
     if ca:
         return grpc.secure_channel(address, grpc.ssl_channel_credentials(ca.read_bytes()), options)
-    # By default grpcio gives a Unix socket's path as the authority, which HTTP/2 does not allow.
-    return grpc.insecure_channel(address, [*options, ("grpc.default_authority", "localhost")])
+    return grpc.insecure_channel(address, options)
 
 
 def call(channel: grpc.Channel, name: str, request_json: str, timeout: float) -> None:

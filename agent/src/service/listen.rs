@@ -23,6 +23,7 @@ use tonic::{service::interceptor::InterceptedService, transport::Server};
 
 use super::{
     Service, admission,
+    authority::AuthorityRewriter,
     connection::{ACCEPT_RETRY_DELAY, AccessPolicy, Connection},
     recordings::Recordings,
     spool::Spool,
@@ -63,6 +64,8 @@ async fn accept(listener: UnixListener, policy: Arc<AccessPolicy>, connections: 
             continue;
         };
         let caller = Caller::local(&stream, policy.waive_yama, &policy.accounts);
+        let (requests, replies) = stream.into_split();
+        let stream = tokio::io::join(AuthorityRewriter::new(requests), replies);
         match caller.and_then(|caller| Connection::new(stream, Some(caller), &policy.accounts)) {
             Ok(connection) => _ = connections.send(connection).await,
             Err(error) => tracing::info!("dropped a connection: {error}"),

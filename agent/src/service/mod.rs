@@ -2,6 +2,7 @@
 //! runs on a thread from `workers`.
 
 mod admission;
+mod authority;
 mod connection;
 mod listen;
 mod recordings;
