@@ -1,6 +1,6 @@
-//! The API, driven by the Python example and by a generic gRPC client.
+//! The API, driven by the Python package and by a generic gRPC client.
 
-use std::process::Command;
+use std::{fs, os::unix::fs::symlink, process::Command};
 
 use rprofd_tests::*;
 
@@ -13,6 +13,33 @@ fn generic_client(service: &Service, timeout_seconds: f64, arguments: &[&str]) -
 
 mod slow {
     use super::*;
+
+    #[test]
+    fn the_first_lines_of_the_api_page_install_the_python_package_and_it_works() {
+        let page = fs::read_to_string(workspace().join("docs/api.md")).unwrap();
+        let script = page.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
+        assert_eq!(script.lines().count(), 10);
+        let checkout = tempfile::tempdir().unwrap();
+        let checkout = checkout.path();
+        fs::create_dir(checkout.join("target")).unwrap();
+        symlink(target_folder().join("release"), checkout.join("target/release")).unwrap();
+        for name in ["proto", "workloads"] {
+            symlink(workspace().join(name), checkout.join(name)).unwrap();
+        }
+        // Everything is built by now, and this test runs as root.
+        let script = script.replace("cargo xtask build", "true").replace("sudo ", "");
+        let printed = sh(checkout, &format!("unset PYTHONPATH\n{script}"));
+        let report = Report::of(&checkout.join("pair.rprof"));
+        assert!(printed.contains("point: \"round\"") && printed.contains(" experiments"), "{printed}");
+        assert!(report.causal.curves.iter().any(|curve| curve.code == "slow_core"), "{report:#?}");
+
+        let (service, target) = (Service::start(&[]), Running::start(compile("code/pair.c", ""), ""));
+        let mut command = Command::new("env");
+        command.arg(format!("RPROFD_SOCKET={}", service.socket().display())).env_remove("PYTHONPATH");
+        command.arg(checkout.join("target/venv/bin/python")).arg(workspace().join("tests/src/python_client.py"));
+        command.arg(target.pid().to_string()).arg(workspace().join("tests/profiles/version-1.rprof"));
+        Session::with(&mut command).finish().succeeded();
+    }
 
     #[test]
     fn a_generic_client_finds_the_services_by_reflection_and_gets_proper_statuses() {
@@ -54,9 +81,14 @@ mod timing {
     #[test]
     fn the_python_example_finds_where_a_gain_levels_off() {
         let (service, target) = (Service::start(&[]), Running::start(compile("code/pair.c", ""), ""));
+        // The package is put together without pip, which takes long.
+        let package = tempfile::tempdir().unwrap();
+        let (sources, generated) = (workspace().join("proto/python"), tools::generated());
+        sh(package.path(), &format!("cp -r '{}/rprofd' '{}/rprofd' .", sources.display(), generated.display()));
+        let path = std::env::join_paths([package.path(), &tools::python_folder()]).unwrap();
         let example = |words: &str| {
             let mut command = Command::new("python3");
-            command.arg(workspace().join("proto/examples/level_off.py")).env("PYTHONPATH", tools::python_path());
+            command.arg(workspace().join("proto/examples/level_off.py")).env("PYTHONPATH", &path);
             Session::with(command.args(format!("{} {} {words}", service.socket_option(), target.pid()).split(' ')))
                 .finish()
         };

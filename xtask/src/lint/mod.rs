@@ -42,6 +42,7 @@ fn check_python(shell: &Shell) -> Result {
     python().args(["ruff", "format", "--check"]).run()?;
     python().args(["ruff", "check"]).run()?;
     // Untyped calls are allowed because the client that grpcio generates has no annotations.
-    let mypy = "mypy --strict --allow-untyped-calls --follow-imports=silent --cache-dir=target/mypy proto/examples";
-    Ok(python().args(mypy.split(' ')).env("MYPYPATH", tools::generated()).run()?)
+    let mypy = "mypy --strict --allow-untyped-calls --follow-imports=silent --cache-dir=target/mypy";
+    let sources = ["proto/python/rprofd", "proto/examples"];
+    Ok(python().args(mypy.split(' ')).args(sources).env("MYPYPATH", tools::generated()).run()?)
 }
