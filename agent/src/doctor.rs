@@ -50,7 +50,7 @@ fn read_code(caller: Arc<Caller>) -> Result<(), String> {
 /// Loads every eBPF program, and attaches those that a causal recording starts with. Returns the program for uprobes, and
 /// the optional tracepoints that the kernel lacks.
 fn load_programs() -> Result<(UprobeProgram, Vec<&'static str>)> {
-    let (mut kernel, probe_program) = Kernel::load()?;
+    let (mut kernel, probe_program) = Kernel::load(kernel::Demand::default())?;
     let missing_tracepoints = kernel.verify_all()?;
     kernel.attach_tracepoints(true)?;
     Ok((probe_program, missing_tracepoints))
@@ -71,6 +71,13 @@ fn require_all_kinds_of_probe() -> Result<(), String> {
     require(!probed_calls, &format!("{fault}, so no call instruction is probed"))
 }
 
+/// The hardware source of memory samples, or why there is none.
+fn memory_counters() -> Result<MemorySource, String> {
+    let choice = choose_memory_source(&MemoryOptions::default()).map_err(cause)?;
+    let why_not = choice.counters_problem.unwrap_or("this host has neither PEBS nor IBS".to_owned());
+    require(choice.source != MemorySource::Timer, &why_not).map(|()| choice.source)
+}
+
 /// Runs every check. One of them changes the calling thread's priority, so call this on a thread of its own.
 pub fn examine(caller: Arc<Caller>) -> DoctorResponse {
     let may_trace = capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::SYS_PTRACE));
@@ -84,8 +91,7 @@ pub fn examine(caller: Arc<Caller>) -> DoctorResponse {
         });
     let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let timer = CpuTimer::open(0, SAMPLE_PERIOD).map(drop);
-    let memory_source =
-        choose_memory_source(&MemoryOptions::default()).map_or(MemorySource::Timer, |(source, _)| source);
+    let counters = memory_counters();
 
     let checks = vec![
         check("namespace", true, kernel::require_host_pid_namespace().map_err(cause), "rprofd sees all of the host's processes"),
@@ -119,8 +125,8 @@ pub fn examine(caller: Arc<Caller>) -> DoctorResponse {
         check(
             "counters",
             false,
-            require(memory_source != MemorySource::Timer, "this host has neither PEBS nor IBS, so --memory gives no latencies; nothing else needs them"),
-            &format!("--memory uses {}", memory_source.name()),
+            counters.clone().map(drop).map_err(|why| format!("{why}; --memory gives no latencies, and nothing else needs them")),
+            &format!("--memory uses {}", counters.unwrap_or_default().name()),
         ),
     ];
     DoctorResponse { checks }

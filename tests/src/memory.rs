@@ -7,6 +7,7 @@ pub struct Memory {
     pub source: String,
     pub samples: u64,
     pub unresolved: u64,
+    pub without_access: u64,
     pub objects: Vec<Object>,
     pub lines: Vec<Line>,
     pub threads: Vec<serde_json::Value>,
@@ -21,6 +22,8 @@ pub struct Object {
     pub element: String,
     pub dimensions: Vec<u64>,
     pub samples: u64,
+    #[serde(default)]
+    pub in_page_faults: u64,
     pub lines: Vec<Line>,
     pub mean_latency_cycles: Option<f64>,
 }
@@ -49,6 +52,11 @@ impl Memory {
     #[track_caller]
     pub fn object(&self, name: &str) -> &Object {
         self.objects.iter().find(|object| object.name == name).unwrap_or_else(|| panic!("no {name} in {self:#?}"))
+    }
+
+    /// The fraction that has an object, of the samples that may have waited for an access.
+    pub fn resolved_share_of_accesses(&self) -> f64 {
+        (self.samples - self.unresolved) as f64 / (self.samples - self.without_access) as f64
     }
 
     /// The fraction of all samples that fell in objects called `name`.

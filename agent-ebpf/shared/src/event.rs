@@ -65,6 +65,8 @@ pub struct Header {
 
 /// The most frames that are kept of one stack. A deeper stack has [`ModuleAddress::OMITTED`] in its middle.
 pub const MAX_FRAMES: usize = 256;
+/// The size of the ring buffer of events, once it has grown.
+pub const MAX_RING_BYTES: usize = 1 << 24;
 
 /// A timer sample. In the ring buffer the [`StackFrames`] follow it, up to the outermost one that was found.
 #[repr(C)]
@@ -308,6 +310,8 @@ pub struct MemorySample {
     pub in_kernel: u32,
     /// The CPU time that the sample stands for.
     pub cpu_ns: u32,
+    /// The processor's flags in user mode.
+    pub flags: u64,
     pub registers: GeneralRegisters,
 }
 

@@ -5,17 +5,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Module;
 pub use crate::arch::Registers;
+use crate::{Module, arch::BranchCondition};
 
 /// Why a sample cannot be resolved to a memory address.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub enum UnresolvedReason {
     /// No known instruction starts at the sampled address.
     Undecodable,
-    /// The sampled instruction is the target of a branch, so the instruction that ran before it is not known.
+    /// The sampled instruction is the target of a branch, and it is not known which instruction ran before it.
     BranchTarget,
-    /// None of the instructions just before the sample accesses memory.
+    /// The thread was computing, and not waiting for memory.
     NoAccess,
     /// The instruction at this address made the access, but a register of its operand has been overwritten, or the
     /// operand goes through a segment or a vector.
@@ -41,6 +41,8 @@ pub struct Access {
     pub bytes: u32,
     /// Whether the instruction stores, or loads a value that is stored back at once.
     pub writes: bool,
+    /// Whether the instruction makes many accesses, between which it can be interrupted.
+    pub is_repeated: bool,
     pub(crate) formula: Option<AddressFormula>,
 }
 
@@ -59,10 +61,33 @@ impl Access {
     }
 }
 
+/// One of the ways in which a thread can have come to a sampled instruction.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Arrival {
+    /// What the thread's flags show if it has come this way.
+    pub(crate) condition: BranchCondition,
+    /// The access that the thread was then waiting for.
+    pub access: Result<Access, UnresolvedReason>,
+}
+
+impl Arrival {
+    /// The access on which all the `arrivals` agree that are possible for a thread with these `flags`.
+    pub fn access_given(arrivals: &[Self], flags: u32) -> Result<&Access, UnresolvedReason> {
+        let mut possible = arrivals.iter().filter(|arrival| arrival.condition.holds(flags));
+        let first = possible.next().filter(|first| possible.all(|other| other.access == first.access));
+        first.ok_or(UnresolvedReason::BranchTarget)?.access.as_ref().map_err(|&reason| reason)
+    }
+}
+
 impl Module {
-    /// The access that a thread was waiting for when a timer interrupted it at `address`.
-    pub fn access_before(&self, address: u64) -> Result<Access, UnresolvedReason> {
-        self.body(&self.function_at(address).ok_or(UnresolvedReason::Undecodable)?).access_before(address)
+    /// The ways in which a thread that a timer interrupts at `address` can have come there. `None` in no function.
+    pub fn arrivals_at(&self, address: u64) -> Option<Vec<Arrival>> {
+        Some(self.body(&self.function_at(address)?).arrivals_at(address))
+    }
+
+    /// Whether the function at `address` looks as if it was compiled without optimisation.
+    pub fn is_unoptimised_at(&self, address: u64) -> bool {
+        self.function_at(address).is_some_and(|function| self.body(&function).is_unoptimised())
     }
 
     /// Describes the instruction at `address`, for a sample source that reports the accessing instruction exactly.

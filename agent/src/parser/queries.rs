@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeSet, ops::Range};
 
 use rprofd_code::{
     Frame, ReturnSite, Signature, SourceLine, SourceRange, Symbol,
-    access::{Access, UnresolvedReason},
+    access::{Access, Arrival},
     data::{FrameRegisters, PointerVariable, Shape, WordReader},
     generated::python::Interpreter,
     marks::{Mark, Usdt},
@@ -118,8 +118,8 @@ queries! {
     NonlocalExitProbes: fn nonlocal_exit_probes(;) -> Vec<TraceProbe> = nonlocal_exit_probes;
 
     // Memory accesses and variables.
-    AccessBefore: fn access_before(; address: u64)
-        -> Result<Access, UnresolvedReason> = access_before, else Err(UnresolvedReason::Undecodable);
+    ArrivalsAt: fn arrivals_at(; address: u64) -> Option<Vec<Arrival>> = arrivals_at;
+    IsUnoptimisedAt: fn is_unoptimised_at(; address: u64) -> bool = is_unoptimised_at;
     AccessAt: fn access_at(; address: u64) -> Option<Access> = access_at;
     AddressOfGlobal: fn address_of_global(name: &str;) -> Option<u64> = address_of_global;
     StaticFlags: fn static_flags(function: &Symbol<'a>;) -> BTreeSet<u64> = static_flags;

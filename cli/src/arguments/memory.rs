@@ -47,7 +47,7 @@ pub struct Memory {
     /// Where the samples come from
     #[arg(long, requires = "memory", default_value = "auto", ignore_case = true, value_name = "SOURCE")]
     memory_source: Source,
-    /// With pebs or ibs: events between two samples [default: 4000]
+    /// With pebs or ibs: events between two samples [default: as many as give 4000 samples a second]
     #[arg(long, requires = "memory", value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     period: Option<u64>,
     /// With pebs or ibs: leave out faster loads [default: 10]

@@ -8,6 +8,7 @@ mod folded;
 mod html;
 pub mod humanise;
 pub mod json;
+mod memaxes_topology;
 mod mitos;
 mod perfetto;
 mod pprof;

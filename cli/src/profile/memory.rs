@@ -20,6 +20,8 @@ use super::{
 pub struct SampleTotals {
     pub samples: u64,
     pub writes: u64,
+    /// How many of the samples the timer took during a page fault.
+    pub in_page_faults: u64,
     /// How many of the samples have a measured latency.
     latency_samples: u64,
     /// The sum of the measured latencies.
@@ -37,6 +39,7 @@ impl SampleTotals {
         Self {
             samples: 1,
             writes: sample.writes.into(),
+            in_page_faults: sample.in_page_fault.into(),
             latency_samples: u64::from(sample.latency_cycles != 0),
             latency_cycles: sample.latency_cycles.into(),
             levels,
@@ -46,6 +49,7 @@ impl SampleTotals {
     fn add(&mut self, other: &Self) {
         self.samples += other.samples;
         self.writes += other.writes;
+        self.in_page_faults += other.in_page_faults;
         self.latency_samples += other.latency_samples;
         self.latency_cycles = self.latency_cycles.saturating_add(other.latency_cycles);
         for (&level, count) in &other.levels {
@@ -59,7 +63,7 @@ impl SampleTotals {
     }
 }
 
-/// Returns the name that Mitos gives to a level of the memory hierarchy.
+/// Returns the name of a level of the memory hierarchy: that of Mitos, or else that of perf.
 pub fn level_name(level: Level) -> &'static str {
     match level {
         Level::Unmeasured => "??",
@@ -73,6 +77,12 @@ pub fn level_name(level: Level) -> &'static str {
         Level::RemoteRam => "Remote RAM 1 Hop",
         Level::Io => "I/O Memory",
         Level::Uncached => "Uncached Memory",
+        Level::L0 => "L0",
+        Level::L2MissBuffer => "L2 MHB",
+        Level::L4 => "L4",
+        Level::MemorySideCache => "Memory-side Cache",
+        Level::Cxl => "CXL",
+        Level::PersistentMemory => "PMEM",
     }
 }
 
@@ -169,6 +179,25 @@ impl Memory {
         ranked(unresolved.map(|(&(_, code), totals)| (self.codes[code as usize].obstacle.as_str(), totals)))
     }
 
+    /// Returns the number of samples whose instruction and object are `wanted`.
+    fn count(&self, wanted: impl Fn(&Code, Option<&Object>) -> bool) -> u64 {
+        let is_wanted = |&(object, code): &(Option<u32>, u32)| {
+            wanted(&self.codes[code as usize], object.map(|object| &self.objects[object as usize]))
+        };
+        self.by_object_and_code.iter().filter(|(key, _)| is_wanted(key)).map(|(_, totals)| totals.samples).sum()
+    }
+
+    /// Returns the number of unresolved samples whose thread was waiting for no access.
+    pub fn without_access(&self) -> u64 {
+        self.count(|code, object| code.is_no_access && object.is_none())
+    }
+
+    /// Returns the percentage that is resolved, of the samples that may have waited for an access.
+    pub fn resolved_percent_of_accesses(&self) -> Option<f64> {
+        let accesses = self.total() - self.without_access();
+        (accesses > 0).then(|| 100.0 * self.count(|_, object| object.is_some()) as f64 / accesses as f64)
+    }
+
     /// Returns the totals of each object, with the most samples first.
     pub fn by_object(&self) -> Vec<(&Object, SampleTotals)> {
         let objects =
@@ -211,13 +240,19 @@ impl CollectorData for Memory {
             .into_iter()
             .find(|(obstacle, _)| obstacle.contains("register"))
             .map_or(0, |(_, totals)| totals.samples);
-        let addresses_lost = "many loads overwrite their own address register, as in a chase of pointers, so the timer cannot tell \
+        let addresses_lost = "many loads overwrite their own address register, so the timer cannot tell \
                        their data; the table by line has them";
         let no_samples = "there are no memory samples: the target did not run, or the source saw nothing";
+        let on_stack = |is_unoptimised: bool| {
+            self.count(|code, object| {
+                code.is_unoptimised == is_unoptimised && object.is_some_and(|object| object.kind == "stack")
+            })
+        };
         let is_mostly_stack = self.sources.contains(&MemorySource::Timer)
-            && self.by_object().first().is_some_and(|first| first.0.kind == "stack");
-        let mostly_stack = "the stack has the most samples; in unoptimised code the timer often lands on a quick access to the stack \
-                      that follows the slow one, so build with -O2";
+            && self.by_object().first().is_some_and(|first| first.0.kind == "stack")
+            && on_stack(true) > on_stack(false);
+        let mostly_stack = "the stack has the most samples, in code that was compiled without optimisation and so keeps every \
+                      variable there; build with -O2";
         applicable_warnings([
             (is_mostly_stack, "mostly_stack", mostly_stack.to_owned()),
             (4 * without_address > self.total(), "addresses_lost", addresses_lost.to_owned()),

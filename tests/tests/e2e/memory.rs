@@ -61,10 +61,34 @@ fn faults_give_each_first_touch_between_two_points() {
 }
 
 #[test]
-fn a_chase_of_pointers_is_left_unresolved_and_has_its_line() {
+fn a_chase_of_pointers_has_its_nodes_and_without_optimisation_its_line() {
+    let line = line_of("memory/chase.c", "// the chase");
     let report = sample(&Running::start(compile("memory/chase.c", ""), ""));
+    let first = &report.memory.objects[0];
+    assert!(report.memory.resolved_share_of_accesses() > 0.95 && !report.warns("addresses_lost"), "{report:#?}");
+    assert!(first.kind != "stack" && first.lines[0].file_and_line() == line, "{first:#?}");
+    // This build takes the address from the stack each time, and the load overwrites it.
+    let report = sample(&Running::start(compile("memory/chase.c", "-O0"), ""));
     assert!(report.warns("addresses_lost") && 2 * report.memory.unresolved > report.memory.samples);
-    assert_eq!(report.memory.lines[0].file_and_line(), line_of("memory/chase.c", "// the chase"));
+    assert_eq!(report.memory.lines[0].file_and_line(), line);
+}
+
+#[test]
+fn the_time_of_a_page_fault_goes_to_the_access_that_caused_it() {
+    let memory = sample(&Running::start(compile("memory/scratch.c", ""), "")).memory;
+    let first = &memory.objects[0];
+    assert_eq!(first.site, line_of("memory/scratch.c", "// the block"), "{memory:#?}");
+    assert_eq!(first.lines[0].file_and_line(), line_of("memory/scratch.c", "// the first touch"));
+    // The time of `munmap` belongs to no access.
+    assert!(2 * first.in_page_faults > first.samples && memory.without_access > 0, "{memory:#?}");
+}
+
+#[test]
+fn only_unoptimised_code_on_the_stack_gets_the_advice_to_optimise() {
+    for (flags, is_advised) in [("-fno-omit-frame-pointer", false), ("-O0", true)] {
+        let report = record_answers(&mut Running::start(compile(OBJECTS, flags), ""), TIMER, &["stack"; 2]).report();
+        assert_eq!((report.memory.objects[0].kind.as_str(), report.warns("mostly_stack")), ("stack", is_advised));
+    }
 }
 
 #[test]
@@ -148,6 +172,24 @@ mod timing {
         assert!(
             rows.iter().all(|row| read("hardware.xml").contains(&format!(r#"type="PU" os_index="{}""#, row["cpu"])))
         );
+
+        let (table, topology) = (read("llnl/data/samples.out"), read("llnl/hardware.xml"));
+        let columns =
+            ["variable", "source", "line", "time", "latency", "dataSource", "cpu", "index", "xidx", "yidx", "zidx"];
+        assert_eq!(
+            (table.lines().next().unwrap(), table.lines().count()),
+            (columns.join(",").as_str(), rows.len() + 1)
+        );
+        for (row, line) in rows.iter().zip(table.lines().skip(1)).filter(|(row, _)| row["variable"] == "b") {
+            let field = |column| match column {
+                "dataSource" => "0",
+                "index" => row["xidx"].as_str(),
+                _ => row[column].as_str(),
+            };
+            assert_eq!(line, columns.map(field).join(","));
+            assert!(topology.contains(&format!(r#"<CPU id="{}"/>"#, row["cpu"])));
+        }
+        assert_eq!(read("llnl/src/product.c"), read("src/product.c"));
     }
 
     #[test]

@@ -32,9 +32,9 @@ fn resolution() {
         let outside = rows.iter().filter(|row| row["source"] == "product.c" && !is_inside(row)).count();
         let (resolved, first) =
             (100.0 - 100.0 * memory.unresolved as f64 / memory.samples as f64, &memory.objects[0].name);
-        let share = 100.0 * memory.share(first);
+        let (share, of_accesses) = (100.0 * memory.share(first), 100.0 * memory.resolved_share_of_accesses());
         println!(
-            "| The product, {title} | {resolved:.0}% resolved; first `{first}` with {share:.0}%; {outside} addresses outside the matrices |"
+            "| The product, {title} | {resolved:.0}% resolved, and {of_accesses:.0}% of the accesses; first `{first}` with {share:.0}%; {outside} addresses outside the matrices |"
         );
     }
 }

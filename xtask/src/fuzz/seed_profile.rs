@@ -248,6 +248,8 @@ fn memory() -> Kind {
         mnemonic: "mov".into(),
         bytes: 8,
         obstacle: obstacle.into(),
+        is_no_access: !obstacle.is_empty(),
+        is_unoptimised: true,
     };
     // Two threads write to neighbouring words, which is false sharing.
     let sample = |index: u32| memory::Sample {
@@ -263,6 +265,7 @@ fn memory() -> Kind {
         writes: true,
         latency_cycles: 40,
         level: memory::Level::L2.into(),
+        in_page_fault: index == 3,
     };
     Kind::Memory(Memory {
         source: MemorySource::Pebs.into(),

@@ -30,6 +30,8 @@ pub const GO_STACK_TOP: u64 = 8;
 /// The offset of `stack.lo`, which `stack.hi` follows.
 pub const GO_STACK_BOUNDS: u64 = 0;
 
+/// The bit that is set in the saved flags of a thread whose instruction has faulted, until that instruction has run.
+pub const RESUME_FLAG: u64 = 1 << 16;
 /// The bits of the flags register that conditional jumps read: carry, parity, zero, sign and overflow.
 pub const BRANCH_FLAGS: u32 = 0b1000_1100_0101;
 

@@ -27,6 +27,7 @@ fn fill_sample(sample: &mut MemorySample, header: Header, user: UserRegisters, i
     sample.ip = user.ip();
     sample.in_kernel = (!in_user_mode).into();
     sample.cpu_ns = period as u32;
+    sample.flags = user.flags();
     user.store_all(&mut sample.registers);
 }
 

@@ -10,6 +10,10 @@ use crate::{interner::Interner, target::ModuleCache};
 /// Once there are this many objects, all further objects of a kind share one name.
 const MAX_OBJECTS: usize = 1 << 16;
 
+// The reasons why a sample has no address which mean that its thread was waiting for no access of the program.
+pub const COMPUTING: &str = "not right after an access";
+pub const IN_KERNEL: &str = "in the kernel";
+
 /// The instruction that a sample is attributed to.
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
 pub struct Instruction {
@@ -100,7 +104,8 @@ impl Definitions {
     pub fn intern_instruction(&mut self, modules: &ModuleCache, instruction: Instruction) -> (u32, bool) {
         let id = self.instructions.intern(instruction, |id, &Instruction { location, unresolved_reason }| {
             let obstacle = unresolved_reason.unwrap_or_default().to_owned();
-            let mut code = memory::Code { id, obstacle, ..memory::Code::default() };
+            let is_no_access = matches!(unresolved_reason, Some(COMPUTING | IN_KERNEL));
+            let mut code = memory::Code { id, obstacle, is_no_access, ..memory::Code::default() };
             let module = modules.get(location.module());
             code.module = module.map_or("", |module| module.name()).to_owned();
             if let Some(frame) = frame_at(modules, location) {
@@ -114,6 +119,8 @@ impl Definitions {
                 code.mnemonic = access.mnemonic;
                 code.bytes = access.bytes;
             }
+            code.is_unoptimised = unresolved_reason.is_none()
+                && module.is_some_and(|module| module.is_unoptimised_at(location.address().into()));
             self.record.codes.push(code);
         });
         (id, self.instruction_writes[id as usize - 1])

@@ -30,7 +30,7 @@ use self::{
     definitions::{Instruction, Object},
     object_resolver::ObjectResolver,
     process_memory::{ProcessMemory, WHOLE_RECORDING},
-    sources::{rings::Rings, timer::TimerDecoder},
+    sources::{Choice, rings::Rings, timer::TimerDecoder},
     speedups::{OFFERS, ObjectSpeedups},
     views::Views,
 };
@@ -65,7 +65,10 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
             "give at most {MAX_LISTED} arrays, each with a name, 1 to {MAX_RANK} dimensions, and a size that is above zero and fits"
         )));
     }
-    let (source, events) = sources::choose(options)?;
+    let Choice { source, events, counters_problem } = sources::choose(options)?;
+    if let Some(problem) = counters_problem {
+        setup.sink.warn("counters_unusable", format!("{problem}; the timer is used, which measures no latency"));
+    }
     if !matches!(source, MemorySource::Pebs | MemorySource::Ibs)
         && (options.period != 0 || options.min_latency_cycles.is_some())
     {

@@ -127,7 +127,7 @@ impl ObjectResolver {
 
     /// Looks up a sample's address, and queues the sample. One from before the recording `started_at` is dropped.
     pub fn add_sample(&mut self, targets: &Targets, started_at: u64, raw: RawSample, mut instruction: Instruction) {
-        let RawSample { pid, tid, cpu, time, ip, address, is_write, latency_cycles, level, timed } = raw;
+        let RawSample { pid, tid, cpu, time, ip, address, is_write, latency_cycles, level, in_page_fault, timed } = raw;
         let Some(memory) = self.processes.get_mut(&pid) else { return };
         let Some(time_ns) = time.checked_sub(started_at) else { return };
         let lookup = match instruction.unresolved_reason {
@@ -142,6 +142,7 @@ impl ObjectResolver {
             Sample { pid, tid, cpu, time_ns, code, ip, latency_cycles, level: level.into(), ..Sample::default() };
         if instruction.unresolved_reason.is_none() {
             sample.address = address;
+            sample.in_page_fault = in_page_fault;
             sample.writes = is_write.unwrap_or(instruction_writes);
         }
         self.queue.push_back(QueuedSample { sample, time, lookup, timed });

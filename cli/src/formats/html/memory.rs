@@ -10,7 +10,7 @@ use super::{
     table::{Cell, MAX_ROWS, table},
 };
 use crate::{
-    formats::text::memory::{describe_object, describe_sharing, describe_source, format_location},
+    formats::text::memory::{describe_object, describe_resolution, describe_sharing, describe_source, format_location},
     profile::{
         memory::{Memory, SampleTotals, SourceLocation},
         sharing::CacheLine,
@@ -92,7 +92,7 @@ pub fn section(memory: &Memory, links: &Links) -> Option<Section> {
     let (total, shared) = (Some(memory.total()).filter(|&total| total > 0)?, memory.sharing.lines());
     let mapped = memory.by_object().into_iter().filter(|(object, _)| object.kind != "stack").take(MAX_DETAILED);
     let body = html! {
-        p.note { (total) " samples from the source " code { (memory.source()) } "." @for source in &memory.sources { " " (describe_source(*source)) } }
+        p.note { (total) " samples from the source " code { (memory.source()) } "." @for source in &memory.sources { " " (describe_source(*source)) } " " (describe_resolution(memory)) }
         @for line in shared.iter().take(MAX_DETAILED) { (sharing(memory, *line, links)) }
         (omitted_note(shared.len().saturating_sub(MAX_DETAILED)))
         h3 { "By object" }

@@ -10,10 +10,13 @@ use crate::profile::{
     sharing::CacheLine,
 };
 
-/// Adds `totals` to the JSON object `value`. The keys for latency and levels appear only if those were measured.
+/// Adds `totals` to the JSON object `value`. The keys for page faults, latency and levels appear only if those were measured.
 fn with_totals(mut value: Value, totals: &SampleTotals) -> Value {
     value["samples"] = json!(totals.samples);
     value["writes"] = json!(totals.writes);
+    if totals.in_page_faults > 0 {
+        value["in_page_faults"] = json!(totals.in_page_faults);
+    }
     if let Some(cycles) = totals.mean_latency() {
         value["mean_latency_cycles"] = json!(rounded(cycles));
     }
@@ -68,6 +71,7 @@ pub fn render(profile: &Profile) -> Value {
         "source": memory.source(),
         "samples": memory.total(),
         "unresolved": memory.unresolved().iter().map(|(_, totals)| totals.samples).sum::<u64>(),
+        "without_access": memory.without_access(),
         "obstacles": counts(memory.unresolved()),
         "objects": memory.by_object().into_iter().map(object).collect::<Value>(),
         "lines": lines(None),

@@ -31,7 +31,21 @@ pub fn describe_source(source: MemorySource) -> &'static str {
         MemorySource::Faults => {
             "Each sample is the first touch of a page. It tells nothing of later accesses, latency or cache level."
         }
-        _ => "The processor has measured the latency and level of each sampled load.",
+        _ => {
+            "The processor has measured the latency and level of each sampled load. Samples count accesses only with --period; otherwise they are spread evenly over time."
+        }
+    }
+}
+
+/// Says how many samples waited for no access, and how many of the others are resolved. Empty if all were accesses.
+pub fn describe_resolution(memory: &Memory) -> String {
+    let share = 100.0 * memory.without_access() as f64 / memory.total() as f64;
+    match memory.resolved_percent_of_accesses() {
+        Some(resolved) if share > 0.0 => format!(
+            "In {share:.0}% of the samples the thread was waiting for no access, but was computing or in the kernel. \
+             Of the others, {resolved:.0}% are resolved to an address."
+        ),
+        _ => String::new(),
     }
 }
 
@@ -67,11 +81,13 @@ fn row(totals: &SampleTotals, total: u64, text: &str) -> String {
     let latency = totals
         .mean_latency()
         .map(|cycles| format!("  [{cycles:.0} cycles{}]", totals.levels.iter().map(level).collect::<String>()));
+    let in_page_faults = (100 * totals.in_page_faults >= totals.samples)
+        .then(|| format!("  [{:.0}% in page faults]", 100.0 * totals.in_page_faults as f64 / totals.samples as f64));
     format!(
         "{:>6.1}% {:>8}  {text}{}\n",
         100.0 * totals.samples as f64 / total as f64,
         totals.samples,
-        latency.unwrap_or_default()
+        latency.or(in_page_faults).unwrap_or_default()
     )
 }
 
@@ -106,6 +122,7 @@ pub fn render(profile: &Profile, subject: &str) -> String {
     if total == 0 {
         return out;
     }
+    out.extend(Some(describe_resolution(memory)).filter(|text| !text.is_empty()).map(|text| paragraph(&text, "")));
     out += "\nBy object, and by line within it\n";
     let (objects, max_rows) = (memory.by_object(), limit(profile, MAX_ROWS));
     let shown = objects.iter().take(max_rows).take_while(|(_, totals)| is_visible(totals.samples, total)).count();

@@ -1,4 +1,4 @@
-//! Finds the memory access before a sampled instruction, and undoes the changes to its address registers.
+//! Describes an instruction's memory access, and undoes the later changes to its address registers.
 
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
@@ -6,22 +6,25 @@ use super::{
     Body,
     instruction::{is_store, is_write},
 };
-use crate::access::{Access, AddressFormula, UnresolvedReason};
+use crate::access::{Access, AddressFormula};
 
-/// Instructions that cost next to nothing are retired together with the access before them. This many of them may lie
-/// between an access and its sample. The store that writes a loaded value back is also looked for this far.
-const MAX_DISTANCE: usize = 4;
+/// The store that writes a loaded value back is looked for among this many instructions.
+const MAX_STORE_DISTANCE: usize = 4;
 
 /// Whether the instruction reads or writes data through an explicit memory operand.
-fn accesses_memory(instruction: &Instruction) -> bool {
+pub(super) fn accesses_memory(instruction: &Instruction) -> bool {
     let is_ignored = matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop | Mnemonic::Call);
     !is_ignored && instruction.op_kinds().any(|kind| kind == OpKind::Memory)
 }
 
-/// Whether the instruction costs so little that it retires together with the one before it.
-fn retires_at_once(instruction: &Instruction) -> bool {
-    use Mnemonic::*;
-    matches!(instruction.mnemonic(), Add | Sub | Inc | Dec | Cmp | Test | Lea | Mov | Movsxd | Nop)
+pub(super) fn is_repeated_string_instruction(instruction: &Instruction) -> bool {
+    instruction.is_string_instruction() && instruction.has_rep_prefix()
+}
+
+fn writes_register(instruction: &Instruction, register: Register) -> bool {
+    let mut factory = InstructionInfoFactory::new();
+    let mut used = factory.info(instruction).used_registers().iter();
+    used.any(|used| is_write(used.access()) && used.register().full_register() == register)
 }
 
 impl AddressFormula {
@@ -74,8 +77,43 @@ impl AddressFormula {
 }
 
 impl Body {
+    /// Whether the instruction at `index` loads the register by which its next execution finds its address, as the step
+    /// along a linked list does.
+    fn chases_pointers(&self, index: usize) -> bool {
+        let load = &self.instructions[index];
+        let register = load.op0_register().full_register();
+        let is_load = matches!(load.mnemonic(), Mnemonic::Mov | Mnemonic::Movsxd | Mnemonic::Movzx);
+        if !is_load || !register.is_gpr64() || ![load.memory_base(), load.memory_index()].contains(&register) {
+            return false;
+        }
+        let (mut seen, mut pending) = (vec![false; self.instructions.len()], vec![index]);
+        while let Some(last) = pending.pop() {
+            for next in self.successors(last) {
+                if !std::mem::replace(&mut seen[next], true) && !writes_register(&self.instructions[next], register) {
+                    pending.push(next);
+                }
+            }
+        }
+        seen[index]
+    }
+
+    /// The address of the access at `index`, in terms of the registers of a thread that has run all before `next`.
+    fn address_formula(&self, index: usize, next: usize) -> Option<AddressFormula> {
+        let instruction = &self.instructions[index];
+        if is_repeated_string_instruction(instruction) {
+            let mut formula = AddressFormula::default();
+            formula
+                .add(if instruction.op0_kind() == OpKind::MemoryESRDI { Register::RDI } else { Register::RSI }, 1)?;
+            return Some(formula);
+        }
+        // A chase has overwritten its address with the one that it reads next, which stands in for the one that is gone.
+        let first = if next > index && self.chases_pointers(index) { index + 1 } else { index };
+        let formula = AddressFormula::of(instruction).filter(|_| accesses_memory(instruction))?;
+        self.instructions[first..next].iter().try_fold(formula, AddressFormula::rewritten_after)
+    }
+
     /// Describes the access at `index`, for a thread that is about to run the instruction at `next`.
-    fn describe_access(&self, index: usize, next: usize) -> Access {
+    pub(super) fn describe_access(&self, index: usize, next: usize) -> Access {
         let instruction = &self.instructions[index];
         let formula_after = |run: &[Instruction]| {
             run.iter().try_fold(AddressFormula::of(instruction)?, AddressFormula::rewritten_after)
@@ -91,8 +129,9 @@ impl Body {
             instruction: instruction.ip(),
             mnemonic: format!("{:?}", instruction.mnemonic()).to_lowercase(),
             bytes: instruction.memory_size().size() as u32,
-            writes: writes_memory || block.iter().enumerate().take(MAX_DISTANCE).any(stores_back),
-            formula: formula_after(&self.instructions[index..next]).filter(|_| accesses_memory(instruction)),
+            writes: writes_memory || block.iter().enumerate().take(MAX_STORE_DISTANCE).any(stores_back),
+            is_repeated: is_repeated_string_instruction(instruction),
+            formula: self.address_formula(index, next),
         }
     }
 
@@ -100,85 +139,16 @@ impl Body {
     pub fn access_at(&self, address: u64) -> Option<Access> {
         self.index_of(address).map(|index| self.describe_access(index, index))
     }
-
-    /// See [`crate::Module::access_before`].
-    pub fn access_before(&self, address: u64) -> Result<Access, UnresolvedReason> {
-        let next = self.index_of(address).ok_or(UnresolvedReason::Undecodable)?;
-        let sampled = &self.instructions[next];
-        // A `rep` string instruction is interrupted while it runs, so it is the access itself.
-        if sampled.is_string_instruction() && sampled.has_rep_prefix() {
-            let mut formula = AddressFormula::default();
-            formula.add(if sampled.op0_kind() == OpKind::MemoryESRDI { Register::RDI } else { Register::RSI }, 1);
-            return Ok(Access { formula: Some(formula), ..self.describe_access(next, next) });
-        }
-        for index in (0..next).rev().take(MAX_DISTANCE + 1) {
-            let instruction = &self.instructions[index];
-            if self.jump_targets.contains(&instruction.next_ip())
-                || self.switch_cases.values().any(|cases| cases.contains(&(index + 1)))
-            {
-                return Err(if index + 1 == next {
-                    UnresolvedReason::BranchTarget
-                } else {
-                    UnresolvedReason::NoAccess
-                });
-            } else if accesses_memory(instruction) && self.rest_of_block(instruction.ip()).len() > 1 {
-                let access = self.describe_access(index, next);
-                return if access.formula.is_some() {
-                    Ok(access)
-                } else {
-                    Err(UnresolvedReason::AddressLost(instruction.ip()))
-                };
-            } else if !retires_at_once(instruction) {
-                break;
-            }
-        }
-        Err(if next == 0 { UnresolvedReason::BranchTarget } else { UnresolvedReason::NoAccess })
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
     use super::*;
-    use crate::access::Registers;
-
-    fn registers() -> Registers {
-        std::array::from_fn(|index| 0x1000 * (index as u64 + 1))
-    }
 
     #[test]
-    fn increments_of_the_address_registers_are_undone() {
-        // again: mulsd xmm0, [rdx + rax*8 + 16]; add rdx, rcx; sub rax, 1; jne again
-        let body =
-            Body::decode(0, &[0xf2, 0x0f, 0x59, 0x44, 0xc2, 0x10, 0x48, 0x01, 0xca, 0x48, 0x83, 0xe8, 1, 0x75, 0xf1]);
-        let at = |address| body.access_before(address).map(|access| access.address(&registers(), 0).unwrap());
-        assert_eq!([at(6), at(9), at(13)], [Ok(0xb010), Ok(0x9010), Ok(0x9018)]);
-        assert_eq!((at(0), at(1)), (Err(UnresolvedReason::BranchTarget), Err(UnresolvedReason::Undecodable)));
-    }
-
-    #[test]
-    fn a_load_into_its_own_address_is_lost_and_an_increment_is_a_write() {
-        // mov rax, [rax]; ret
-        assert_eq!(Body::decode(0, &[0x48, 0x8b, 0x00, 0xc3]).access_before(3), Err(UnresolvedReason::AddressLost(0)));
+    fn a_load_whose_value_is_stored_back_is_a_write() {
         // mov rax, [rdi]; add rax, 1; mov [rdi or rsi], rax; ret
-        let writes = |to| {
-            Body::decode(0, &[0x48, 0x8b, 0x07, 0x48, 0x83, 0xc0, 1, 0x48, 0x89, to, 0xc3])
-                .access_before(3)
-                .unwrap()
-                .writes
-        };
-        assert!(writes(0x07) && !writes(0x06));
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(12), ..Default::default() })]
-
-        #[test]
-        fn an_access_is_never_after_the_sample(bytes in prop::collection::vec(any::<u8>(), 0..100), address in 0..100u64) {
-            if let Ok(access) = Body::decode(0, &bytes).access_before(address) {
-                prop_assert!(access.instruction <= address && access.address(&registers(), 0).is_some());
-            }
-        }
+        let body = |to| Body::decode(0, &[0x48, 0x8b, 0x07, 0x48, 0x83, 0xc0, 1, 0x48, 0x89, to, 0xc3]);
+        assert_eq!([0x07, 0x06].map(|to| body(to).access_at(0).unwrap().writes), [true, false]);
     }
 }

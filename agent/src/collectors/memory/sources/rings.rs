@@ -15,7 +15,7 @@ use perf_event::{
 use rprofd_shared::arch::KERNEL_SPACE_START;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{RawSample, hardware};
+use super::{RawSample, levels};
 use crate::{
     collector::Setup,
     error::Result,
@@ -36,6 +36,9 @@ pub struct EventConfig {
     pub leader: Option<Builder<'static>>,
     /// Loads that took fewer cycles than this are dropped.
     pub min_latency: u32,
+    /// Whether the event's samples are stores, if they all go one way. Their data source cannot tell that: on Intel's
+    /// small cores, the kernel has called every access a load.
+    pub is_write: Option<bool>,
 }
 
 /// One open perf event of one thread, with its ring buffer.
@@ -43,19 +46,22 @@ pub struct Ring {
     sampler: Sampler,
     leader: Option<Counter>,
     min_latency: u32,
+    is_write: Option<bool>,
     /// The ring buffer's part of the user's memory quota.
     permit: Option<OwnedSemaphorePermit>,
 }
 
 impl EventConfig {
-    pub fn new(mut builder: Builder<'static>, period: u64) -> Self {
+    pub fn new(mut builder: Builder<'static>) -> Self {
         let fields = SampleFlag::IP | SampleFlag::TID | SampleFlag::TIME | SampleFlag::ADDR | SampleFlag::CPU;
-        builder.sample(fields).sample_period(period);
-        Self { builder, leader: None, min_latency: 0 }
+        builder.sample(fields);
+        Self { builder, leader: None, min_latency: 0, is_write: None }
     }
 
     /// Opens the event for a thread, disabled. Thread 0 is the calling thread.
     pub fn open(&self, tid: u32) -> io::Result<Ring> {
+        // With this clock, PEBS interrupts for each sample and does not batch them, as it does not at a rate either. A
+        // batch would come too late, both for the filter of `--between` and to be resolved before its blocks are freed.
         let for_thread =
             |builder: &Builder<'static>| builder.clone().observe_pid(tid as i32).clockid(Clock::MONOTONIC).clone();
         let mut leader = self.leader.as_ref().map(|leader| for_thread(leader).build()).transpose()?;
@@ -63,21 +69,26 @@ impl EventConfig {
             Some(leader) => for_thread(&self.builder).build_with_group(leader),
             None => for_thread(&self.builder).build(),
         };
-        Ok(Ring { sampler: counter?.sampled(RING_BYTES)?, leader, min_latency: self.min_latency, permit: None })
+        Ok(Ring {
+            sampler: counter?.sampled(RING_BYTES)?,
+            leader,
+            min_latency: self.min_latency,
+            is_write: self.is_write,
+            permit: None,
+        })
     }
 }
 
-/// Decodes a perf sample. `None` for an operation that is neither a load nor a store.
-fn decode(sample: &Sample) -> Option<RawSample> {
+/// Decodes a perf sample of an event with the direction `is_write`. `None` for an operation that accesses no memory.
+fn decode(sample: &Sample, is_write: Option<bool>) -> Option<RawSample> {
     let source = sample.data_src();
-    let operation = source.map(|source| source.mem_op());
-    if operation.is_some_and(|operation| !operation.intersects(MemOp::LOAD | MemOp::STORE)) {
-        return None;
-    }
-    let is_write = operation.map(|operation| operation.contains(MemOp::STORE));
+    let is_write = match (is_write, source.map(|source| source.mem_op())) {
+        (None, Some(operation)) if !operation.intersects(MemOp::LOAD | MemOp::STORE) => return None,
+        (None, Some(operation)) => Some(operation.contains(MemOp::STORE)),
+        _ => is_write,
+    };
     let load_source = source.filter(|_| is_write == Some(false));
     Some(RawSample {
-        timed: None,
         pid: sample.pid()?,
         tid: sample.tid()?,
         cpu: sample.cpu()?,
@@ -87,7 +98,8 @@ fn decode(sample: &Sample) -> Option<RawSample> {
         is_write,
         // The upper half of the weight is the latency of the whole instruction, and is cut off.
         latency_cycles: load_source.and(sample.weight()).unwrap_or(0) as u32,
-        level: load_source.map(hardware::level).unwrap_or_default(),
+        level: load_source.map(levels::level).unwrap_or_default(),
+        ..RawSample::default()
     })
 }
 
@@ -111,11 +123,11 @@ impl Ring {
         };
         while let Some(record) = self.sampler.next_record() {
             match record.parse_record() {
-                Ok(Record::Sample(sample)) => into.extend(decode(&sample).filter(is_wanted)),
+                Ok(Record::Sample(sample)) => into.extend(decode(&sample, self.is_write).filter(is_wanted)),
                 Ok(Record::Lost(lost)) => sink.count_losses("memory_ring_full", lost.lost),
                 Ok(Record::LostSamples(lost)) => sink.count_losses("memory_ring_full", lost.lost),
                 Ok(Record::Throttle(_)) => {
-                    sink.warn("throttled", "the kernel has throttled the sampling; raise --period")
+                    sink.warn("throttled", "the kernel has throttled the sampling; give a larger --period")
                 }
                 _ => {}
             }
@@ -196,6 +208,22 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn the_event_decides_the_direction_of_an_access_and_else_its_data_source() {
+        let mut builder = EventConfig::new(Builder::new(Software::CPU_CLOCK)).builder;
+        builder.sample(SampleFlag::WEIGHT | SampleFlag::DATA_SRC);
+        let decoded = |operation: MemOp, is_write| {
+            // The instruction, thread, time, address, CPU and weight, and a data source of L2.
+            let words = [0x1000, 7 << 32 | 7, 5, 0x2000, 1, 9 << 32 | 40, 2 << 33 | operation.bits()];
+            let bytes = words.map(u64::to_ne_bytes).concat();
+            let sample = Parser::<_, Native>::new(&bytes[..], (*builder.attrs()).into()).parse().unwrap();
+            decode(&sample, is_write).map(|raw| (raw.address, raw.is_write.unwrap(), raw.latency_cycles, raw.level))
+        };
+        let (load, store) = (Some((0x2000, false, 40, L2)), Some((0x2000, true, 0, Unmeasured)));
+        assert_eq!([Some(true), Some(false), None].map(|event| decoded(MemOp::LOAD, event)), [store, load, load]);
+        assert_eq!([MemOp::STORE, MemOp::NA].map(|operation| decoded(operation, None)), [store, None]);
+    }
+
     /// The levels and latencies are those that `perf script` shows.
     #[test]
     #[ignore = "needs perf.data.weight_struct of Google's perf_data_converter in the folder $RPROFD_PUBLIC_DATA"]
@@ -204,7 +232,7 @@ mod tests {
             std::fs::read(Path::new(&std::env::var("RPROFD_PUBLIC_DATA").unwrap()).join("perf.data.weight_struct"))
                 .unwrap();
         let word = |at: usize| u64::from_le_bytes(*file[at..].first_chunk().unwrap()) as usize;
-        let mut builder = EventConfig::new(Builder::new(Software::CPU_CLOCK), 1).builder;
+        let mut builder = EventConfig::new(Builder::new(Software::CPU_CLOCK)).builder;
         // The file has an id in each sample too, and calls the same weight a structure.
         builder.sample(SampleFlag::ID | SampleFlag::WEIGHT | SampleFlag::DATA_SRC);
         let (mut rest, mut samples) = (&file[word(40)..][..word(48)], Vec::new());
@@ -212,7 +240,7 @@ mod tests {
             let record = rest.split_off(..usize::from(u16::from_le_bytes([rest[6], rest[7]]))).unwrap();
             if record[0] == 9 {
                 let mut parser = Parser::<_, Native>::new(&record[8..], (*builder.attrs()).into());
-                samples.extend(decode(&parser.parse().unwrap()));
+                samples.extend(decode(&parser.parse().unwrap(), None));
             }
         }
         let levels = [L1, Lfb, Lfb, Lfb, L1, L3, L2, L3, L3, Lfb, L1, Lfb, L3, L1];
