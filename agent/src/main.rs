@@ -84,6 +84,7 @@ async fn run(
         return Ok(clap_mangen::Man::new(Arguments::command()).section("8").render(&mut std::io::stdout())?);
     }
     tracing_subscriber::fmt().with_max_level(log).with_writer(std::io::stderr).with_ansi(false).init();
+    sys::heap::limit_free_memory();
     // Each thread of a target takes one descriptor.
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
     if drop_admin {

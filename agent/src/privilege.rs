@@ -15,7 +15,7 @@ pub fn drop_admin_if_unneeded() -> io::Result<()> {
     let lowered = CapabilitySets { effective: own.effective - CapabilitySet::SYS_ADMIN, ..own };
     set_capabilities(None, lowered)?;
     let unneeded = CpuTimer::open(0, SAMPLE_PERIOD).is_ok()
-        && Kernel::load().and_then(|(_, program)| HitCost::measure(&program)).is_ok();
+        && Kernel::load(Default::default()).and_then(|(_, program)| HitCost::measure(&program)).is_ok();
     if unneeded {
         set_capabilities(None, CapabilitySets { permitted: own.permitted - CapabilitySet::SYS_ADMIN, ..lowered })?;
         tracing::info!("gave up CAP_SYS_ADMIN");

@@ -53,7 +53,7 @@ impl ShadowStackHazards {
 
 /// Whether a probed `call` in the daemon's own code keeps a shadow stack in step. `None` if no probe can be placed.
 fn try_probed_call() -> Option<bool> {
-    let (_kernel, program) = Kernel::load().ok()?;
+    let (_kernel, program) = Kernel::load(Default::default()).ok()?;
     let _links = program.attach_to_self(&[hazard_trials::trial_call_address()]).ok()?;
     Some(hazard_trials::probed_call_keeps_shadow_stack())
 }

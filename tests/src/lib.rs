@@ -9,6 +9,7 @@ mod client;
 pub mod clpeak;
 pub mod differential;
 pub mod faults;
+pub mod footprint;
 pub mod grpc;
 pub mod knobs;
 pub mod known_profile;

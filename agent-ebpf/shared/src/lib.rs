@@ -27,6 +27,7 @@ pub mod sample;
 pub mod seccomp;
 pub mod selection;
 mod sys;
+pub mod tables;
 pub mod task;
 pub mod trace;
 pub mod unwind;

@@ -2,16 +2,15 @@
 
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC},
-    btf_maps::{Array, HashMap},
+    btf_maps::{Array, ArrayOfMaps, HashMap},
     macros::btf_map,
 };
 use rprofd_shared::{
     address::AddressSpace,
     control::Control,
     probe::{Binding, Key},
-    selection::MAX_SELECTION_ENTRIES,
+    tables::{BASE_LEN, EXTENSION_LEN, MAX_EXTENSIONS, place_in_extension},
     task::{MAX_PROCESSES, MAX_THREADS, Thread},
-    unwind::MAX_UNWIND_ROWS,
 };
 
 use super::task::Task;
@@ -21,12 +20,14 @@ pub const NO_PREALLOC: usize = BPF_F_NO_PREALLOC as usize;
 
 #[btf_map]
 static CONTROL: Array<Control, 1, MMAPABLE> = Array::new();
-/// The unwind rows of all modules, then the selection table.
+/// The first array of the [tables](rprofd_shared::tables), and the further ones that the daemon has added.
 #[btf_map]
-pub static TABLES: Array<u64, { MAX_UNWIND_ROWS + MAX_SELECTION_ENTRIES }, MMAPABLE> = Array::new();
+static TABLES: Array<u64, BASE_LEN, MMAPABLE> = Array::new();
+#[btf_map]
+static TABLE_EXTENSIONS: ArrayOfMaps<Array<u64, EXTENSION_LEN, MMAPABLE>, MAX_EXTENSIONS> = ArrayOfMaps::new();
 /// The threads of the recording, by id.
 #[btf_map]
-pub static THREADS: HashMap<u32, Thread, MAX_THREADS> = HashMap::new();
+pub static THREADS: HashMap<u32, Thread, MAX_THREADS, NO_PREALLOC> = HashMap::new();
 /// The executable mappings of each process, by its id.
 #[btf_map]
 pub static ADDRESS_SPACES: HashMap<u32, AddressSpace, MAX_PROCESSES, NO_PREALLOC> = HashMap::new();
@@ -37,6 +38,15 @@ pub static BINDINGS: HashMap<Key, u64, 1024> = HashMap::new();
 #[inline(always)]
 pub fn control() -> Option<&'static Control> {
     CONTROL.get(0)
+}
+
+/// The entry of the [tables](rprofd_shared::tables) at `index`.
+#[inline(always)]
+pub fn table_entry(index: u64) -> Option<u64> {
+    match place_in_extension(index as usize) {
+        None => TABLES.get(index as u32).copied(),
+        Some((extension, position)) => TABLE_EXTENSIONS.get_value(extension as u32, &(position as u32)).copied(),
+    }
 }
 
 /// The state of `task`, if the task belongs to the recording. Every program drops other tasks' events by this.

@@ -10,14 +10,12 @@ use rprofd_shared::{
     control::Control,
     event::{MAX_FRAMES, StackFrames, StackSample},
     selection::{FrameClass, spin_loop_key},
-    unwind::{MAX_UNWIND_ROWS, Registers, Rule},
+    unwind::{Registers, Rule},
 };
 
 use super::{
     arch::UserRegisters,
-    events, location_cache,
-    maps::{self, TABLES},
-    open_calls,
+    events, location_cache, maps, open_calls,
     python_stack::PythonStack,
     task::{current_pid, read_user},
 };
@@ -143,7 +141,7 @@ impl Walk {
 
     #[inline(always)]
     fn search_tables(&self, first: u64, len: u64, key: u64) -> Option<u64> {
-        TABLES.get(self.search(first, len, key, bisect_tables)? as u32).copied()
+        maps::table_entry(self.search(first, len, key, bisect_tables)?)
     }
 
     /// The module address of the instruction at `ip`, and the rule by which to leave its frame.
@@ -159,8 +157,7 @@ impl Walk {
     #[inline(always)]
     fn classify(&self, control: &Control, address: ModuleAddress) -> FrameClass {
         let len = control.experiment.selection_len.get();
-        self.search_tables(MAX_UNWIND_ROWS as u64, len, FrameClass::search_key(address))
-            .map_or(FrameClass::OutOfScope, FrameClass::of_entry)
+        self.search_tables(0, len, FrameClass::search_key(address)).map_or(FrameClass::OutOfScope, FrameClass::of_entry)
     }
 
     /// Lets a frame decide the class of the sample. The innermost frame in scope decides, unless the selection is
@@ -193,7 +190,7 @@ fn bisect(entry: impl Fn(u64) -> Option<u64>) -> i64 {
 }
 
 extern "C" fn bisect_tables(_: u64, _: *mut c_void) -> i64 {
-    bisect(|index| TABLES.get(index as u32).copied())
+    bisect(maps::table_entry)
 }
 
 extern "C" fn bisect_mappings(_: u64, _: *mut c_void) -> i64 {

@@ -9,18 +9,20 @@ use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 use rprofd_shared::{
     address::ModuleAddress,
-    event::{FREQUENT, Header, KernelEvent, StackSample},
+    event::{FREQUENT, Header, KernelEvent, MAX_RING_BYTES, StackSample},
 };
 use syscalls::Sysno;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Kernel, load::loading_action};
+use super::{Kernel, load::loading_action, ring_growth::RingGrowth};
 use crate::error::{Attempt, Result};
 
 /// The most events that are taken in one go, so that a flood cannot keep the recording from its other work.
 pub const BATCH: usize = 1 << 14;
 
 pub struct EventRing {
+    /// `None` if the ring has its full size.
+    growth: Option<RingGrowth>,
     ring: RingBuf<MapData>,
     flush_log: Box<dyn FnMut()>,
 }
@@ -28,20 +30,27 @@ pub struct EventRing {
 impl EventRing {
     pub fn new(kernel: &mut Kernel) -> Result<Self> {
         let mut logger = EbpfLogger::init(&mut kernel.ebpf).to(loading_action())?;
-        Ok(Self { ring: kernel.take_map("EVENTS")?, flush_log: Box::new(move || logger.flush()) })
+        let ring: RingBuf<MapData> = kernel.take_map("EVENTS")?;
+        let action = "watch the ring buffer of events";
+        let bytes = MapData::from_fd(ring.as_fd().try_clone_to_owned().to(action)?)
+            .and_then(|map| map.info())
+            .to(action)?
+            .max_entries() as usize;
+        let slot = kernel.take_map("LARGER_EVENTS")?;
+        let growth = (bytes < MAX_RING_BYTES).then(|| RingGrowth::watch(ring.as_fd(), bytes, slot).to(action));
+        Ok(Self { growth: growth.transpose()?, ring, flush_log: Box::new(move || logger.flush()) })
     }
 
     /// Takes up to [`BATCH`] events.
     pub fn receive(&mut self) -> Batch {
         (self.flush_log)();
         let mut batch = Batch::default();
-        while batch.events.len() < BATCH
-            && let Some(event) = self.ring.next()
-        {
-            let start = batch.words.len();
-            batch.words.resize(start + event.len().div_ceil(8), 0);
-            batch.words[start..].as_mut_bytes()[..event.len()].copy_from_slice(&event);
-            batch.events.push(start..batch.words.len());
+        let mut larger_ring = self.growth.as_ref().map(RingGrowth::larger_ring);
+        batch.fill_from(&mut self.ring);
+        // The events in a larger ring come after all those in the first.
+        if let Some(ring) = larger_ring.as_mut().and_then(|larger| larger.take_if(|_| batch.events.len() < BATCH)) {
+            self.ring = ring;
+            batch.fill_from(&mut self.ring);
         }
         batch
     }
@@ -62,6 +71,18 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Moves events here until the ring is empty or the batch is full.
+    fn fill_from(&mut self, ring: &mut RingBuf<MapData>) {
+        while self.events.len() < BATCH
+            && let Some(event) = ring.next()
+        {
+            let start = self.words.len();
+            self.words.resize(start + event.len().div_ceil(8), 0);
+            self.words[start..].as_mut_bytes()[..event.len()].copy_from_slice(&event);
+            self.events.push(start..self.words.len());
+        }
+    }
+
     pub fn events(&self) -> impl ExactSizeIterator<Item = RawEvent<'_>> {
         self.events.iter().map(|range| RawEvent(self.words[range.clone()].as_bytes()))
     }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use aya::{
-    Btf, Ebpf, EbpfLoader, Endianness,
+    Ebpf, EbpfLoader,
     maps::Map,
     programs::{BtfTracePoint, Program, ProgramError},
 };
@@ -19,7 +19,7 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use rprofd_shared::Word;
 use zerocopy::IntoBytes;
 
-use super::{Kernel, SyscallHook, btf};
+use super::{Demand, Kernel, KernelTypes, SyscallHook, Tables, btf};
 use crate::{
     error::{Attempt, Error, Result},
     sys::{
@@ -71,24 +71,26 @@ pub(super) fn loading_action() -> &'static str {
 
 impl Kernel {
     /// Creates the maps, and loads the program for uprobes. No program is attached yet.
-    pub fn load() -> Result<(Self, UprobeProgram)> {
+    pub fn load(demand: Demand) -> Result<(Self, UprobeProgram)> {
         require_host_pid_namespace()?;
         let reading = "read the kernel's BTF (it needs CONFIG_DEBUG_INFO_BTF)";
         let bytes = fs::read(KERNEL_TYPES).to(reading)?;
         let offsets =
             btf::offsets(&bytes).ok_or(io::Error::other("task_struct lacks a field that is needed")).to(reading)?;
-        let kernel_types = Btf::parse(&bytes, Endianness::default()).to(reading)?;
+        drop(bytes);
 
         let pid = std::process::id();
-        let ebpf = EbpfLoader::new()
-            .btf(Some(&kernel_types))
+        let mut ebpf = demand
+            .size_maps(&mut EbpfLoader::new())
             .override_global("OFFSETS", offsets.as_bytes(), true)
             .override_global("DAEMON_PID", &pid, true)
             .load(OBJECT)
             .to(loading_action())?;
         let probe_program = load_probe_program(&ebpf).to("load the probe program")?;
-        let (control, tables) = (Arc::new(map_array(&ebpf, "CONTROL")?), Arc::new(map_array(&ebpf, "TABLES")?));
-        Ok((Self { ebpf, kernel_types, control, tables }, probe_program))
+        let extensions = ebpf.take_map("TABLE_EXTENSIONS").expect("the embedded object has every map");
+        let tables = Arc::new(Tables::new(map_array(&ebpf, "TABLES")?, extensions.try_into().to(loading_action())?));
+        let control = Arc::new(map_array(&ebpf, "CONTROL")?);
+        Ok((Self { ebpf, kernel_types: KernelTypes::default(), control, tables }, probe_program))
     }
 
     /// Attaches the programs. Only a recording with a persistent tracer needs those of the scheduler.
@@ -111,7 +113,7 @@ impl Kernel {
     pub fn verify_all(&mut self) -> Result<Vec<&'static str>> {
         let (mut missing, mut refusals) = (Vec::new(), Vec::new());
         for (name, program) in self.ebpf.programs_mut() {
-            let (types, hook) = (&self.kernel_types, hook_of(name).unwrap_or_default());
+            let (types, hook) = (self.kernel_types.get()?, hook_of(name).unwrap_or_default());
             let has_tracepoint = || types.id_by_type_name_kind(&format!("btf_trace_{hook}"), BtfKind::Typedef).is_ok();
             let outcome = match program {
                 Program::BtfTracePoint(_) if !has_tracepoint() => {
@@ -139,7 +141,7 @@ impl Kernel {
         let program = self.ebpf.program_mut(name).expect("the embedded object has every program");
         let tracepoint: &mut BtfTracePoint = program.try_into().to(loading_action())?;
         if tracepoint.fd().is_err() {
-            tracepoint.load(name, &self.kernel_types).to(loading_action())?;
+            tracepoint.load(name, self.kernel_types.get()?).to(loading_action())?;
         }
         Ok(tracepoint)
     }
@@ -164,9 +166,9 @@ fn hook_of(program: &str) -> Option<&'static str> {
 }
 
 pub(super) fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
-    use Map::{Array, HashMap, LruHashMap, PerCpuArray, PerfEventArray, RingBuf};
-    let (Array(data) | HashMap(data) | LruHashMap(data) | PerCpuArray(data) | PerfEventArray(data) | RingBuf(data)) =
-        map
+    use Map::{Array, ArrayOfMaps, HashMap, LruHashMap, PerCpuArray, PerfEventArray, RingBuf};
+    let (Array(data) | ArrayOfMaps(data) | HashMap(data) | LruHashMap(data) | PerCpuArray(data) | PerfEventArray(data)
+    | RingBuf(data)) = map
     else {
         return None;
     };

@@ -7,10 +7,14 @@ mod btf;
 mod cgroup_watch;
 mod events;
 pub mod features;
+mod kernel_types;
 mod load;
 mod progress;
+mod ring_growth;
 mod seccomp_filters;
+mod sizes;
 mod syscall_hook;
+mod tables;
 mod unwind_tables;
 mod wait_tables;
 
@@ -22,23 +26,21 @@ use std::{
 };
 
 use aya::{
-    Btf, Ebpf,
+    Ebpf,
     maps::{Map, MapError},
     programs::PerfEvent,
 };
-use rprofd_shared::{
-    Word,
-    control::{CollectorControl, Control},
-    selection::MAX_SELECTION_ENTRIES,
-    unwind::MAX_UNWIND_ROWS,
-};
+use rprofd_shared::control::{CollectorControl, Control};
 
+use self::kernel_types::KernelTypes;
 pub use self::{
     bindings::Bindings,
     events::{BATCH, EventRing, RawEvent, Sample},
     load::require_host_pid_namespace,
     progress::ProgressCounters,
+    sizes::Demand,
     syscall_hook::SyscallHook,
+    tables::Tables,
     unwind_tables::UnwindTables,
     wait_tables::WaitTables,
 };
@@ -48,14 +50,12 @@ use crate::{
 };
 
 pub type ControlPage = Arc<SharedMemory<Control>>;
-/// The unwind rows of all modules, then the selection table.
-pub type Tables = Arc<SharedMemory<[Word; MAX_UNWIND_ROWS + MAX_SELECTION_ENTRIES]>>;
 
 pub struct Kernel {
     ebpf: Ebpf,
-    kernel_types: Btf,
+    kernel_types: KernelTypes,
     control: ControlPage,
-    tables: Tables,
+    tables: Arc<Tables>,
 }
 
 impl Kernel {
@@ -64,7 +64,7 @@ impl Kernel {
         &self.control
     }
 
-    pub fn tables(&self) -> &Tables {
+    pub fn tables(&self) -> &Arc<Tables> {
         &self.tables
     }
 

@@ -25,7 +25,8 @@ impl Kernel {
         // Most targets have no filter, so the program is loaded only now.
         if program.fd().is_err() {
             set_offsets(&copy.offsets, &MEMBERS)?;
-            program.load("task", &self.kernel_types).to(action)?;
+            program.load("task", self.kernel_types.get()?).to(action)?;
+            self.kernel_types.forget();
         }
         copy.tid.set(tid.into());
         copy.count.set(0);

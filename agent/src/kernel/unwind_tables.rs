@@ -7,14 +7,14 @@ use std::{
 };
 
 use aya::maps::MapData;
-use rprofd_shared::{address::AddressSpace, unwind::MAX_UNWIND_ROWS};
+use rprofd_shared::{address::AddressSpace, tables::FIRST_UNWIND_ROW, unwind::MAX_UNWIND_ROWS};
 use zerocopy::IntoBytes;
 
 use super::{Kernel, Tables};
 use crate::error::{Attempt, Result};
 
 pub struct UnwindTables {
-    tables: Tables,
+    tables: Arc<Tables>,
     rows_used: usize,
     /// By module: the index of its first row, and the number of its rows.
     by_module: HashMap<u32, (u32, u32)>,
@@ -29,12 +29,12 @@ impl UnwindTables {
 
     /// Stores a module's unwind rows, and tells whether there was room. If there was none, the module has no rows.
     pub fn store_rows(&mut self, module: u32, rows: &[u64]) -> bool {
-        let first = self.rows_used;
-        let Some(room) = self.tables[..MAX_UNWIND_ROWS].get(first..first + rows.len()) else {
+        let first = FIRST_UNWIND_ROW + self.rows_used;
+        if self.rows_used + rows.len() > MAX_UNWIND_ROWS || self.tables.make_room_for(first + rows.len()).is_err() {
             self.by_module.insert(module, (0, 0));
             return false;
-        };
-        room.iter().zip(rows).for_each(|(word, &row)| word.set(row));
+        }
+        (first..).map_while(|index| self.tables.entry(index)).zip(rows).for_each(|(word, &row)| word.set(row));
         self.rows_used += rows.len();
         self.by_module.insert(module, (first as u32, rows.len() as u32));
         true

@@ -37,14 +37,14 @@ pub struct WaitTables {
     threads: HashMap<MapData, u32, ThreadWait>,
     stack_ids: HashMap<MapData, u64, u8>,
     address_spaces: HashMap<MapData, u32, AddressSpace>,
-    unwind_rows: Tables,
+    unwind_rows: Arc<Tables>,
 }
 
 fn attach_all(kernel: &mut Kernel, tracepoints: &[(&str, &str)]) -> Result<()> {
     for (name, tracepoint) in tracepoints {
         let program = kernel.ebpf.program_mut(name).expect("the embedded object has every program");
         let program: &mut BtfTracePoint = program.try_into().to(loading_action())?;
-        program.load(tracepoint, &kernel.kernel_types).to(loading_action())?;
+        program.load(tracepoint, kernel.kernel_types.get()?).to(loading_action())?;
         program.attach().to("attach to a tracepoint")?;
     }
     Ok(())
@@ -60,7 +60,7 @@ impl WaitTables {
         }
         attach_all(kernel, &TRACEPOINTS)?;
         let program = kernel.ebpf.program_mut(ITERATOR).expect("the embedded object has every program");
-        <&mut Iter>::try_from(program).to(action)?.load("task", &kernel.kernel_types).to(action)?;
+        <&mut Iter>::try_from(program).to(action)?.load("task", kernel.kernel_types.get()?).to(action)?;
 
         let share = |name: &str| {
             let map = kernel.ebpf.map(name).and_then(descriptor).expect("the embedded object has every map");
@@ -83,7 +83,9 @@ impl WaitTables {
 
     /// Times the replies to requests from now on.
     pub fn follow_replies(kernel: &mut Kernel) -> Result<()> {
-        attach_all(kernel, &REPLY_TRACEPOINTS)
+        let attached = attach_all(kernel, &REPLY_TRACEPOINTS);
+        kernel.forget_types();
+        attached
     }
 
     /// Opens a wait for each recorded thread that is blocked and has none.
@@ -137,9 +139,9 @@ impl WaitTables {
         let mut mappings = space.mappings.iter().take(space.len as usize);
         let mapping = mappings.find(|mapping| (mapping.start..mapping.end).contains(&ip))?;
         let address = ip.wrapping_sub(mapping.bias) as u32;
-        let rows = &self.unwind_rows[mapping.first_row as usize..][..mapping.rows as usize];
-        let row = rows[..rows.partition_point(|row| row.get() <= Rule(u32::MAX).row_from(address))].last();
-        let rule = row.map_or(Rule::UNKNOWN, |row| Rule(row.get() as u32));
+        let key = Rule(u32::MAX).row_from(address);
+        let row = self.unwind_rows.search(mapping.first_row as usize, mapping.rows as usize, key);
+        let rule = row.map_or(Rule::UNKNOWN, |row| Rule(row as u32));
         Some((ModuleAddress::new(mapping.module as u32, address), rule))
     }
 }

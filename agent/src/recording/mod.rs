@@ -3,6 +3,7 @@
 mod between;
 mod cgroup_members;
 mod copied_code;
+mod demand;
 mod events;
 mod generated_code;
 mod guard;
@@ -97,7 +98,7 @@ pub fn record(
     request.children |= cgroup.is_some();
     let modules = ModuleCache::new(Arc::clone(&caller), &request.debug_dirs)?;
 
-    let (mut kernel, probe_program) = Kernel::load()?;
+    let (mut kernel, probe_program) = Kernel::load(demand::of(&request))?;
     let schemes = REGISTRY.iter().filter_map(|collector_type| collector_type.scheme).collect();
     let mut probes = Probes::new(probe_program, Bindings::new(&mut kernel)?, schemes);
     let between = Between::new(request.between.as_ref(), &kernel, &mut probes)?;
@@ -159,6 +160,7 @@ pub fn record(
     if needs.stacks {
         recording.read_symbol_files()?;
     }
+    recording.kernel.forget_types();
     recording.start(id, request.collectors())?;
 
     let length = match request.duration_ns {

@@ -12,6 +12,7 @@ use tonic::Status;
 
 use crate::{
     error::{Attempt, Error, Result},
+    sys::heap,
     trust::Caller,
 };
 
@@ -42,6 +43,7 @@ impl Workers {
                 .map_err(|_| Status::internal("rprofd hit a bug; its log says where"));
             drop(permits);
             on_done(outcome.and_then(|result| Ok(result?)));
+            heap::release_free_memory();
         };
         thread::Builder::new().stack_size(STACK_BYTES).spawn(run).to("start a thread")?;
         Ok(())

@@ -5,8 +5,10 @@
 pub mod alarm;
 pub mod bpf;
 pub mod bpf_map;
+pub mod heap;
 pub mod perf;
 pub mod ptrace;
+pub mod ring_backlog;
 pub mod shared_memory;
 pub mod thread;
 

@@ -10,10 +10,7 @@ mod wake_up_costs;
 use std::sync::Arc;
 
 use aya::maps::{HashMap, MapData};
-use rprofd_shared::{
-    selection::{MAX_SELECTION_ENTRIES, TimeFilter},
-    unwind::MAX_UNWIND_ROWS,
-};
+use rprofd_shared::selection::{MAX_SELECTION_ENTRIES, TimeFilter};
 
 use self::{timer_costs::TimerCosts, wake_up_costs::WakeUpCosts};
 use crate::{
@@ -62,7 +59,7 @@ pub struct Statistics {
 
 pub struct VirtualClock {
     control: ControlPage,
-    tables: Tables,
+    tables: Arc<Tables>,
     outside_wakers: HashMap<MapData, u32, u64>,
     tracer: TracerHandle,
     /// Whether the syscall hook was attached when the hooks were last reviewed.
@@ -100,7 +97,7 @@ impl VirtualClock {
     pub fn start_speedup(&mut self, selection: &Selection, percent: u32) {
         self.reset();
         let experiment = &self.control.experiment;
-        self.tables[MAX_UNWIND_ROWS..].iter().zip(&selection.table).for_each(|(word, &entry)| word.set(entry));
+        self.tables.selection().iter().zip(&selection.table).for_each(|(word, &entry)| word.set(entry));
         experiment.selection_len.set(selection.table.len().min(MAX_SELECTION_ENTRIES) as u64);
         experiment.selected_regions.set(selection.regions);
         experiment.is_inclusive.set(selection.is_inclusive.into());

@@ -23,6 +23,7 @@ mod discovery;
 mod errors;
 mod faults;
 mod file_rights;
+mod footprint;
 mod harm;
 mod hosts;
 mod hot_marks;

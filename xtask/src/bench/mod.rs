@@ -4,6 +4,7 @@ mod accuracy;
 mod barrier;
 mod coz;
 mod faults;
+mod footprint;
 mod memory;
 mod merge;
 mod names;
@@ -45,6 +46,8 @@ enum Benchmark {
     Opencl,
     /// What memory sampling resolves and costs, beside perf
     Memory,
+    /// The daemon's memory during recordings of a small target, and after them
+    Footprint,
     /// The size of the HTML page of a million events, and the time to open it
     Report,
     /// The time and memory that it takes to merge the profiles of 1,000 ranks
@@ -84,6 +87,7 @@ pub fn run(options: &Options) {
             Benchmark::OffCpu => off_cpu::run(),
             Benchmark::Opencl => opencl::run(),
             Benchmark::Memory => memory::run(),
+            Benchmark::Footprint => footprint::run(),
             Benchmark::Report => report::run(),
             Benchmark::Merge => merge::run(),
             Benchmark::Faults => faults::run(),

@@ -17,6 +17,7 @@ fn permits(uid: u32, kptr_restrict: i32, perf_event_paranoid: i32) -> bool {
 
 #[derive(Default)]
 pub struct KernelSymbols {
+    /// The names of the functions, each on a line.
     text: String,
     /// The address of each function, in order, with the offset of its name in `text`.
     functions: Vec<(u64, usize)>,
@@ -28,14 +29,17 @@ impl KernelSymbols {
         Self::parse(fs::read_to_string("/proc/kallsyms").unwrap_or_default())
     }
 
-    fn parse(text: String) -> Self {
+    fn parse(listing: String) -> Self {
+        let mut text = String::new();
         let function = |line: &str| {
             let (address, rest) = line.split_at_checked(16)?;
             let name = rest.strip_prefix(" t ").or(rest.strip_prefix(" T ")).or(rest.strip_prefix(" W "))?;
             let address = u64::from_str_radix(address, 16).ok().filter(|&address| address != 0)?;
-            Some((address, name.as_ptr().addr() - text.as_ptr().addr()))
+            let offset = text.len();
+            text.extend([name.split_whitespace().next()?, "\n"]);
+            Some((address, offset))
         };
-        let mut functions: Vec<_> = text.lines().filter_map(function).collect();
+        let mut functions: Vec<_> = listing.lines().filter_map(function).collect();
         functions.sort_by_key(|&(address, _)| address);
         Self { text, functions }
     }
