@@ -91,8 +91,8 @@ queries! {
     Frames: fn frames(function: &Symbol<'a>; address: u64) -> Vec<Frame> = frames, else vec![Frame::default()];
     SourceRanges: fn source_ranges(function: &Symbol<'a>;) -> Vec<SourceRange> = source_ranges;
     CalleeFrames: fn callee_frames(function: &Symbol<'a>;) -> Vec<SourceRange> = callee_frames;
-    LoopLines: fn loop_lines(function: &Symbol<'a>, ranges: &[SourceRange], of: &Loop;)
-        -> Option<(String, Range<u32>)> = loop_lines;
+    LoopLines: fn loop_lines(function: &Symbol<'a>, loops: &[Loop];)
+        -> Vec<Option<(String, Range<u32>)>> = loop_lines;
 
     // Probe sites and marks.
     IsInLoop: fn is_in_loop(; address: u64) -> bool = is_in_loop;

@@ -12,12 +12,21 @@ use crate::{
 const DEFAULT_PERCENT: f64 = 10.0;
 /// The least time between two checks of the budget.
 const CHECK_INTERVAL_NS: u64 = 10 * MILLISECOND;
+/// The same for a while after the budget has been exceeded. A program that has been slowed to a crawl goes on to reach
+/// further hot probes as each is dropped, and loses all the time until the next drop.
+const ALERT_CHECK_INTERVAL_NS: u64 = 2 * MILLISECOND;
+const ALERT_NS: u64 = 200 * MILLISECOND;
 /// A longer time since the last check means that the daemon has been busy with something else.
 const MAX_CHECK_GAP_NS: u64 = 100 * MILLISECOND;
 /// The part of the budget that may be used continuously. The rest is for bursts, and for the time that dropping takes.
 const STEADY_FRACTION: f64 = 0.7;
 /// Probes are dropped until their cost is down to this part of the budget, so that the next drop is far off.
 const FRACTION_AFTER_DROP: f64 = 0.4;
+/// While an overrun is being made up for, the two fractions above are scaled by this.
+const SCALE_IN_DEBT: f64 = 0.5;
+/// Soon after a drop, probes that take this share of the time beyond their budget are dropped without waiting for the
+/// allowance to run out.
+const FLOOD_SHARE: f64 = 0.5;
 /// The budget for this much time may be spent in one burst.
 const BURST_NS: f64 = SECOND as f64;
 
@@ -77,6 +86,10 @@ pub struct OverheadBudget {
     delay_ns: f64,
     /// The time since the budget was last replenished.
     elapsed_ns: f64,
+    /// By how much the probes have cost more than the budget, since it was first exceeded.
+    debt_ns: f64,
+    /// The time until which checks are frequent.
+    alert_until: u64,
 }
 
 impl OverheadBudget {
@@ -87,9 +100,13 @@ impl OverheadBudget {
             percent @ 0.0..=10_000.0 => percent / 100.0,
             _ => return Err(Error::Invalid("the overhead budget is a percentage, or 0 for no limit".to_owned())),
         };
-        Ok(Some(Self {
+        Ok(Some(Self::with_share(share, probes.measure_hit_cost()?)))
+    }
+
+    fn with_share(share: f64, cost: HitCost) -> Self {
+        Self {
             share,
-            cost: probes.measure_hit_cost()?,
+            cost,
             allowance_ns: share * BURST_NS,
             checked_at: now(),
             cpu_ns: 0,
@@ -97,7 +114,9 @@ impl OverheadBudget {
             by_thread: FxHashMap::default(),
             delay_ns: 0.0,
             elapsed_ns: 0.0,
-        }))
+            debt_ns: 0.0,
+            alert_until: 0,
+        }
     }
 
     /// The allowance for the time that targets wait for probes under this budget.
@@ -124,10 +143,20 @@ impl OverheadBudget {
         cost
     }
 
+    /// Charges a hit of a probe that has been dropped, but has not left the target yet.
+    pub fn charge_overrun(&mut self, cost_ns: u64) {
+        self.debt_ns += cost_ns as f64;
+    }
+
+    /// When the next check is due.
+    pub fn next_check_at(&self) -> u64 {
+        self.checked_at + if self.checked_at < self.alert_until { ALERT_CHECK_INTERVAL_NS } else { CHECK_INTERVAL_NS }
+    }
+
     /// Sets the hits since the last check against the time that has passed.
     pub fn check(&mut self, members: &Members) -> BudgetState {
         let time = now();
-        if time < self.checked_at + CHECK_INTERVAL_NS {
+        if time < self.next_check_at() {
             return BudgetState::WithinBudget;
         }
         let cpu_ns: u64 = members.processes().filter_map(|process| process.cpu_ns()).sum();
@@ -138,19 +167,40 @@ impl OverheadBudget {
         let (worst, total) =
             self.by_thread.drain().fold((0, 0), |(worst, total), (_, cost)| (cost.max(worst), total + cost));
         let delay = (worst as f64).max(total as f64 / busy_cpus.max(1.0));
+        self.settle(time, elapsed, delay)
+    }
+
+    /// The factor by which the fractions of the budget are scaled.
+    fn scale(&self) -> f64 {
+        if self.debt_ns > 0.0 { SCALE_IN_DEBT } else { 1.0 }
+    }
+
+    /// Accounts for the `elapsed` nanoseconds up to `time`, of which probes have taken `delay`.
+    fn settle(&mut self, time: u64, elapsed: f64, delay: f64) -> BudgetState {
+        let (earned, was_in_debt) = (self.share * (elapsed - delay).max(0.0), self.debt_ns > 0.0);
         self.delay_ns += delay;
         self.elapsed_ns += elapsed;
-        self.allowance_ns += STEADY_FRACTION * self.share * (elapsed - delay).max(0.0) - delay;
+        self.allowance_ns += self.scale() * STEADY_FRACTION * earned - delay;
+        if was_in_debt {
+            self.debt_ns = (self.debt_ns + delay - earned).max(0.0);
+        }
 
         let full = self.share * BURST_NS;
-        if (0.0..full).contains(&self.allowance_ns) {
+        let is_flooded = time < self.alert_until && delay - earned > FLOOD_SHARE * elapsed;
+        if (0.0..full).contains(&self.allowance_ns) && !is_flooded {
             return BudgetState::WithinBudget;
         }
-        // Without the dropped probes the program runs faster, and so hits the remaining ones more often.
-        let useful = (self.elapsed_ns - self.delay_ns).max(self.elapsed_ns / 50.0);
-        let keep_fraction = (FRACTION_AFTER_DROP * self.share * useful / self.delay_ns).min(1.0 - FRACTION_AFTER_DROP);
-        let state =
-            if self.allowance_ns < 0.0 { BudgetState::Exceeded { keep_fraction } } else { BudgetState::Replenished };
+        let mut state = BudgetState::Replenished;
+        if self.allowance_ns < 0.0 || is_flooded {
+            // Without the dropped probes the program runs faster, and so hits the remaining ones more often.
+            let useful = (self.elapsed_ns - self.delay_ns).max(self.elapsed_ns / 50.0);
+            if !was_in_debt {
+                self.debt_ns = (self.delay_ns - self.share * useful).max(0.0);
+            }
+            let keep_fraction = self.scale() * FRACTION_AFTER_DROP * self.share * useful / self.delay_ns;
+            state = BudgetState::Exceeded { keep_fraction: keep_fraction.min(1.0 - FRACTION_AFTER_DROP) };
+            self.alert_until = time + ALERT_NS;
+        }
         self.allowance_ns = self.allowance_ns.clamp(full / 10.0, full);
         (self.delay_ns, self.elapsed_ns) = (0.0, 0.0);
         state
@@ -160,6 +210,23 @@ impl OverheadBudget {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Runs for `steps` milliseconds from `time`, of which probes take `part`. Returns whether the budget was exceeded.
+    fn is_exceeded(budget: &mut OverheadBudget, time: &mut u64, steps: u64, part: f64) -> bool {
+        (0..steps).any(|_| {
+            *time += MILLISECOND;
+            matches!(budget.settle(*time, 1e6, part * 1e6), BudgetState::Exceeded { .. })
+        })
+    }
+
+    #[test]
+    fn an_overrun_is_made_up_for_and_a_second_flood_is_cut_short() {
+        let (budget, time) = (&mut OverheadBudget::with_share(0.1, HitCost::default()), &mut 0);
+        assert!(!is_exceeded(budget, time, 10_000, 0.06) && !is_exceeded(budget, time, 100, 0.9));
+        assert!(is_exceeded(budget, time, 20, 0.9) && is_exceeded(budget, time, 1, 0.9));
+        assert!(is_exceeded(budget, time, 1000, 0.06));
+        assert!(!is_exceeded(budget, time, 2000, 0.02) && !is_exceeded(budget, time, 10_000, 0.06));
+    }
 
     #[test]
     fn a_stream_of_children_is_held_for_no_more_than_its_share() {

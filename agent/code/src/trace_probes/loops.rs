@@ -117,9 +117,14 @@ impl LoopNest {
 }
 
 impl Module {
-    /// The source file of a loop of `function`, and its first and last line, if there is debug info.
+    /// For each of the `loops` of `function`: its source file, and its first and last line, if there is debug info.
+    pub fn loop_lines(&self, function: &Symbol, loops: &[Loop]) -> Vec<Option<(String, Range<u32>)>> {
+        let ranges = self.source_ranges(function);
+        loops.iter().map(|of| self.lines_of_loop(function, &ranges, of)).collect()
+    }
+
     /// `ranges` are the function's [`Module::source_ranges`].
-    pub fn loop_lines(&self, function: &Symbol, ranges: &[SourceRange], of: &Loop) -> Option<(String, Range<u32>)> {
+    fn lines_of_loop(&self, function: &Symbol, ranges: &[SourceRange], of: &Loop) -> Option<(String, Range<u32>)> {
         let frames = self.frames(function, of.latch);
         let is_user_code =
             |frame: &Frame| !self.origins().is_system_or_third_party(&frame.function, frame.file.as_deref());

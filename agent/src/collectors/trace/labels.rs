@@ -40,10 +40,10 @@ pub fn of_function(module: &Module, Function { symbol, .. }: &Function, wanted: 
 /// The spans of a function's loops, in the order of [`Function::loops`]. The copies that a compiler makes of one loop get
 /// one name, and so count as one. A loop that starts on the line of a loop around it is told apart by its offset.
 pub fn of_loops(module: &Module, Function { symbol, loops, .. }: &Function) -> Vec<Span> {
-    let (function, ranges) = (names::readable(&symbol.name), module.source_ranges(symbol));
+    let (function, mut places) = (names::readable(&symbol.name), module.loop_lines(symbol, loops).into_iter());
     let mut spans: Vec<Span> = Vec::new();
     for this_loop in loops {
-        let (file, lines) = module.loop_lines(symbol, &ranges, this_loop).unwrap_or_default();
+        let (file, lines) = places.next().flatten().unwrap_or_default();
         let offset = format!("+{:#x}", this_loop.header - symbol.addresses.start);
         let mut outer = std::iter::successors(this_loop.parent, |&index| loops[index as usize].parent)
             .map(|index| &spans[index as usize]);

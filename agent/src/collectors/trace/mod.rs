@@ -45,7 +45,7 @@ use crate::{
     probes::{budget::OverheadBudget, cost::HitCost},
     shadow_stack::ShadowStackHazards,
     target::ModuleCache,
-    time::{MILLISECOND, now},
+    time::now,
 };
 
 pub const TYPE: CollectorType = CollectorType::new(build);
@@ -53,8 +53,6 @@ pub const TYPE: CollectorType = CollectorType::new(build);
 const MAX_FUNCTIONS: usize = 50_000;
 /// The parser is asked for the probes of this many functions at once.
 const FUNCTIONS_PER_QUERY: usize = 256;
-/// The longest time between two checks of the overhead budget, if there is a budget.
-const BUDGET_CHECK_INTERVAL_NS: u64 = 20 * MILLISECOND;
 /// The most functions that the warning about tail calls names.
 const MAX_NAMES_IN_WARNING: usize = 5;
 /// Set in the [`ThreadKey::thread`] of a goroutine, so that it cannot equal a thread id.
@@ -214,6 +212,7 @@ impl TraceCollector {
         if let Some(budget) = &mut self.budget {
             if !self.plan.is_needed(site) {
                 self.spans.borrow_mut().note_probe_hit(self.fibers.running_in(host), time, cost_ns);
+                budget.budget.charge_overrun(cost_ns);
                 return self.shards.charge_needless_hit(hit.probe, cost_ns);
             }
             budget.charge(hit.tid, hit.probe as usize, site.is_emulated, hit.time);
@@ -360,7 +359,7 @@ impl Collector for TraceCollector {
         }
         let Some(budget) = &mut self.budget else { return Ok(Next::IDLE) };
         let (dropped, costs) = budget.enforce(&mut self.plan, &context.targets.members);
-        let checked_at = now();
+        let next_check_at = budget.budget.next_check_at();
         if !dropped.is_empty() {
             self.shards.mark_stale(&self.plan, &dropped, |site| costs.get(&site).copied().unwrap_or(0));
         }
@@ -368,7 +367,7 @@ impl Collector for TraceCollector {
         if !dropped.is_empty() {
             self.report_dropped(context, &dropped);
         }
-        Ok(Next::At(if has_more_to_replace { checked_at } else { checked_at + BUDGET_CHECK_INTERVAL_NS }))
+        Ok(Next::At(if has_more_to_replace { now() } else { next_check_at }))
     }
 
     fn stop(&mut self, context: &mut Context) {
