@@ -18,7 +18,7 @@ use rprofd_code::{
     names,
     trace_probes::{TraceEvent, TraceProbe},
 };
-use rprofd_proto::v1::{TraceOptions, trace::Span};
+use rprofd_proto::v1::TraceOptions;
 use rprofd_shared::{
     event::{THREAD_EXIT, TraceHit},
     trace::TraceControl,
@@ -30,6 +30,7 @@ use self::{
     fibers::Fibers,
     frames::{Change, ShadowStack},
     function_runs::FunctionRuns,
+    labels::Labels,
     plan::{ItemId, Plan, TracedItem},
     selection::{Mismatch, Selection},
     shards::Shards,
@@ -80,7 +81,7 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
         stacks: FxHashMap::default(),
         fibers: Fibers::default(),
         changes: Vec::new(),
-        loop_spans: FxHashMap::default(),
+        labels: Labels::new(options.label.unwrap_or_default()),
         unknown_tail_callers: HashSet::new(),
         must_check_names: request.launching,
         stopped_at: 0,
@@ -101,8 +102,7 @@ struct TraceCollector {
     fibers: Fibers,
     /// The changes to a shadow stack that have yet to reach the call tree. The buffer is reused for every hit.
     changes: Vec<Change>,
-    /// The descriptions of a function's loops, by the function's index in the plan.
-    loop_spans: FxHashMap<usize, Vec<Span>>,
+    labels: Labels,
     /// The functions that have been seen to end in a jump that cannot be followed.
     unknown_tail_callers: HashSet<ItemId>,
     /// Whether the patterns are checked at the end of the recording, because their code may be loaded at any time.
@@ -115,7 +115,7 @@ impl TraceCollector {
     /// Plans and adds the probes for a module that is new.
     fn add_module(&mut self, context: &mut Context, id: u32, module: &Module) {
         let modules = &context.targets.modules;
-        let first_new_site = self.plan.sites.len();
+        let (first_new_site, first_new_function) = (self.plan.sites.len(), self.plan.functions.len());
         let mut functions = self.selection.functions(module);
         let room = MAX_FUNCTIONS - self.plan.functions.len();
         if functions.len() > room {
@@ -143,6 +143,9 @@ impl TraceCollector {
                 function_runs.functions.insert(item);
             }
         }
+        if self.budget.is_some() {
+            self.labels.prepare(module, &self.plan.functions[first_new_function..]);
+        }
         self.plan.add_nonlocal_exits(id, module);
         self.shards.add_probes(context.probes, modules, &self.plan, first_new_site..self.plan.sites.len());
     }
@@ -153,13 +156,7 @@ impl TraceCollector {
             && let function = &self.plan.functions[index]
             && let Some(module) = modules.get(function.module)
         {
-            let span = match (item - function.item).checked_sub(1) {
-                None => labels::of_function(module, function, self.options.label.unwrap_or_default()),
-                Some(loop_index) => {
-                    let loops = self.loop_spans.entry(index).or_insert_with(|| labels::of_loops(module, function));
-                    loops[loop_index].clone()
-                }
-            };
+            let span = self.labels.take(module, function, item);
             self.plan.items[item].span = self.spans.borrow_mut().tree.intern_span(span);
         }
         self.plan.items[item].span
@@ -330,6 +327,7 @@ impl Collector for TraceCollector {
     fn start(&mut self, context: &mut Context) -> Result<()> {
         if !context.status.is_launching {
             self.require_functions(&context.targets.modules, context.sink, true)?;
+            self.labels.stop_preparing();
         }
         self.shards.activate();
         Ok(())
@@ -343,6 +341,10 @@ impl Collector for TraceCollector {
                 }
             }
             Event::NewModule(id, module) => self.add_module(context, id, module),
+            // A launched program waits at its first exec for as long as need be. Later code may not.
+            Event::MappingsChanged(_) if context.status.is_launching && context.targets.modules.iter().count() > 0 => {
+                self.labels.stop_preparing()
+            }
             Event::ProgramEnded(pid) => {
                 self.fibers.forget_process(pid);
                 self.end_threads(context, |thread| thread.pid == pid, now());
