@@ -11,7 +11,10 @@ use std::{
 use rprofd_proto::{file::Reader, v1::Record};
 use tempfile::TempDir;
 
-use crate::{Report, Running, binary, eventually, sleep, wait::TIMEOUT};
+use crate::{
+    Report, Running, binary, eventually, sleep,
+    wait::{slowness, timeout},
+};
 
 /// How often the report of a running recording is read. Each reading takes CPU time from the target, so it is seldom.
 const REPORT_INTERVAL_SECONDS: f64 = 0.2;
@@ -97,8 +100,8 @@ impl Session {
     pub fn until(&self, what: &str, holds: impl Fn(&Report) -> bool) -> Report {
         let began = Instant::now();
         loop {
-            sleep(REPORT_INTERVAL_SECONDS);
-            let is_last_try = self.client.has_exited() || began.elapsed() > TIMEOUT;
+            sleep(REPORT_INTERVAL_SECONDS * f64::from(slowness()));
+            let is_last_try = self.client.has_exited() || began.elapsed() > timeout();
             let has_begun = self.profile().metadata().is_ok_and(|file| file.len() > 0);
             match has_begun.then(|| Report::of(&self.profile())) {
                 Some(report) if holds(&report) => return report,

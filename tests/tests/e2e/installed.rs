@@ -14,7 +14,7 @@ mod guest {
 
     /// Runs a script as root in the target folder.
     fn administer(script: &str) -> String {
-        assert!(Path::new("/run/rprofd-guest.sh").exists(), "run this test by `cargo xtask test --vm`");
+        assert!(std::env::var_os("RPROFD_GUEST").is_some(), "run this test by `cargo xtask test --vm`");
         // An emulated dpkg would take minutes over the host's database and its triggers, so it gets one that has only
         // the package's dependencies.
         let database = "export DPKG_ADMINDIR=/tmp/dpkg; [ -d /tmp/dpkg ] || { mkdir -p /tmp/dpkg/{info,updates}
@@ -71,7 +71,7 @@ mod guest {
 
     #[test]
     #[ignore = "it changes the whole system"]
-    fn the_deb_gives_an_ordinary_user_every_collector_with_separate_debug_info() {
+    fn the_deb_serves_its_group_with_stacks_waits_and_calls() {
         install(DEB);
         let doctor = client("doctor").finish().succeeded().stdout;
         assert!(doctor.contains("ok     real-time") && doctor.contains("every program passes"), "{doctor}");
@@ -85,13 +85,24 @@ mod guest {
                 && report.trace.spans.iter().any(|span| span.name == "slow_side")
         });
         session.stop();
-        let session = client(&format!("attach {} --causal -d 1h", pair.pid()));
+    }
+
+    #[test]
+    #[ignore = "it changes the whole system"]
+    fn the_deb_runs_causal_experiments() {
+        install(DEB);
+        let pair = start(&compile(PAIR, ""));
+        let session = client(&format!("attach {} --causal --select slow_core --speedups 50 -d 1h", pair.pid()));
         session.until("an inlined function has a curve", |report| {
             report.ranked_code().contains(&"slow_core") && report.causal.pauses > 0
         });
         session.stop();
-        drop(pair);
+    }
 
+    #[test]
+    #[ignore = "it changes the whole system"]
+    fn the_deb_records_memory_kokkos_and_opencl() {
+        install(DEB);
         let product = with_separate_debug_info(&compile("memory/product.c", ""));
         let words = format!("run --memory --memory-source faults -- {} 256", product.display());
         let objects = client(&words).finish().succeeded().report().memory.objects;

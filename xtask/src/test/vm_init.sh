@@ -38,7 +38,7 @@ FailureAction=poweroff-force
 
 [Service]
 ExecStart=/bin/bash /run/rprofd-guest.sh
-Environment=HOME=/tmp
+Environment=HOME=/tmp RPROFD_GUEST=1
 StandardOutput=tty
 TTYPath=/dev/ttyS0
 UNIT
