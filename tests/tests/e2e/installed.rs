@@ -103,7 +103,7 @@ mod guest {
     #[ignore = "it changes the whole system"]
     fn the_deb_records_memory_kokkos_and_opencl() {
         install(DEB);
-        let product = with_separate_debug_info(&compile("memory/product.c", ""));
+        let product = with_separate_debug_info(&compile("memory/product.c", "-fopenmp"));
         let words = format!("run --memory --memory-source faults -- {} 256", product.display());
         let objects = client(&words).finish().succeeded().report().memory.objects;
         assert!(objects.iter().any(|object| object.site == line_of("memory/product.c", "*c = malloc")), "{objects:#?}");
