@@ -23,8 +23,8 @@ impl Footprint {
     }
 }
 
-fn anonymous_megabytes(process: &Process) -> f64 {
-    process.status().ok().and_then(|status| status.rssanon).unwrap_or(0) as f64 / 1024.0
+fn anonymous_megabytes(processes: &[Process]) -> f64 {
+    processes.iter().filter_map(|process| process.status().ok()?.rssanon).sum::<u64>() as f64 / 1024.0
 }
 
 impl Service {
@@ -47,8 +47,8 @@ impl Service {
 
     pub fn footprint(&self) -> Footprint {
         Footprint {
-            daemon: anonymous_megabytes(&self.daemon.process()),
-            children: self.children().iter().map(anonymous_megabytes).sum(),
+            daemon: anonymous_megabytes(&[self.daemon.process()]),
+            children: anonymous_megabytes(&self.children()),
             maps: self.map_sizes().iter().sum::<u64>() as f64 / f64::from(1 << 20),
         }
     }
