@@ -34,6 +34,7 @@ macro_rules! queries {
             $(|$read:ident|)? -> $result:ty = $parser_method:ident $(, else $fallback:expr)?;
     )*) => {
         #[derive(Deserialize, Serialize)]
+        #[allow(clippy::large_enum_variant, reason = "only one query exists at a time")]
         pub enum Query<'a> {
             /// The first query on every module. Its result is a [`Summary`], or why the module could not be opened.
             Summary,
