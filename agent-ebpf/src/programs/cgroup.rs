@@ -4,7 +4,6 @@
 use core::ffi::c_void;
 
 use aya_ebpf::{
-    EbpfContext,
     helpers::generated::{bpf_get_current_ancestor_cgroup_id, bpf_get_current_uid_gid, bpf_probe_read_kernel_str},
     macros::btf_tracepoint,
     programs::BtfTracePointContext,

@@ -1,6 +1,9 @@
 //! Threads and processes as they start, exec and exit. This is how a recording follows its targets, with or without a
 //! tracer.
 
+// A thread is passed to its map by reference, because a copy would take more stack than the verifier of Linux 6.1 allows.
+#![allow(clippy::needless_borrows_for_generic_args)]
+
 use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::debug;
 use rprofd_shared::{
