@@ -38,12 +38,13 @@ pub fn kernel_number(control: &Control, new: &mut NewKernelName) -> u32 {
     if control.next_kernel_number.get() == 0 {
         return 0;
     }
+    let name = &new.key;
     // SAFETY: the entry outlives the program.
-    if let Some(&number) = unsafe { KERNEL_NUMBERS.get(&new.key) } {
+    if let Some(&number) = unsafe { KERNEL_NUMBERS.get(name) } {
         return number;
     }
     let number = control.next_kernel_number.add(1) as u32;
-    if KERNEL_NUMBERS.insert(&new.key, number, BPF_NOEXIST.into()).is_err() {
+    if KERNEL_NUMBERS.insert(name, number, BPF_NOEXIST.into()).is_err() {
         return 0;
     }
     (new.header, new.number) = (events::header::<NewKernelName>(), number.into());
