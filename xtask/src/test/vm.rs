@@ -9,7 +9,7 @@ use crate::{Result, dist};
 
 /// The end-to-end tests to run: each module, with words of which a test's name must contain one. An emulator is slow,
 /// and interrupts only at branches, so tests that depend on speed or on the memory source `timer` are left out.
-const SUBSET: [(&str, &[&str]); 12] = [
+const SUBSET: [(&str, &[&str]); 14] = [
     ("errors", &["diagnosed"]),
     ("tracing", &["counts"]),
     ("sampling", &["default"]),
@@ -20,6 +20,8 @@ const SUBSET: [(&str, &[&str]); 12] = [
     ("opencl", &["those_that"]),
     ("trust", &["profiles_their_own", "setuid", "selector", "debug_files"]),
     ("service", &["detached", "capabilities"]),
+    ("cgroups", &["restart"]),
+    ("seccomp", &["let_the_helper_in"]),
     ("mounts", &[""]),
     ("installed", &[""]),
 ];

@@ -20,7 +20,6 @@ pub fn unsupported_reason() -> Option<&'static str> {
 #[repr(C)]
 #[derive(FromZeros, Immutable, IntoBytes)]
 pub struct Frame {
-    pub return_address: u64,
     /// Where the helper is mapped; zero if it has yet to be.
     pub base: u64,
     /// The offset of the helper's entry point from `base`.
@@ -30,6 +29,7 @@ pub struct Frame {
     /// The helper's entry point is given the address of this array.
     pub arguments: [u64; MAX_ARGUMENT_WORDS],
     pub image: [u8; 40 << 10],
+    pub return_address: u64,
 }
 
 global_asm!(
@@ -68,7 +68,9 @@ global_asm!(
     "pop r12; pop rbp; pop rbx",
     "pop r11; pop r10; pop r9; pop r8; pop rdi; pop rsi; pop rdx; pop rcx; pop rax",
     "popfq",
-    "ret {rest}",
+    // QEMU's emulator takes the operand of `ret` as signed, so that operand cannot span the whole frame.
+    "lea rsp, [rsp + {return_address}]",
+    "ret {red_zone}",
     "rprofd_stub_end:",
     ".popsection",
     base = const offset_of!(Frame, base),
@@ -77,7 +79,8 @@ global_asm!(
     name = const offset_of!(Frame, name),
     arguments = const offset_of!(Frame, arguments),
     image = const offset_of!(Frame, image),
-    rest = const size_of::<Frame>() - 8 + RED_ZONE,
+    return_address = const offset_of!(Frame, return_address),
+    red_zone = const RED_ZONE,
     code_len = const CODE_LEN,
     memfd_create = const libc::SYS_memfd_create,
     memfd_flags = const libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING,
