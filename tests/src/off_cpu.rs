@@ -54,7 +54,8 @@ impl OffCpu {
 
 /// A temporary folder on a disk. The usual place for temporary files may be in memory.
 pub fn folder_on_disk() -> TempDir {
-    tempfile::tempdir_in(target_folder()).unwrap()
+    // The guest has no disk, and can make no socket in the folder that it shares with its host.
+    if crate::wait::is_guest() { tempfile::tempdir() } else { tempfile::tempdir_in(target_folder()) }.unwrap()
 }
 
 /// Starts `workloads/waits/causes.c` with its files in `folder`, and waits until all its threads are blocked.

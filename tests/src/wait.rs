@@ -10,9 +10,14 @@ pub(crate) fn timeout() -> Duration {
     Duration::from_secs(60) * slowness()
 }
 
-/// How many times slower than usual everything runs. `cargo xtask test --vm` sets the variable in its emulated guest.
+/// Whether this is the emulated guest of `cargo xtask test --vm`.
+pub(crate) fn is_guest() -> bool {
+    std::env::var_os("RPROFD_GUEST").is_some()
+}
+
+/// How many times slower than usual everything runs.
 pub(crate) fn slowness() -> u32 {
-    if std::env::var_os("RPROFD_GUEST").is_some() { 10 } else { 1 }
+    if is_guest() { 10 } else { 1 }
 }
 
 pub fn sleep(seconds: f64) {
