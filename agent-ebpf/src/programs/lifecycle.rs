@@ -30,7 +30,6 @@ const CLONE_UNTRACED: u64 = 0x80_0000;
 static BLANK_THREAD: Thread = unsafe { core::mem::zeroed() };
 
 /// Adds a new task to the recording, at its creator's virtual time.
-#[allow(clippy::needless_borrows_for_generic_args, reason = "an entry that is passed by value is copied to the stack")]
 #[btf_tracepoint(function = "sched_process_fork")]
 pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
     let (Some(parent), Some(control)) = (maps::thread(Task::current()), maps::control()) else { return 0 };
