@@ -40,7 +40,8 @@ mod timing {
             "--function-exclude nanoseconds",
         );
         report.expect_best("helper");
-        assert!(report.best().cpu_share > 90.0, "{report:#?}");
+        // The helper's time in the syscall that reads its CPU clock is another candidate.
+        assert!(report.best().cpu_share > 60.0, "{report:#?}");
     }
 
     #[test]

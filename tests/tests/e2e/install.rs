@@ -89,7 +89,7 @@ mod timing {
             diff -r root tarball; for script in control/p*; do sh -n $script; done; bash -n root/usr/share/bash-completion/completions/rprofctl
             glibc=$(sed -n 's/.*libc6 (>= \([0-9.]*\)).*/\1/p' control/control); rpm="rpm --dbpath $PWD/rpm -qp $3"
             [[ $($rpm --requires) == *"libc.so.6(GLIBC_$glibc)"* && $($rpm --configfiles) == /etc/rprofd/rprofd.toml ]]
-            mkdir unpacked; rpm2archive < $3 | tar -C unpacked -xz; diff -r -x zsh root unpacked
+            mkdir unpacked; rpm2archive - < $3 | tar -C unpacked -xz; diff -r -x zsh root unpacked
             ls root/usr/share/man/man1/rprofctl-attach.1.gz root/usr/share/man/man8/rprofd.8.gz
             systemd-sysusers --root="$PWD/root" 2> /dev/null; grep -q ^rprof: root/etc/group
             sed -i "s|/usr/bin|$PWD/root&|" root/usr/lib/systemd/system/*

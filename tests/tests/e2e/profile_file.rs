@@ -21,6 +21,24 @@ fn a_profile_of_format_version_1_still_opens() {
 }
 
 #[test]
+fn a_stored_profile_with_every_collector_still_opens_whole() {
+    let profile = workspace().join("tests/profiles/version-1-every-collector.rprof");
+    let report = Report::of(&profile);
+    assert_eq!((report.causal.experiments, report.samples.total, report.memory.samples), (18, 1817, 1817));
+    assert_eq!(report.off_cpu.total_ns, 3_122_514_316);
+    report.trace.expect_counts(&[("look_up", 296), ("relax", 297)]);
+    assert_eq!(report.opencl.commands.iter().map(|command| command.count).sum::<u64>(), 296);
+    for resource in ["cpu", "wait", "device", "data"] {
+        assert!(report.causal.curves.iter().any(|curve| curve.resource == resource), "{resource}");
+    }
+    for format in ["text", "html", "pprof", "folded", "perfetto"] {
+        let output = tempfile::NamedTempFile::new().unwrap();
+        rprofctl(&format!("report --format {format} {} -o", profile.display()), &[output.path().to_str().unwrap()])
+            .succeeded();
+    }
+}
+
+#[test]
 fn a_damaged_profile_gives_all_its_intact_records() {
     let (original, file) =
         (workspace().join("tests/profiles/version-1.rprof"), tempfile::NamedTempFile::new().unwrap());

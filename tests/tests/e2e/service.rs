@@ -177,7 +177,7 @@ mod slow {
 
     #[test]
     fn a_stopped_client_never_stalls_the_target() {
-        let service = Service::configured(&[], "[quota]\nrecordings = 512\nmemory_mb = 16384\n");
+        let service = Service::configured(&[], "[quota]\nrecordings = 320\nmemory_mb = 16384\n");
         let mut target = service.workload(ALICE, "trace/calls.cpp");
         let session = service.client(ALICE, &format!("attach {} --trace t_sealed --overhead-budget 0", target.pid()));
         eventually("the recording begins", || session.profile().exists());

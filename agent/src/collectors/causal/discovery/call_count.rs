@@ -21,6 +21,14 @@ const SHORT_COUNT_NS: u64 = 300 * MILLISECOND;
 /// After this long with no function in scope to pick, a function out of scope or a too hot one will do.
 const FALLBACK_COUNT_NS: u64 = SECOND;
 const MAX_COUNT_NS: u64 = 3 * SECOND;
+/// The count may take this long if a function is called in bursts, and the step that has those bursts is slow.
+const MAX_COUNT_OF_SLOW_STEPS_NS: u64 = 20 * SECOND;
+/// A point is visited in bursts if the program has run for this many samples without a visit, and for this many times
+/// the mean time between visits.
+const MIN_GAP_SAMPLES: u64 = 60;
+const MIN_GAP_PERIODS: u64 = 4;
+/// Among functions out of scope, one that is called evenly is preferred unless it has this many times fewer samples.
+const MAX_SAMPLE_RATIO: u64 = 5;
 /// A point with this many visits is being visited regularly.
 const REGULAR_VISITS: u64 = 2 * LEAST_VISITS;
 /// A point that is visited more often than once in this long costs too much to go on counting beside the others.
@@ -37,8 +45,19 @@ const MAX_SECOND_POINT_PERCENT: u64 = 1;
 /// A function that is this many times rarer than the chosen point may run once for each batch of work.
 const MIN_BATCH_SIZE: u64 = 8;
 
+/// The stretches without a visit of one point. They are measured in samples, so a stalled program has none.
+#[derive(Clone, Copy, Default)]
+struct Gaps {
+    samples_at_last_visit: u64,
+    longest: u64,
+}
+
 pub struct CallCount {
     points: Vec<PossiblePoint>,
+    /// By position in `points`.
+    gaps: Vec<Gaps>,
+    /// The samples of the program since counting began.
+    samples: u64,
     allows_hot: bool,
     began_at: u64,
 }
@@ -55,7 +74,32 @@ fn is_undecided(point: &PossiblePoint) -> bool {
 
 impl CallCount {
     pub fn start(points: Vec<PossiblePoint>, allows_hot: bool, program: &mut impl Program) -> Self {
-        Self { began_at: program.start_counting(&points), points, allows_hot }
+        let gaps = vec![Gaps::default(); points.len()];
+        Self { began_at: program.start_counting(&points), points, gaps, samples: 0, allows_hot }
+    }
+
+    pub fn add_sample(&mut self) {
+        self.samples += 1;
+    }
+
+    fn has_bursts(&self, position: usize) -> bool {
+        let (gap, visits) = (self.gaps[position].longest, self.points[position].contender.visits);
+        gap >= MIN_GAP_SAMPLES && gap * visits >= MIN_GAP_PERIODS * self.samples
+    }
+
+    /// Whether a function is called in bursts, while another that stands for as much of the program
+    /// is called evenly. An experiment between two visits in a burst would miss the rest of the program's step.
+    fn is_part_of_step(&self, position: usize) -> bool {
+        let point = &self.points[position];
+        let is_step = |(other_position, other): (usize, &PossiblePoint)| {
+            let stands_for_it = match (point.kind, other.kind) {
+                (Kind::Callee, Kind::FunctionInScope) => true,
+                (Kind::Callee, Kind::Callee) => MAX_SAMPLE_RATIO * other.contender.samples >= point.contender.samples,
+                (_, kind) => kind == Kind::FunctionInScope && other.contender.samples >= point.contender.samples,
+            };
+            stands_for_it && !other.is_too_hot && other.contender.visits > 0 && !self.has_bursts(other_position)
+        };
+        self.has_bursts(position) && self.points.iter().enumerate().any(is_step)
     }
 
     /// The names of the functions, the busiest first.
@@ -79,15 +123,26 @@ impl CallCount {
         for (position, point) in self.points.iter_mut().enumerate().filter(|(_, point)| !point.is_too_hot) {
             let min_period_ns =
                 if may_be_hot(point, self.allows_hot) { MIN_PERIOD_IF_MAY_BE_HOT_NS } else { MIN_PERIOD_NS };
-            point.contender.visits = program.calls(position);
+            let (visits, gaps) = (program.calls(position), &mut self.gaps[position]);
+            gaps.longest = gaps.longest.max(self.samples - gaps.samples_at_last_visit);
+            if visits != point.contender.visits {
+                gaps.samples_at_last_visit = self.samples;
+            }
+            point.contender.visits = visits;
             point.is_too_hot = point.contender.visits * min_period_ns > elapsed_ns;
             must_restart |= point.is_too_hot;
         }
         if must_restart {
             self.began_at = program.start_counting(&self.points);
+            self.gaps.fill(Gaps::default());
+            self.samples = 0;
             return false;
         }
-        elapsed_ns >= MAX_COUNT_NS || self.is_conclusive(elapsed_ns)
+        let awaits_steps =
+            || self.ranking().is_empty() && (0..self.points.len()).any(|position| self.is_part_of_step(position));
+        elapsed_ns >= MAX_COUNT_OF_SLOW_STEPS_NS
+            || (elapsed_ns >= MAX_COUNT_NS && !awaits_steps())
+            || self.is_conclusive(elapsed_ns)
     }
 
     /// The points of one kind that are not too hot.
@@ -111,6 +166,7 @@ impl CallCount {
     fn are_functions_conclusive(&self, elapsed_ns: u64) -> bool {
         let Some(best) = self.rank_functions(Kind::FunctionInScope).first().map(|best| &best.contender) else {
             return elapsed_ns >= FALLBACK_COUNT_NS
+                && !self.countable(Kind::FunctionInScope).any(is_undecided)
                 && self.ranking().first().is_some_and(|fallback| fallback.contender.visits >= ENOUGH_CALLS);
         };
         let has_enough = (best.visits >= ENOUGH_CALLS && elapsed_ns >= QUICK_COUNT_NS) || elapsed_ns >= SHORT_COUNT_NS;
@@ -120,10 +176,11 @@ impl CallCount {
 
     /// Ranks the functions of one kind that are not too hot.
     fn rank_functions(&self, kind: Kind) -> Vec<&PossiblePoint> {
-        let contender = |point: &PossiblePoint| {
-            if !point.is_too_hot && point.kind == kind { point.contender.clone() } else { Contender::default() }
+        let contender = |(position, point): (usize, &PossiblePoint)| {
+            let can_serve = !point.is_too_hot && point.kind == kind && !self.is_part_of_step(position);
+            if can_serve { point.contender.clone() } else { Contender::default() }
         };
-        let positions = rank(&self.points.iter().map(contender).collect::<Vec<_>>());
+        let positions = rank(&self.points.iter().enumerate().map(contender).collect::<Vec<_>>());
         positions.into_iter().map(|position| &self.points[position]).collect()
     }
 

@@ -78,6 +78,7 @@ impl Discovery {
         if self.stacks.is_empty() {
             self.began_at = time;
         }
+        self.count.iter_mut().for_each(CallCount::add_sample);
         if self.count.is_none() && self.stacks.len() < MAX_STACKS {
             self.stacks.push(SampledStack { frames: frames.to_vec(), in_syscall });
         }
@@ -165,7 +166,8 @@ mod tests {
         fn calls(&self, position: usize) -> u64 {
             let (began_at, probed) = self.counts.last().unwrap();
             assert!(self.is_counting && probed.contains(&self.functions[position].name));
-            (self.time - began_at) / self.periods_ns[position]
+            let calls_at_once = if self.functions[position].name.ends_with("burst") { 200 } else { 1 };
+            (self.time - began_at) / self.periods_ns[position] * calls_at_once
         }
 
         fn stop_counting(&mut self) {
@@ -224,6 +226,18 @@ mod tests {
         /// For how long the last count has run.
         fn counted_ns(&self) -> u64 {
             self.time - self.counts.last().unwrap().0
+        }
+    }
+
+    #[test]
+    fn a_slow_step_is_preferred_to_the_calls_that_come_in_a_burst_within_it() {
+        for step_ms in [150, 400, 2000] {
+            for (step, burst) in [("step", "kernel_burst"), ("step", "lib_burst"), ("lib_step", "lib_burst")] {
+                let period_ns = step_ms * MILLISECOND;
+                let mut program = Simulation::new(&[(step, 100, period_ns), (burst, 100, period_ns)]);
+                let found = program.run(&mut Discovery::new(0, true), 1, 30 * SECOND).unwrap();
+                assert_eq!(found.rates[0].name, step, "{step_ms} ms");
+            }
         }
     }
 
