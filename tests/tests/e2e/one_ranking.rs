@@ -57,6 +57,14 @@ mod timing {
     }
 
     #[test]
+    fn with_no_mark_a_kernel_of_each_slow_step_is_the_progress_point() {
+        let target = Running::start(compile_with_kokkos("kokkos/steps.cpp", "-DUNMARKED"), "");
+        let report =
+            record_until(&target, "--kokkos", "a point is chosen", |report| !report.causal.progress.is_empty());
+        assert_eq!(report.causal.progress[0].name, "kokkos:kernel0");
+    }
+
+    #[test]
     fn kernels_that_a_wait_hides_gain_nothing() {
         let is_tested = |report: &Report| has_experiments(report, "kokkos:kernel0", 3);
         let report = record_until(&steps("paced"), "--kokkos --speedups 50", "the longest kernel is tested", is_tested);

@@ -3,7 +3,10 @@
 
 use rprofd_estimate::Trial;
 use rprofd_proto::v1::CausalOptions;
-use rprofd_shared::event::{BoundaryVisit, NewMarkName};
+use rprofd_shared::{
+    event::{BoundaryVisit, NewMarkName},
+    region::kernel_of,
+};
 
 use super::{
     discovery::{Discovery, ProbedProgram, SecondPoint},
@@ -12,6 +15,7 @@ use super::{
     progress_points::ProgressPoints,
     request_times::RequestTimes,
     runner::ExperimentRunner,
+    step_kernel::{Choice, StepKernel},
 };
 use crate::{
     collector::{Collector, Context, Event, Next, Setup, require_any_found},
@@ -50,6 +54,8 @@ pub struct ByProgress {
     discovery_probes: Group,
     /// Checks the point that discovery has picked.
     second_point: Option<SecondPoint>,
+    /// Set until a recording that tracks kernels has decided whether one of them is to be its point.
+    step_kernel: Option<StepKernel>,
     initial_wait_ns: u64,
     /// Whether the user has yet to be warned of names that match nothing in a launched program.
     must_check_names: bool,
@@ -66,6 +72,10 @@ impl ByProgress {
             request_times: RequestTimes::default(),
             discovery_probes: setup.probes.new_group(),
             second_point: None,
+            step_kernel: (options.select.is_empty()
+                && setup.request.between.is_none()
+                && setup.default_region_scheme().is_some())
+            .then(StepKernel::default),
             initial_wait_ns: options.wait_ns,
             must_check_names: setup.request.launching,
         })
@@ -169,6 +179,20 @@ impl ByProgress {
         }
     }
 
+    /// Makes a kernel the point if the program has slow steps, and tells whether that is still to be decided.
+    fn awaits_step_kernel(&mut self, context: &mut Context) -> Result<bool> {
+        let watch = self.step_kernel.as_ref().filter(|_| self.points.needs_discovery());
+        match watch.map_or(Choice::NoSlowSteps, |watch| watch.choose(now())) {
+            Choice::Undecided => return Ok(true),
+            Choice::Kernel(number, period_ns) if let Some(name) = self.runner.attribution.kernels.name(number) => {
+                self.points.add_discovered_kernel(context, name, period_ns)?;
+            }
+            Choice::Kernel(..) | Choice::NoSlowSteps => {}
+        }
+        self.step_kernel = None;
+        Ok(false)
+    }
+
     /// Advances progress point discovery. Returns when to do so again, or `None` once discovery is over.
     fn advance_discovery(&mut self, context: &mut Context, mut discovery: Discovery) -> Option<u64> {
         self.points.retire_if_abandoned(context.probes);
@@ -249,6 +273,9 @@ impl Collector for ByProgress {
         self.runner.handle(context, event);
         match (event, &mut self.phase) {
             (Event::Sample(sample), Phase::Discovering(discovery)) => {
+                if let Some(step_kernel) = &mut self.step_kernel {
+                    step_kernel.add_sample(sample.time, kernel_of(sample.open_regions));
+                }
                 discovery.add_sample(now(), sample.frames, sample.syscall.is_some());
             }
             (Event::Waits(batch), Phase::Discovering(discovery)) => {
@@ -282,6 +309,10 @@ impl Collector for ByProgress {
             Phase::Resting { .. } => {
                 self.resume(context)?;
                 None
+            }
+            Phase::Discovering(discovery) if self.awaits_step_kernel(context)? => {
+                self.phase = Phase::Discovering(discovery);
+                Some(now() + POLL_INTERVAL_NS)
             }
             Phase::Discovering(discovery) => self.advance_discovery(context, discovery),
             Phase::Measuring { .. } if is_cancelled => {

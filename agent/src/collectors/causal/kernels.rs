@@ -50,6 +50,10 @@ impl Kernels {
         self.names.insert(new.number as u32, format!("{prefix}:{label}{}", if is_cut { "…" } else { "" }));
     }
 
+    pub fn name(&self, number: u32) -> Option<&str> {
+        self.names.get(&number).map(String::as_str)
+    }
+
     /// The candidate for the kernel that `sample` was taken in, if there is one.
     pub fn add_sample(&mut self, registry: &mut CandidateRegistry, sample: &Sample) -> Option<u32> {
         let since_last_ns = sample.time.saturating_sub(self.last_sample_at);

@@ -53,6 +53,7 @@ mod scope;
 mod script;
 mod slowdown_budget;
 mod spin_loops;
+mod step_kernel;
 
 use rprofd_proto::v1::{CausalOptions, RecordRequest};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rprofd_code::{marks::Role, system_code::is_system_library};
-use rprofd_proto::v1::CausalOptions;
+use rprofd_proto::v1::{CausalOptions, point::Rate};
 use rprofd_shared::{
     event::BoundaryVisit,
     probe::{Action, Key},
@@ -173,6 +173,18 @@ impl ProgressPoints {
         self.last_discovery_at = now();
         self.last_discovery_period_ns = found.period_ns;
         Some(index)
+    }
+
+    /// Adds the kernel with this `name` as a discovered point, which is visited every `period_ns`.
+    pub fn add_discovered_kernel(&mut self, context: &mut Context, name: &str, period_ns: u64) -> Result<()> {
+        if let Some((index, group)) = self.add(context.probes, context.sink, name.to_owned(), false, Origin::Discovered)
+        {
+            context.probes.request_point(name, group, Action::new(Action::PROGRESS, index))?;
+            self.all[usize::from(index)].discovery_rates =
+                vec![Rate { name: name.to_owned(), per_second: 1.0, checks_choice: false }];
+            (self.last_discovery_at, self.last_discovery_period_ns) = (now(), period_ns);
+        }
+        Ok(())
     }
 
     /// Whether a point that discovery has picked is still in use.

@@ -193,7 +193,7 @@ impl CallCount {
         // A wrapper and the function that it wraps can share a name, and `--progress` could not tell them apart.
         let mut names = HashSet::new();
         ranking.retain(|point| names.insert(&point.name));
-        if ranking.is_empty() {
+        if ranking.is_empty() && !(0..self.points.len()).any(|position| self.is_part_of_step(position)) {
             let hot = self.points.iter().filter(|point| point.is_too_hot && may_be_hot(point, self.allows_hot));
             ranking.extend(hot.min_by_key(|point| point.kind != Kind::EndOfWork));
         }
