@@ -7,12 +7,7 @@
 
 #include <string>
 
-#ifdef UNMARKED
-#undef MARK
-#define MARK(name)
-#else
 DECLARE_MARK(step)
-#endif
 
 static const int microseconds[] = {48000, 24000, 12000, 8000, 5000, 3000};
 

@@ -58,7 +58,7 @@ mod timing {
 
     #[test]
     fn with_no_mark_a_kernel_of_each_slow_step_is_the_progress_point() {
-        let target = Running::start(compile_with_kokkos("kokkos/steps.cpp", "-DUNMARKED"), "");
+        let target = Running::start(compile_with_kokkos("kokkos/steps.cpp", "-DMARKS_NONE"), "");
         let report =
             record_until(&target, "--kokkos", "a point is chosen", |report| !report.causal.progress.is_empty());
         assert_eq!(report.causal.progress[0].name, "kokkos:kernel0");
