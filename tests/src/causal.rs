@@ -32,12 +32,12 @@ pub fn gain(code: &str, point: &str, speedup: u32, bounds: RangeInclusive<f64>) 
 
 impl ExpectedGain {
     /// Whether the estimate is precise enough to compare with the bounds: its interval, wherever that lies, is at most
-    /// two thirds as wide as they are.
+    /// two fifths as wide as they are.
     fn can_be_judged(&self, report: &Report) -> bool {
         let curve = report.find_curve(&self.code, &self.point);
         let estimate = curve.and_then(|curve| curve.points.iter().find(|point| point.speedup == self.speedup));
         estimate.is_some_and(|estimate| {
-            let is_narrow = estimate.high - estimate.low <= (self.bounds.end() - self.bounds.start()) * 2.0 / 3.0;
+            let is_narrow = estimate.high - estimate.low <= (self.bounds.end() - self.bounds.start()) * 0.4;
             let needed = match (report.causal.sampled_seconds >= MAX_SECONDS, is_narrow) {
                 (true, _) => MIN_EXPERIMENTS / 2,
                 (false, true) => MIN_EXPERIMENTS,

@@ -124,8 +124,10 @@ impl CallCount {
             let min_period_ns =
                 if may_be_hot(point, self.allows_hot) { MIN_PERIOD_IF_MAY_BE_HOT_NS } else { MIN_PERIOD_NS };
             let (visits, gaps) = (program.calls(position), &mut self.gaps[position]);
-            gaps.longest = gaps.longest.max(self.samples - gaps.samples_at_last_visit);
-            if visits != point.contender.visits {
+            // Samples can arrive in a batch, so only those between two readings with no visit count for a gap.
+            if visits == point.contender.visits {
+                gaps.longest = gaps.longest.max(self.samples - gaps.samples_at_last_visit);
+            } else {
                 gaps.samples_at_last_visit = self.samples;
             }
             point.contender.visits = visits;
