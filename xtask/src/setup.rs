@@ -74,7 +74,7 @@ pub fn install(shell: &Shell, needs: Needs) -> Result {
             }
         }
         let (folder, packages) = (opencl::conda_folder(), opencl::CONDA_PACKAGES);
-        if !folder.join("lib/libOpenCL.so.1").exists() && cmd!(shell, "micromamba --version").quiet().read().is_ok() {
+        if !folder.join("lib/libOpenCL.so.1").exists() && has_micromamba(shell) {
             cmd!(shell, "micromamba create --yes --quiet --prefix {folder} --channel conda-forge {packages...}")
                 .run()?;
         }

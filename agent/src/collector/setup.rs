@@ -145,12 +145,7 @@ impl<'a> Setup<'a> {
     /// kind or selected nothing at all.
     pub fn offerer(&self, kind: &'static OfferKind) -> Option<Offerer> {
         let is_wanted = self.request.causal.as_ref()?.select.is_empty() || kind.is_selected_by(self.request);
-        is_wanted.then(|| self.offerer_of_any_experiment(kind))
-    }
-
-    /// Like [`Self::offerer`], for a collector that must hear of the experiments on other candidates too.
-    pub fn offerer_of_any_experiment(&self, kind: &'static OfferKind) -> Offerer {
-        Offerer { kind, offers: Rc::clone(&self.offers) }
+        is_wanted.then(|| Offerer { kind, offers: Rc::clone(&self.offers) })
     }
 
     /// What the collectors offer, and every kind that one can offer.

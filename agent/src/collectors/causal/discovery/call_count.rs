@@ -102,6 +102,10 @@ impl CallCount {
         self.has_bursts(position) && self.points.iter().enumerate().any(is_step)
     }
 
+    fn any_is_part_of_step(&self) -> bool {
+        (0..self.points.len()).any(|position| self.is_part_of_step(position))
+    }
+
     /// The names of the functions, the busiest first.
     pub fn function_names(&self) -> impl Iterator<Item = &str> {
         self.points.iter().filter(|point| point.kind != Kind::EndOfWork).map(|point| point.name.as_str())
@@ -140,8 +144,7 @@ impl CallCount {
             self.samples = 0;
             return false;
         }
-        let awaits_steps =
-            || self.ranking().is_empty() && (0..self.points.len()).any(|position| self.is_part_of_step(position));
+        let awaits_steps = || self.ranking().is_empty() && self.any_is_part_of_step();
         elapsed_ns >= MAX_COUNT_OF_SLOW_STEPS_NS
             || (elapsed_ns >= MAX_COUNT_NS && !awaits_steps())
             || self.is_conclusive(elapsed_ns)
@@ -195,7 +198,7 @@ impl CallCount {
         // A wrapper and the function that it wraps can share a name, and `--progress` could not tell them apart.
         let mut names = HashSet::new();
         ranking.retain(|point| names.insert(&point.name));
-        if ranking.is_empty() && !(0..self.points.len()).any(|position| self.is_part_of_step(position)) {
+        if ranking.is_empty() && !self.any_is_part_of_step() {
             let hot = self.points.iter().filter(|point| point.is_too_hot && may_be_hot(point, self.allows_hot));
             ranking.extend(hot.min_by_key(|point| point.kind != Kind::EndOfWork));
         }
