@@ -90,7 +90,7 @@ static void *signal_self(void *unused) {
     for (;;) {
         raise(numbers[checks++ % 4]);
         REQUIRE(handled == checks);
-        BURN(50)
+        BURN(500) /* Keeps the rate well below that of a signal storm, at which the target would be let go. */
     }
 }
 
