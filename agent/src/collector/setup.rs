@@ -28,6 +28,9 @@ pub struct Needs {
     /// A module's unwind rows are made when it is mapped. Otherwise they are made when a stack first reaches it, which
     /// costs the samples up to then.
     pub unwind_rows_early: bool,
+    /// Frames in system libraries get their lines and inlined calls. The C library's debug info takes a tenth of a
+    /// second and 30 MB to read, so without this only its symbols are read.
+    pub system_source_lines: bool,
     /// The mean CPU time between two timer samples of a thread.
     pub sample_period_ns: u64,
     /// Each thread's period differs from the mean by up to this percentage, so that none falls in step with the program.
@@ -57,6 +60,7 @@ impl Default for Needs {
         Self {
             stacks: false,
             unwind_rows_early: false,
+            system_source_lines: false,
             sample_period_ns: SAMPLE_PERIOD,
             sample_jitter_percent: 1,
             hold_for_new_code: false,

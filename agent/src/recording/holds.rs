@@ -136,6 +136,7 @@ impl Recording {
             }
             // A process that ran on may also have exited before it got any probe.
             let attached_at = self.probes.last_attached_at(pid);
+            let runs_from = runs_from.max(self.status.started_at);
             if attached_at > runs_from || (charged_from.is_some() && attached_at == 0 && now() > runs_from) {
                 self.report_late_probes();
             }

@@ -96,7 +96,7 @@ pub fn record(
     let cgroup = selector::cgroup_name(&request)?.map(|name| RecordedCgroup::find(&caller, name)).transpose()?;
     let named_processes = if cgroup.is_some() { Vec::new() } else { selector::targets(&caller, &request)? };
     request.children |= cgroup.is_some();
-    let modules = ModuleCache::new(Arc::clone(&caller), &request.debug_dirs)?;
+    let mut modules = ModuleCache::new(Arc::clone(&caller), &request.debug_dirs)?;
 
     let (mut kernel, probe_program) = Kernel::load(demand::of(&request))?;
     let schemes = REGISTRY.iter().filter_map(|collector_type| collector_type.scheme).collect();
@@ -107,6 +107,7 @@ pub fn record(
         Setup::new((&request, caller.uid), REGISTRY, &mut kernel, &mut probes, &mut sink, &tracer, &handle)
             .build_all()?;
 
+    modules.names.reads_system_debug_info = needs.system_source_lines;
     let uses_probes = needs.pauses || needs.hold_for_new_code || probes.has_requests();
     // Only a tracer can keep an exec'd setuid program from running before the probes have left it.
     let needs_guard = caller.uid != 0 && uses_probes;
@@ -202,6 +203,8 @@ impl Recording {
             self.between.require_found(&self.probes, &self.targets.modules)?;
         }
         self.load_all_unwind_rows()?;
+        // The set-up outlasts a hold, so the children that were born meanwhile need their probes before the start too.
+        self.handle_all_events()?;
         self.probes.attach(&self.targets, &mut self.sink);
         self.probes.check()?;
         self.status.started_at = now();

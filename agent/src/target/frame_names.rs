@@ -5,7 +5,7 @@ use std::{
     collections::{HashMap, HashSet},
 };
 
-use rprofd_code::{Frame, FunctionIdentity, generated::GeneratedFunction};
+use rprofd_code::{Frame, FunctionIdentity, generated::GeneratedFunction, names, system_code::is_system_library};
 use rprofd_shared::address::ModuleAddress;
 
 use super::{GENERATED_MODULE, ModuleCache, Targets};
@@ -31,6 +31,8 @@ impl NamedFrame {
 /// The names that have been given so far. All collectors share them, so a function has one name in a profile.
 #[derive(Default)]
 pub struct FrameNames {
+    /// Whether frames in system libraries are named by debug info, and not by symbols alone.
+    pub reads_system_debug_info: bool,
     /// The name of each function, by its module and identity.
     names: RefCell<HashMap<(String, FunctionIdentity), String>>,
     /// The modules and names that are in use.
@@ -74,8 +76,11 @@ impl ModuleCache {
                 None,
             )];
         };
-        let frames = module.frames(&function, address).into_iter();
-        frames.map(|frame| (self.names.of(module.name(), &frame), Some(frame))).collect()
+        let frames = match self.names.reads_system_debug_info || !is_system_library(module.name()) {
+            true => module.frames(&function, address),
+            false => vec![Frame { function: names::base_name(&function.name).to_owned(), ..Frame::default() }],
+        };
+        frames.into_iter().map(|frame| (self.names.of(module.name(), &frame), Some(frame))).collect()
     }
 }
 

@@ -17,7 +17,7 @@ mod timing {
         session.expect_gains(&[gain("job_work", "job", 50, 25.0..=55.0)]);
         let report = session.stop().report();
         report.expect_best("job_work");
-        assert!(report.lost.values().all(|&count| count == 0), "{report:#?}");
+        assert!(report.lost.values().all(|&count| count == 0), "{:?}", report.lost);
     }
 
     #[test]

@@ -60,6 +60,7 @@ fn build(setup: &mut Setup) -> Result<Option<Box<dyn Collector>>> {
     let kernel_symbol_reader = kernel_symbols::may_be_read_by(setup.caller_uid).then(read_kernel_symbols).flatten();
     setup.needs.stacks = true;
     setup.needs.unwind_rows_early = true;
+    setup.needs.system_source_lines = true;
     setup.needs.sample_period_ns = period_ns;
     Ok(Some(Box::new(SampleCollector {
         sampling: setup.sampling_switch(),
