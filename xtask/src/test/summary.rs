@@ -6,6 +6,8 @@ use super::{process::Attempt, suite::DocTests};
 
 /// How many of the slowest tests the summary lists.
 const SLOWEST: usize = 10;
+/// How many characters of a failed test's panic message the summary repeats.
+const PANIC_CHARACTERS: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Verdict {
@@ -20,6 +22,8 @@ pub struct Summary {
     results: Vec<(String, Verdict, Duration)>,
     repeated: BTreeSet<String>,
     skipped: Vec<String>,
+    /// The start of each failed test's panic message.
+    panics: Vec<String>,
     /// How long each group of tests took.
     durations: Vec<(String, Duration)>,
 }
@@ -39,6 +43,9 @@ impl Summary {
             Verdict::Inconclusive => "inconclusive",
         };
         print_attempt(word, &label, &attempt);
+        if verdict == Verdict::Failed {
+            self.panics.extend(start_of_panic(&attempt.output));
+        }
         self.results.push((label, verdict, attempt.duration));
     }
 
@@ -64,6 +71,13 @@ impl Summary {
     fn labels(&self, wanted: Verdict) -> Vec<&String> {
         self.results.iter().filter(|(_, verdict, _)| *verdict == wanted).map(|(label, ..)| label).collect()
     }
+}
+
+/// The first panic in a test's output, on one line and cut short.
+fn start_of_panic(output: &str) -> Option<String> {
+    let lines = output.lines().skip_while(|line| !line.contains("panicked at"));
+    let words: Vec<&str> = lines.flat_map(str::split_whitespace).collect();
+    (!words.is_empty()).then(|| words.join(" ").chars().take(PANIC_CHARACTERS).collect())
 }
 
 fn print_attempt(word: &str, label: &str, attempt: &Attempt) {
@@ -97,6 +111,7 @@ impl fmt::Display for Summary {
         write_list(out, "Skipped", &self.skipped)?;
         write_list(out, "Run again, because the hypervisor stole CPU time", &self.repeated)?;
         write_list(out, "Inconclusive, because no run was undisturbed", self.labels(Verdict::Inconclusive))?;
+        write_list(out, "Panics", &self.panics)?;
         write_list(out, "Failed", self.labels(Verdict::Failed))?;
 
         write!(out, "\n{} passed, {} failed", self.labels(Verdict::Passed).len(), self.labels(Verdict::Failed).len())?;
