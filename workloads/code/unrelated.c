@@ -2,8 +2,9 @@
 
 #include "work.h"
 
-FUNCTION static void encode(void) { BURN(1000) }
-FUNCTION static void scan(void) { BURN(2500) }
+/* Each is slow enough that even a single-stepped probe costs it well under the 1% that a second point may cost. */
+FUNCTION static void encode(void) { BURN(3000) }
+FUNCTION static void scan(void) { BURN(5000) }
 
 static void *repeat(void *scans) {
     for (;;) scans ? scan() : encode();

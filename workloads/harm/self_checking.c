@@ -18,6 +18,7 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
@@ -31,6 +32,17 @@ static _Atomic uint64_t checks;
 static int is(const char *name) { return strcmp(mode, name) == 0; }
 
 FUNCTION void busy(void) { BURN(200) }
+
+/* Keeps the calling thread, and those that it starts later, on the first or the last of `allowed`. A thread that
+ * shares a CPU with the busy one serves its delay in the run queue, and is never paused. */
+static void pin(const cpu_set_t *allowed, int is_last) {
+    int cpu = is_last ? CPU_SETSIZE - 1 : 0;
+    while (!CPU_ISSET(cpu, allowed)) cpu += is_last ? -1 : 1;
+    cpu_set_t only;
+    CPU_ZERO(&only);
+    CPU_SET(cpu, &only);
+    REQUIRE(sched_setaffinity(0, sizeof only, &only) == 0);
+}
 
 static void *keep_busy(void *unused) {
     for (;;) {
@@ -66,14 +78,21 @@ static void *poll_loop(void *unused) {
 }
 
 static int ends[2];
-static char block[1 << 20];
+static char block[1 << 18];
 
 static void *write_blocks(void *unused) {
-    for (;; checks++) REQUIRE(write(ends[1], block, sizeof block) == sizeof block);
+    for (;; checks++) {
+        REQUIRE(write(ends[1], block, sizeof block) == sizeof block);
+        BURN(500)
+    }
 }
 
+/* The reader works between reads. Threads that only switch are credited with so much overhead that they need no pause. */
 static void *read_blocks(void *unused) {
-    for (char piece[1 << 15];;) REQUIRE(read(ends[0], piece, sizeof piece) > 0);
+    for (char piece[1 << 15];;) {
+        REQUIRE(read(ends[0], piece, sizeof piece) > 0);
+        BURN(100)
+    }
 }
 
 static _Atomic uint64_t handled;
@@ -117,7 +136,11 @@ static void tell_checks(const char *line) { printf("%lu\n", checks); }
 int main(int count, char **arguments) {
     mode = count > 1 ? arguments[1] : "poll";
     REQUIRE(pipe(ends) == 0);
+    cpu_set_t allowed;
+    REQUIRE(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
+    pin(&allowed, 0);
     start(keep_busy, 0);
+    pin(&allowed, 1);
     pthread_t checker = start(is("writes") ? write_blocks : is("signals") ? signal_self : is("nap") ? nap : poll_loop, 0);
     if (is("writes")) start(read_blocks, 0);
     if (is("ignored") || is("storm")) start(hail, checker);
