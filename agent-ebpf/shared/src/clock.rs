@@ -78,6 +78,15 @@ impl ThreadClock {
         global_delay.saturating_sub(self.local_delay)
     }
 
+    /// The pending delay above which the thread is overdue for a pause as it wakes another.
+    ///
+    /// The limit is lower after an own wait, which may have been under a lock. The lock's holders would then fall ever
+    /// further behind, until a paused thread finds the lock free, and takes it at a virtual time at which it was held.
+    #[inline(always)]
+    pub fn max_pending_of_waker(&self, max_deferred_delay: u64) -> u64 {
+        if self.missed_delay == 0 { OVERDUE_DELAY } else { max_deferred_delay.max(SAMPLE_PERIOD) }
+    }
+
     /// Accounts for a wait that another thread ended: this thread resumes at the later of their two virtual times.
     #[inline(always)]
     pub fn inherit_from_waker(&mut self, waker_delay: u64, waited: u64) {

@@ -50,7 +50,7 @@ fn wake(context: *const c_void, task: Task) -> Option<()> {
         end_sleep_without_syscall_hook(control, task, sleeper);
     }
     let global_delay = control.experiment.global_delay(sleeper.clock.experiment, now);
-    let mut pending_of_waker = 0;
+    let mut is_waker_overdue = false;
 
     let in_syscall = current_tid() != 0 && Task::current().user_registers().in_syscall();
     // A device's soft interrupt can run on top of any syscall.
@@ -66,8 +66,9 @@ fn wake(context: *const c_void, task: Task) -> Option<()> {
         if devices::is_wake_up_of_device(waker, sleeper) {
             return None;
         }
+        let max_pending = waker.clock.max_pending_of_waker(control.experiment.max_deferred_delay.get());
         pass_clock(control, waker, sleeper, slept, now);
-        pending_of_waker = waker.clock.pending_delay(global_delay);
+        is_waker_overdue = waker.clock.pending_delay(global_delay) > max_pending;
     } else if u64::from(current_tid()) == control.tracer_tid.get() {
         selected_waits::end(control, sleeper, false, now);
         // The parent of a traced process is told of its exit through the tracer, so the real waker is the one that exited.
@@ -85,7 +86,7 @@ fn wake(context: *const c_void, task: Task) -> Option<()> {
         }
     }
     control.statistics.wakeups.add(1);
-    if sleeper.clock.pending_delay(global_delay).max(pending_of_waker) > OVERDUE_DELAY && !sleeper.is_on_device_time() {
+    if (is_waker_overdue || sleeper.clock.pending_delay(global_delay) > OVERDUE_DELAY) && !sleeper.is_on_device_time() {
         control.statistics.overdue_wakeups.add(1);
     }
     Some(())

@@ -71,6 +71,13 @@ mod timing {
     }
 
     #[test]
+    fn work_outside_a_lock_that_is_held_across_a_sleep_gains_nothing() {
+        let options = "--select first --select second --speedups 60";
+        let report = expect_gains(&waits("wait-under-lock"), options, &[gain("second", "done", 60, -8.0..=5.0)]);
+        assert!(report.causal.locks[0].holders.iter().all(|holder| holder.code != "second"), "{report:#?}");
+    }
+
+    #[test]
     fn a_go_service_is_led_to_its_backend_and_is_never_told_not_to_bother() {
         let program = LoadedProgram::go_service_with_backend();
         let attach = |options: &str| {

@@ -118,7 +118,7 @@ impl Attribution {
         candidates.extend(self.kernels.add_sample(&mut self.index.registry, sample));
         self.activity.add_sample(&candidates, sample.cpu_ns);
         if let Some(lock_holders) = &mut self.lock_holders {
-            lock_holders.add_span(sample.tid, sample.time, sample.cpu_ns, &candidates);
+            lock_holders.add_sample(sample, &candidates);
         }
         self.found.extend(candidates);
     }
@@ -161,7 +161,7 @@ impl Attribution {
         let Some(mut lock_holders) = self.lock_holders.take() else { return };
         for interval in &batch.timeline {
             let candidates = self.candidates_of_wait(context, &interval.wait);
-            lock_holders.add_span(interval.tid, interval.blocked().end, interval.blocked_ns, &candidates);
+            lock_holders.add_own_wait(interval.tid, interval.blocked(), &candidates);
         }
         lock_holders.add_batch(batch, &context.targets.modules, now());
         self.lock_holders = Some(lock_holders);
