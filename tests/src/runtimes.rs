@@ -21,14 +21,22 @@ pub fn java(flags: &str) -> Running {
     )
 }
 
-/// The flags with which Node names each function, and keeps it apart from its callers.
-pub const NODE_NAMES: &str = "--perf-basic-prof --no-turbo-inlining";
+/// The flag with which Node names its functions.
+pub const NODE_NAMES: &str = "--perf-basic-prof";
 
-/// Starts Node in the target folder, since a flag for a perf map makes it leave a log in its working folder.
 pub fn node(flags: &str) -> Running {
-    let mut command = Command::new("node");
+    node_script("runtimes/stages.js", flags)
+}
+
+/// Starts the host's Node, or the one that `RPROFD_NODE` names. It runs in the target folder, since a flag for a perf
+/// map makes it leave a log in its working folder.
+pub fn node_script(script: &str, flags: &str) -> Running {
+    let program = std::env::var("RPROFD_NODE").unwrap_or("node".into());
+    let mut words = program.split_whitespace();
+    let mut command = Command::new(words.next().expect("RPROFD_NODE is empty"));
+    command.args(words);
     command.current_dir(target_folder()).arg("--no-logfile-per-isolate").args(flags.split_whitespace());
-    Running::ready(command.arg(source("runtimes/stages.js")))
+    Running::ready(command.arg(source(script)))
 }
 
 pub fn python(interpreter: impl Into<PathBuf>) -> Running {

@@ -6,6 +6,7 @@ use std::{
     io::{self, IoSlice, IoSliceMut},
     mem::MaybeUninit,
     net::Shutdown,
+    ops::Range,
     os::{
         fd::{AsFd, BorrowedFd},
         unix::net::UnixStream,
@@ -15,7 +16,7 @@ use std::{
 };
 
 use nix::poll::{PollFd, PollFlags, ppoll};
-use rprofd_code::generated::{SymbolFormat, python::Interpreter};
+use rprofd_code::generated::{GeneratedFunction, SymbolFormat, python::Interpreter, v8};
 use rustix::{
     io::Errno,
     net::{
@@ -43,6 +44,8 @@ pub enum Request<'a> {
     Symbols { format: SymbolFormat, offset: u64 },
     /// Reads the Python function at `address` in the target's memory. The parser replies as to a query.
     PythonCode { interpreter: Interpreter, address: u64 },
+    /// Reads what V8 has inlined into the code at `addresses` in the target's memory. The parser replies as to a query.
+    InlinedCalls { release: v8::Release, addresses: Range<u64>, outermost: Box<GeneratedFunction> },
 }
 
 /// A message from the parser to the daemon, while the parser runs a query.

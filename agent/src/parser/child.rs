@@ -20,7 +20,7 @@ use nix::{
 };
 use rprofd_code::{
     FileOpener, Module, Source,
-    generated::{python::read_code_object, read_symbols},
+    generated::{python::read_code_object, read_symbols, v8::read_inlined_calls},
 };
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
@@ -115,6 +115,10 @@ pub fn run(memory_bytes: &str) -> Result<(), Box<dyn Error>> {
             }
             (Request::PythonCode { interpreter, address }, _) => {
                 finish(Vec::new(), postcard::to_stdvec(&read_code_object(interpreter, address, &read_bytes))?)?;
+            }
+            (Request::InlinedCalls { release, addresses, outermost }, _) => {
+                let events = read_inlined_calls(release, addresses, &outermost, &read_bytes).unwrap_or_default();
+                finish(Vec::new(), postcard::to_stdvec(&events)?)?;
             }
         }
     }

@@ -13,6 +13,7 @@ use std::{
     collections::HashSet,
     fs::File,
     io,
+    ops::Range,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::{fs::FileExt, net::UnixStream},
@@ -25,8 +26,9 @@ use rprofd_code::{
     Source,
     data::WordReader,
     generated::{
-        SymbolChunk, SymbolFormat,
+        CodeEvent, GeneratedFunction, SymbolChunk, SymbolFormat,
         python::{CodeObject, Interpreter},
+        v8,
     },
 };
 use serde::de::DeserializeOwned;
@@ -185,6 +187,18 @@ impl Parser {
         address: u64,
     ) -> Result<Option<CodeObject>, String> {
         self.run_request(&Request::PythonCode { interpreter, address }, &[], Some(memory))
+    }
+
+    /// Divides V8's code at `addresses` by its inlined calls. See [`v8::read_inlined_calls`].
+    pub fn read_inlined_calls(
+        &self,
+        memory: &File,
+        release: v8::Release,
+        addresses: Range<u64>,
+        outermost: &GeneratedFunction,
+    ) -> Result<Vec<CodeEvent>, String> {
+        let outermost = Box::new(outermost.clone());
+        self.run_request(&Request::InlinedCalls { release, addresses, outermost }, &[], Some(memory))
     }
 
     /// Runs a request that concerns no module.

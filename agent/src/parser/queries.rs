@@ -7,7 +7,7 @@ use rprofd_code::{
     Frame, ReturnSite, Signature, SourceLine, SourceRange, Symbol,
     access::{Access, Arrival},
     data::{FrameRegisters, PointerVariable, Shape, WordReader},
-    generated::python::Interpreter,
+    generated::{python::Interpreter, v8},
     marks::{Mark, Usdt},
     names::Pattern,
     runtime::Runtime,
@@ -77,6 +77,7 @@ queries! {
     // The file and its symbols.
     FileOffsets: fn file_offsets(addresses: &[u64];) -> Vec<Option<u64>> = file_offsets;
     CodePadding: fn code_padding(;) -> Option<Range<u64>> = code_padding;
+    V8Release: fn v8_release(;) -> Option<v8::Release> = v8_release;
     IsRust: fn is_rust(;) -> bool = is_rust;
     UnwindRows: fn unwind_rows(;) -> Vec<u64> = unwind_rows;
     SymbolNamesContain: fn symbol_names_contain(text: &str;) -> bool = symbol_names_contain;

@@ -52,8 +52,8 @@ impl FrameNames {
         NamedFrame { function: function.clone(), module: module.to_owned(), file, line: frame.line }
     }
 
-    pub fn of_generated(&self, function: &GeneratedFunction) -> NamedFrame {
-        self.of(GENERATED_MODULE, &function.frame)
+    pub fn of_generated(&self, frame: &Frame) -> NamedFrame {
+        self.of(GENERATED_MODULE, frame)
     }
 }
 
@@ -93,7 +93,9 @@ impl Targets {
     /// The frames at an address of a stack of the process `pid`, outermost first.
     pub fn named_frames(&self, pid: u32, location: ModuleAddress) -> Vec<NamedFrame> {
         match self.generated_function(pid, location) {
-            Some(function) => vec![self.modules.names.of_generated(function)],
+            Some(function) => {
+                function.frames().rev().map(|(frame, _)| self.modules.names.of_generated(frame)).collect()
+            }
             None => self.modules.named_frames(location).into_iter().rev().map(|(named, _)| named).collect(),
         }
     }

@@ -33,13 +33,13 @@ impl Symbols {
     pub fn remember_generated_code(&self, targets: &Targets, pid: u32, frames: &[ModuleAddress]) {
         let has_runtime = targets.members.get(pid).is_some_and(|member| member.coverage.runtime().is_some());
         for &address in frames {
-            let frame = match targets.generated_function(pid, address) {
-                Some(function) => {
-                    with_scope(targets.modules.names.of_generated(function), function.author != Author::Library)
-                }
-                None => with_scope(NamedFrame::plain(UNKNOWN_FUNCTION, ""), has_runtime),
+            let name =
+                |(frame, author)| with_scope(targets.modules.names.of_generated(frame), author != Author::Library);
+            let frames = match targets.generated_function(pid, address) {
+                Some(function) => function.frames().map(name).collect(),
+                None => [with_scope(NamedFrame::plain(UNKNOWN_FUNCTION, ""), has_runtime)].into(),
             };
-            self.0.borrow_mut().insert(address, [frame].into());
+            self.0.borrow_mut().insert(address, frames);
         }
     }
 }

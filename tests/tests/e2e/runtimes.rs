@@ -4,7 +4,10 @@ use std::path::PathBuf;
 use std::{fs, os::unix::fs::chown, process::Command};
 
 use rprofd_tests::{
-    runtimes::{CONDA_PYTHONS, DEBIAN_PYTHON, NODE_NAMES, POINT, conda_python_folder, java, node, perf_map_of, python},
+    runtimes::{
+        CONDA_PYTHONS, DEBIAN_PYTHON, NODE_NAMES, POINT, conda_python_folder, java, node, node_script, perf_map_of,
+        python,
+    },
     *,
 };
 
@@ -81,6 +84,17 @@ fn node_is_named_by_its_perf_map() {
     let _map = perf_map_of(&target);
     sample_stacks(target.pid(), "").stacks().expect(40, &["node::Start", "first"]);
     expect_candidates(&target, "", ["first", "second"]);
+}
+
+#[test]
+fn functions_that_v8_has_inlined_are_frames_and_candidates() {
+    let target = node_script("runtimes/inlined.js", &format!("{NODE_NAMES} --allow-natives-syntax"));
+    let _map = perf_map_of(&target);
+    let stacks = sample_stacks(target.pid(), "").stacks();
+    stacks.expect(40, &["turn", "step", "heavy"]);
+    stacks.expect(5, &["turn", "light"]);
+    expect_candidates(&target, "", ["heavy", "light"]);
+    expect_candidates(&target, "--select step --select light", ["step", "light"]);
 }
 
 #[test]

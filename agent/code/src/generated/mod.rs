@@ -1,10 +1,12 @@
 //! Names for code that a process generates while it runs: machine code, from the perf map or the jitdump file that the
-//! process writes, and CPython's bytecode, from the process's memory. An address here is one in the process.
+//! process writes, and CPython's bytecode and V8's inlined calls, from the process's memory. An address here is one in
+//! the process.
 
 mod jitdump;
 mod perf_map;
 pub mod python;
 mod symbol_names;
+pub mod v8;
 
 use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
@@ -16,6 +18,9 @@ use crate::{Frame, file_length};
 const CHUNK_SIZE: usize = 4 << 20;
 /// A longer name is cut off.
 const MAX_NAME_BYTES: usize = 1024;
+
+/// Takes an address and a length, and reads exactly that many bytes of the process's memory.
+pub type MemoryReader<'a> = &'a dyn Fn(u64, usize) -> Option<Vec<u8>>;
 
 /// Whose code a generated function is.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -31,6 +36,22 @@ pub enum Author {
 pub struct GeneratedFunction {
     pub frame: Frame,
     pub author: Author,
+    /// The functions that this one is inlined into, innermost first.
+    pub inlined_into: Vec<(Frame, Author)>,
+    /// Whether the code is known to have other functions inlined, at addresses that are not known.
+    pub has_unplaced_calls: bool,
+}
+
+impl GeneratedFunction {
+    /// A function that is not inlined.
+    pub fn new(frame: Frame, author: Author) -> Self {
+        Self { frame, author, inlined_into: Vec::new(), has_unplaced_calls: false }
+    }
+
+    /// The function itself, and then those that it is inlined into.
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = (&Frame, Author)> {
+        [(&self.frame, self.author)].into_iter().chain(self.inlined_into.iter().map(|(frame, author)| (frame, *author)))
+    }
 }
 
 #[derive(Debug, Deserialize, PartialEq, Serialize)]

@@ -31,27 +31,41 @@ pub fn parse(name: &str) -> GeneratedFunction {
             _ if !names::is_mangled(name) && JVM_HELPERS.iter().any(|start| name.starts_with(start)) => Author::Library,
             _ => Author::Program,
         };
-        GeneratedFunction { frame: Frame { function: name.to_owned(), ..Frame::default() }, author }
+        GeneratedFunction::new(Frame { function: name.to_owned(), ..Frame::default() }, author)
     };
     javascript_function(name).or_else(|| java_method(name)).unwrap_or_else(plain)
 }
 
-/// Parses `JS:*name /path/file.js:LINE:COLUMN`.
+/// Parses `JS:*name /path/file.js:LINE:COLUMN`. Node 18 gives no column.
 fn javascript_function(text: &str) -> Option<GeneratedFunction> {
     let (_, rest) = text.split_once(':').filter(|(tag, _)| V8_FUNCTION_TAGS.contains(tag))?;
     let rest = rest.trim_start_matches(V8_TIERS);
     // Both a name, such as `get size`, and a path can have spaces.
     let space = [" /", " file://", " node:"].iter().filter_map(|start| rest.find(start)).min().or(rest.rfind(' '))?;
-    let (name, mut position) = (&rest[..space], rest[space + 1..].rsplitn(3, ':'));
-    let (column, line) = (position.next()?.parse().ok()?, position.next()?.parse().ok()?);
-    let path = position.next()?.trim_start_matches("file://");
+    let (name, place) = (&rest[..space], &rest[space + 1..]);
+    let (before, last) = split_number(place)?;
+    Some(match split_number(before) {
+        Some((path, line)) => javascript(name, path, line, last),
+        None => javascript(name, before, last, 0),
+    })
+}
+
+/// Splits `text:NUMBER`.
+fn split_number(text: &str) -> Option<(&str, u32)> {
+    let (before, number) = text.rsplit_once(':')?;
+    Some((before, number.parse().ok()?))
+}
+
+/// The JavaScript function that begins at this place. Its `name` may be empty.
+pub(super) fn javascript(name: &str, path: &str, line: u32, column: u32) -> GeneratedFunction {
+    let path = path.trim_start_matches("file://");
     let function =
         if name.is_empty() { format!("{}::{}", file_name(path), names::lambda(line)) } else { name.to_owned() };
     let is_library = path.starts_with("node:") || path.contains("/node_modules/");
     let defined_at = Some(Position { file: file_name(path).to_owned(), line, column });
     // The file and the line of the frame stay unknown, since a map does not tell the lines inside a function.
     let frame = Frame { function, defined_at, file: Some(path.to_owned()), ..Frame::default() };
-    Some(GeneratedFunction { frame, author: if is_library { Author::Library } else { Author::Program } })
+    GeneratedFunction::new(frame, if is_library { Author::Library } else { Author::Program })
 }
 
 /// Parses `int package.Class.method(int, long)`.
@@ -60,7 +74,7 @@ fn java_method(text: &str) -> Option<GeneratedFunction> {
     let (name, _) = signature.split_once('(').filter(|(name, _)| name.contains('.') && !name.contains(' '))?;
     let is_library = JAVA_STANDARD_PACKAGES.iter().any(|package| name.starts_with(package));
     let frame = Frame { function: signature.to_owned(), name: Some(name.to_owned()), ..Frame::default() };
-    Some(GeneratedFunction { frame, author: if is_library { Author::Library } else { Author::Program } })
+    Some(GeneratedFunction::new(frame, if is_library { Author::Library } else { Author::Program }))
 }
 
 #[cfg(test)]
@@ -73,6 +87,7 @@ mod tests {
             ("JS:*stir /my app/a.js:1:17", "stir", Author::Program),
             ("LazyCompile:~get size node:internal/map:20:3", "get size", Author::Library),
             ("JS:^ file:///app/a.mjs:6:2", "a.mjs::{lambda at line 6}", Author::Program),
+            ("LazyCompile:*stir /app/a.js:4", "stir", Author::Program),
             ("Builtin:ArrayPush", "Builtin:ArrayPush", Author::Library),
             ("long app.Mixer.stir(long, int[])", "app.Mixer.stir", Author::Program),
             ("int java.lang.String.hashCode()", "java.lang.String.hashCode", Author::Library),

@@ -79,9 +79,9 @@ impl CandidateIndex {
     pub fn follow_generated_code(&mut self, changes: &[CodeChange]) {
         for CodeChange { addresses, function, is_sampled } in changes {
             self.code.remove(addresses);
-            if let Some(function) = function
-                && (self.registry.search_generated_code(&function.frame) || *is_sampled)
-            {
+            let Some(function) = function else { continue };
+            let selected = function.frames().filter(|(frame, _)| self.registry.search_generated_code(frame));
+            if selected.count() > 0 || *is_sampled {
                 self.index_generated_code(addresses.clone(), function);
             }
         }
@@ -145,17 +145,18 @@ impl CandidateIndex {
     }
 
     fn index_generated_code(&mut self, addresses: Range<ModuleAddress>, function: &GeneratedFunction) {
-        let frame = &function.frame;
         let candidates = if self.registry.has_selections() {
-            self.selections_of(std::slice::from_ref(frame))
+            self.selections_of(&function.frames().map(|(frame, _)| frame.clone()).collect::<Vec<_>>())
         } else if function.author == Author::Interpreter {
             return;
-        } else if self.scope.has_generated(function) {
-            let line = CandidateKind::line(frame).filter(|_| self.mode == Mode::Line);
-            let kind = line.unwrap_or_else(|| CandidateKind::function(GENERATED_MODULE, frame));
-            vec![self.registry.register(kind, GENERATED_MODULE)]
         } else {
-            Vec::new()
+            let in_scope = function.frames().filter(|&(frame, author)| self.scope.has_generated(frame, author));
+            let register = |(frame, _)| {
+                let line = CandidateKind::line(frame).filter(|_| self.mode == Mode::Line);
+                let kind = line.unwrap_or_else(|| CandidateKind::function(GENERATED_MODULE, frame));
+                self.registry.register(kind, GENERATED_MODULE)
+            };
+            in_scope.take(if self.is_inclusive { usize::MAX } else { 1 }).map(register).collect()
         };
         self.code.insert(addresses, candidates);
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use globset::{Glob, GlobSet};
 use rprofd_code::{
     Frame,
-    generated::{Author, GeneratedFunction},
+    generated::Author,
     names::{self, Pattern},
     system_code,
 };
@@ -112,9 +112,9 @@ impl Scope {
         })
     }
 
-    pub fn has_generated(&self, function: &GeneratedFunction) -> bool {
+    pub fn has_generated(&self, frame: &Frame, author: Author) -> bool {
         self.binaries.decide_paths(&[Path::new(GENERATED_MODULE)]) != Some(false)
-            && self.decide_frame(&function.frame).unwrap_or(function.author == Author::Program)
+            && self.decide_frame(frame).unwrap_or(author == Author::Program)
     }
 
     /// For each glob of the functions in scope: a message, if the glob is a plain name that only modules out of scope

@@ -24,6 +24,8 @@ pub struct Coverage {
     named: u64,
     /// The samples that are in a library's generated code, with none of the program's on their stack.
     only_in_libraries: u64,
+    /// The samples whose innermost generated code may have functions inlined that cannot be told from it.
+    with_unplaced_calls: u64,
 }
 
 impl Coverage {
@@ -40,18 +42,22 @@ impl Coverage {
 
     pub fn count(&mut self, frames: &[ModuleAddress], code: &GeneratedCode) {
         let innermost = frames.iter().find(|frame| frame.generated_address().is_some());
-        let author = innermost.and_then(|&frame| code.function_at(frame)).map(|(_, function)| function.author);
+        let function = innermost.and_then(|&frame| code.function_at(frame)).map(|(_, function)| function);
+        let is_unknown_node = self.runtime == Some(Runtime::Node) && code.v8.is_none();
+        self.with_unplaced_calls +=
+            u64::from(function.is_some_and(|function| function.has_unplaced_calls || is_unknown_node));
         let shows_no_frames = match self.runtime {
             None | Some(Runtime::Jvm | Runtime::Node) => false,
             Some(Runtime::Python) => code.python.is_none(),
             Some(Runtime::Ruby | Runtime::Perl | Runtime::Php | Runtime::Lua) => true,
         };
-        let author_at = |frame: &ModuleAddress| Some(code.function_at(*frame)?.1.author);
-        let is_only_in_libraries = frames.first().and_then(author_at) == Some(Author::Library)
-            && frames.iter().filter_map(author_at).all(|author| author == Author::Library);
+        let function_at = |frame: &ModuleAddress| Some(code.function_at(*frame)?.1);
+        let mut all_frames = frames.iter().filter_map(function_at).flat_map(|function| function.frames());
+        let is_only_in_libraries =
+            frames.first().and_then(function_at).is_some() && all_frames.all(|(_, author)| author == Author::Library);
         self.only_in_libraries += u64::from(is_only_in_libraries);
         self.samples += 1;
-        match author {
+        match function.map(|function| function.author) {
             Some(Author::Program | Author::Library) => self.named += 1,
             _ => self.unnamed += u64::from(innermost.is_some() || shows_no_frames),
         }
@@ -79,6 +85,16 @@ impl Coverage {
                 100 * self.only_in_libraries / self.samples
             );
             warnings.push(Warning::new("inlined_into_library", message));
+        }
+        if is_large(self.with_unplaced_calls) {
+            let flags =
+                if code.v8.is_some() { "--no-maglev-inlining" } else { "--no-turbo-inlining --no-maglev-inlining" };
+            let message = format!(
+                "{}% of the samples of process {pid} are in JavaScript whose inlined functions cannot be seen, so their \
+                 time counts for their callers; start node with {flags} to tell them apart",
+                100 * self.with_unplaced_calls / self.samples
+            );
+            warnings.push(Warning::new("inlining_unseen", message));
         }
         warnings
     }

@@ -5,14 +5,18 @@ mod coverage;
 mod python;
 mod ranges;
 mod symbol_file;
+mod v8;
 
 use std::{ops::Range, rc::Rc};
 
-use rprofd_code::generated::{CodeEvent, GeneratedFunction, SymbolFormat};
+use rprofd_code::{
+    generated::{CodeEvent, GeneratedFunction, SymbolFormat},
+    runtime::Runtime,
+};
 use rprofd_shared::{address::ModuleAddress, arch::USER_ADDRESS_BITS};
 
 pub use self::{coverage::Coverage, symbol_file::is_jitdump};
-use self::{python::PythonCode, ranges::Ranges, symbol_file::SymbolFile};
+use self::{python::PythonCode, ranges::Ranges, symbol_file::SymbolFile, v8::V8Code};
 use super::{CodeMapping, ModuleCache, module_cache::Scan};
 use crate::{process::Process, trust::CallerFiles};
 
@@ -37,6 +41,7 @@ pub struct GeneratedCode {
     perf_map: SymbolFile,
     jitdump: SymbolFile,
     pub(super) python: Option<PythonCode>,
+    v8: Option<V8Code>,
     /// The number of the batch of events for which the symbol files were last read.
     read_for_batch: Option<u64>,
 }
@@ -50,6 +55,7 @@ impl GeneratedCode {
             perf_map: SymbolFile::new(SymbolFormat::PerfMap),
             jitdump: SymbolFile::new(SymbolFormat::Jitdump),
             python: None,
+            v8: None,
             read_for_batch: None,
         }
     }
@@ -93,6 +99,11 @@ impl GeneratedCode {
             };
             self.python = scan.mappings.iter().find_map(interpreter).map(PythonCode::new);
         }
+        if self.v8.is_none() {
+            let mapped = scan.mappings.iter().filter_map(|mapping| modules.get(mapping.module));
+            let mut of_node = mapped.filter(|module| module.runtime() == Some(Runtime::Node));
+            self.v8 = of_node.find_map(|module| module.v8_release()).map(V8Code::new);
+        }
     }
 
     /// Brings the names of the generated code among `frames` up to date, and returns what has changed. The files and
@@ -120,9 +131,19 @@ impl GeneratedCode {
                 events.extend(lines.into_iter().map(|event| (event, true)));
             }
         }
-        let limit = if events.is_empty() { 0 } else { limit() };
-        for (event, is_sampled) in events {
-            self.ranges.apply(event, limit, |addresses, function| changes.push((addresses, function, is_sampled)));
+        self.ranges.apply_all(events, limit, &mut changes);
+        if let Some(v8) = &mut self.v8 {
+            for address in frames.iter().filter_map(|frame| frame.generated_address()) {
+                let unsampled = self.ranges.get_unsampled(address);
+                if let Some(stretches) = unsampled.and_then(|code| v8.divide(process, modules, code, batch)) {
+                    self.ranges.set_sampled(address);
+                    self.ranges.apply_all(
+                        stretches.into_iter().map(|event| (event, true)).collect(),
+                        limit,
+                        &mut changes,
+                    );
+                }
+            }
         }
         let in_slot = |(addresses, function, is_sampled)| CodeChange {
             addresses: self.in_slot(&addresses),

@@ -10,13 +10,10 @@ use crate::{
     Frame, Position,
     arch::PAGE_SIZE,
     file_name,
-    generated::{Author, CodeEvent, GeneratedFunction, MAX_NAME_BYTES},
+    generated::{Author, CodeEvent, GeneratedFunction, MAX_NAME_BYTES, MemoryReader},
     names,
     runtime::is_python_library,
 };
-
-/// Takes an address and a length, and reads exactly that many bytes of the process's memory.
-pub type MemoryReader<'a> = &'a dyn Fn(u64, usize) -> Option<Vec<u8>>;
 
 /// The most bytes of a code object, and of its line table.
 const MAX_OBJECT_SIZE: u64 = 256 << 10;
@@ -77,7 +74,7 @@ pub fn read_code_object(interpreter: Interpreter, address: u64, read: MemoryRead
     starts.dedup_by_key(|(_, line)| *line);
     let ends = starts.iter().skip(1).map(|(start, _)| *start).chain([addresses.end]);
     let lines = starts.iter().zip(ends).map(|(&(start, line), end)| {
-        CodeEvent::Loaded(start..end, GeneratedFunction { frame: Frame { line, ..function.frame.clone() }, ..function })
+        CodeEvent::Loaded(start..end, GeneratedFunction::new(Frame { line, ..function.frame.clone() }, function.author))
     });
     let identifying_fields = start + FILE_FIELD as u64..start + LINE_TABLE_FIELD as u64 + 8;
     Some(CodeObject { addresses, identifying_fields, lines: lines.collect() })
@@ -116,5 +113,5 @@ fn function(qualified_name: &str, path: String, first_line: u32) -> GeneratedFun
     let is_library = path.starts_with("<frozen ") || is_python_library(&path);
     let defined_at = Some(Position { file: file_name(&path).to_owned(), line: first_line, column: 0 });
     let frame = Frame { function, defined_at, file: Some(path), ..Frame::default() };
-    GeneratedFunction { frame, author: if is_library { Author::Library } else { Author::Program } }
+    GeneratedFunction::new(frame, if is_library { Author::Library } else { Author::Program })
 }

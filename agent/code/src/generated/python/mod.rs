@@ -7,7 +7,7 @@ mod line_table;
 use rprofd_shared::python::PythonLayout;
 use serde::{Deserialize, Serialize};
 
-pub use self::code_object::{CodeObject, MemoryReader, read_code_object};
+pub use self::code_object::{CodeObject, read_code_object};
 use crate::Module;
 
 /// From 3.13 on, `_PyRuntime` begins with a table of offsets for debuggers. These are the places of its entries.
