@@ -11,7 +11,7 @@ use std::rc::Rc;
 use rprofd_proto::v1::RecordRequest;
 
 pub use self::{
-    offers::{Offer, OfferKind, Offerer, Offers, Speedup},
+    offers::{Offer, OfferKind, Offerer, Offers},
     setup::Setup,
 };
 use crate::{

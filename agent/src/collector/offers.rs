@@ -36,17 +36,8 @@ pub struct Offer {
     pub name: String,
 }
 
-/// What the experiment that has just begun speeds up, as the collector of one kind of offer sees it.
-#[derive(Clone, Copy)]
-pub enum Speedup<'a> {
-    /// A baseline, or the time between two experiments.
-    Nothing,
-    /// Code, or an offer of another kind.
-    Other,
-    Offered(&'a str),
-}
-
-type Listener = Box<dyn FnMut(Speedup)>;
+/// Is given the name of the offer of its own kind that is now being sped up, if there is one.
+type Listener = Box<dyn FnMut(Option<&str>)>;
 
 /// The exchange between the collectors that offer candidates and the causal collector.
 #[derive(Default)]
@@ -61,18 +52,11 @@ impl Offers {
         self.times_ns.take()
     }
 
-    /// Tells the collectors that a virtual speedup has begun: of `offer`, or else of code.
+    /// Tells the collectors which offer is being sped up from now on. With `None`, that is code or nothing.
     pub fn announce_speedup(&self, offer: Option<&Offer>) {
         for (kind, listener) in self.listeners.borrow_mut().iter_mut() {
-            listener(
-                offer.filter(|offer| offer.kind == *kind).map_or(Speedup::Other, |own| Speedup::Offered(&own.name)),
-            );
+            listener(offer.filter(|offer| offer.kind == *kind).map(|own| own.name.as_str()));
         }
-    }
-
-    /// Tells the collectors that nothing is being sped up any more.
-    pub fn announce_end(&self) {
-        self.listeners.borrow_mut().iter_mut().for_each(|(_, listener)| listener(Speedup::Nothing));
     }
 }
 
@@ -96,7 +80,7 @@ impl Offerer {
     /// Has `listener` called just after the virtual clock has begun each experiment, and after it has ended each. The
     /// experiment's id and percentage are in [`rprofd_shared::control::Experiment`]. What the collector credits for an
     /// offer must also be added to `selected_samples` and `selected_time` of the [statistics](rprofd_shared::control::Statistics).
-    pub fn on_speedup(&self, listener: impl FnMut(Speedup) + 'static) {
+    pub fn on_speedup(&self, listener: impl FnMut(Option<&str>) + 'static) {
         self.offers.listeners.borrow_mut().push((self.kind, Box::new(listener)));
     }
 }

@@ -53,9 +53,9 @@ mod slow {
         report.trace.expect_path(&["Cycle", "CalcFluxes", "CalcFluxes"]);
         let kernel = report.trace.spans.iter().find(|span| span.label == "[kokkos] CalcFluxes").unwrap();
         let ranks = kernel.ranks.as_ref().unwrap();
-        assert!(
-            ranks.each.len() == 8 && 0 < ranks.min_ns && ranks.min_ns <= ranks.mean_ns && ranks.mean_ns <= ranks.max_ns
-        );
+        assert_eq!(ranks.each.len(), 8, "{ranks:?} after {} s, {:?}", report.seconds, report.warnings);
+        let times = [1, ranks.min_ns, ranks.mean_ns, ranks.max_ns];
+        assert!(times.is_sorted(), "{ranks:?} after {} s, {:?}", report.seconds, report.warnings);
         let pressure =
             format!("loop at {}", line_of("hydro/hydro.cpp", "domain.pressure(cell) =").split(':').next().unwrap());
         assert!(

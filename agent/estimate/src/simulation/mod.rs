@@ -2,6 +2,8 @@
 
 mod recording;
 
+use rprofd_proto::v1::{Activity, record::Kind};
+
 use self::recording::{Function, Noise, Recording};
 use crate::{Curve, MoreData, Verdict};
 
@@ -153,4 +155,16 @@ fn recording_for_as_much_longer_as_advised_removes_most_doubt() {
         after += doubts(&recording.analysis.curves());
     }
     assert!(4 * after <= before, "{after} of {before} are still in doubt");
+}
+
+#[test]
+fn threads_that_queue_while_cpus_are_idle_get_a_warning() {
+    let warns = |cpus, queued_behind_own_ns| {
+        let mut recording = Recording::new(&BARRIER, QUIET, 1);
+        recording.cpus = cpus;
+        recording.analysis.add(&Kind::Activity(Activity { queued_behind_own_ns, ..Activity::default() }));
+        recording.run_until(4.0);
+        recording.analysis.warnings().iter().any(|warning| warning.kind == "thread_placement")
+    };
+    assert_eq!([warns(4, 2_000_000_000), warns(4, 0), warns(0, 2_000_000_000)], [true, false, false]);
 }

@@ -45,6 +45,8 @@ pub struct Noise {
 pub struct Recording {
     pub analysis: Analysis,
     pub seconds: f64,
+    /// The number of the host's CPUs, or zero if that is unknown.
+    pub cpus: u32,
     functions: Vec<Function>,
     noise: Noise,
     planner: Planner,
@@ -65,7 +67,7 @@ impl Recording {
         let cycle_seconds = random.random_range(0.3..1.0);
         let functions = functions.to_vec();
         let mut recording =
-            Self { analysis, seconds: 0.0, functions, noise, planner, random, drift: 0.0, cycle_seconds };
+            Self { analysis, seconds: 0.0, cpus: 0, functions, noise, planner, random, drift: 0.0, cycle_seconds };
         recording.experiment(None);
         recording
     }
@@ -125,6 +127,7 @@ impl Recording {
             elapsed_ns: ns(elapsed),
             cpu_ns: self.functions.iter().map(cpu_ns).sum(),
             samples: 1,
+            cpus: self.cpus,
             candidate_cpu_ns: (0..).zip(self.functions.iter().map(cpu_ns)).collect(),
             point_visits: [(0, (elapsed / stretch / slowdown / UNIT_SECONDS).round() as u64)].into(),
             ..Activity::default()

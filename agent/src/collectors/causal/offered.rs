@@ -63,7 +63,7 @@ impl OfferedCandidates {
     }
 
     pub fn announce_end(&self) {
-        self.offers.announce_end();
+        self.offers.announce_speedup(None);
     }
 
     /// Warns of each selected offer that was never seen, and names those of its kind that took the most time.

@@ -17,7 +17,7 @@ use zerocopy::transmute;
 
 use super::definitions;
 use crate::{
-    collector::{OfferKind, Offerer, Setup, Speedup},
+    collector::{OfferKind, Offerer, Setup},
     error::Result,
     kernel::ControlSection,
     output::Sink,
@@ -131,9 +131,7 @@ impl ObjectSpeedups {
         let Some(offerer) = setup.offerer(&OFFERS) else { return Ok(None) };
         let objects = Rc::<RefCell<Objects>>::default();
         let (control, known): (ControlSection<MemoryControl>, _) = (setup.control(), Rc::clone(&objects));
-        offerer.on_speedup(move |speedup| {
-            select(&control, &known.borrow(), if let Speedup::Offered(name) = speedup { Some(name) } else { None });
-        });
+        offerer.on_speedup(move |name| select(&control, &known.borrow(), name));
         let (rules, offers_unnamed) = (setup.take_map("ACCESS_RULES")?, OFFERS.is_selected_by(setup.request));
         Ok(Some(Self { offerer, rules, instructions: HashMap::new(), objects, offers_unnamed }))
     }

@@ -9,7 +9,7 @@ use rprofd_shared::{
 
 use super::api;
 use crate::{
-    collector::{OfferKind, Offerer, Setup, Speedup},
+    collector::{OfferKind, Offerer, Setup},
     output::Sink,
 };
 
@@ -19,12 +19,8 @@ pub static OFFERS: OfferKind = OfferKind { prefix: "opencl", resource: Resource:
 /// Has each experiment on an offer speed its commands up, and returns the means to make offers if any are wanted.
 pub fn join_experiments(setup: &mut Setup) -> Option<Offerer> {
     let (offerer, control) = (setup.offerer(&OFFERS)?, setup.control::<DeviceControl>());
-    offerer.on_speedup(move |speedup| {
-        control.selected_work.set(match speedup {
-            Speedup::Offered(name) => api::command_type_named(name).map_or_else(|| work_key(name.bytes()), u64::from),
-            Speedup::Nothing | Speedup::Other => 0,
-        });
-    });
+    let work_named = |name: &str| api::command_type_named(name).map_or_else(|| work_key(name.bytes()), u64::from);
+    offerer.on_speedup(move |name| control.selected_work.set(name.map_or(0, work_named)));
     Some(offerer)
 }
 
