@@ -40,8 +40,11 @@ mod slow {
         let alone = job(options).rest();
         let mut target = job(options);
         assert!(target.line().starts_with("cycle = 1,"));
-        let session =
-            Session::attach(target.pid(), "--children --kokkos --trace Calc* --trace Simulate --loops --sample");
+        // With an equal share of the CPUs, the daemon might not reach the last rank before the job ends.
+        let attach =
+            format!("attach {} --children --kokkos --trace Calc* --trace Simulate --loops --sample", target.pid());
+        let mut command = Command::new("nice");
+        let session = Session::with(command.args(["-n", "-10"]).arg(binary("rprofctl")).args(attach.split(' ')));
         assert_eq!(energy(&target.rest()), energy(&alone));
         assert!(target.finish().success());
 
