@@ -1,10 +1,14 @@
 //! Finds where the running kernel keeps the fields that the programs read. aya parses BTF, but hides member offsets.
 
+use std::collections::HashSet;
+
 use rprofd_shared::{arch::THREAD_POINTER_FIELD, task::Offsets};
 
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const TYPEDEF: u32 = 8;
+/// The low 24 bits of a member's last word are its offset in bits.
+const MAX_OFFSET_BITS: u32 = 0xff_ffff;
 
 #[derive(Clone, Copy)]
 struct Type<'a> {
@@ -80,15 +84,20 @@ impl<'a> Types<'a> {
 
     /// The offset of a member, which may lie in an unnamed structure or union.
     fn offset_in(&self, outer: Type, member: &str) -> Option<u32> {
-        let members = outer.members.as_chunks::<3>().0;
-        let bytes = |bits: u32| (bits & 0xff_ffff) / 8;
-        let named = members.iter().find(|[name_at, ..]| self.is_named(*name_at, member));
-        named.map(|&[.., bits]| bytes(bits)).or_else(|| {
-            members.iter().filter(|[name_at, ..]| *name_at == 0).find_map(|&[_, id, bits]| {
-                let inner = self.by_id(id)?;
-                Some(bytes(bits) + self.offset_in(inner, member).filter(|_| [STRUCT, UNION].contains(&inner.kind))?)
-            })
-        })
+        // Each type is searched once, since a damaged one may contain itself.
+        let (mut pending, mut seen) = (vec![(outer, 0)], HashSet::new());
+        while let Some((searched, base_bits)) = pending.pop() {
+            for &[name_at, id, bits] in searched.members.as_chunks::<3>().0 {
+                let bits = Some(base_bits + (bits & MAX_OFFSET_BITS)).filter(|&bits| bits <= MAX_OFFSET_BITS)?;
+                if self.is_named(name_at, member) {
+                    return Some(bits / 8);
+                } else if name_at == 0 && seen.insert(id) {
+                    let inner = self.by_id(id).filter(|inner| [STRUCT, UNION].contains(&inner.kind));
+                    pending.extend(inner.map(|inner| (inner, bits)));
+                }
+            }
+        }
+        None
     }
 }
 
@@ -126,4 +135,19 @@ pub fn offsets(btf: &[u8]) -> Option<Offsets> {
         action_size: types.structure("k_sigaction")?.size,
         handler: types.offset("k_sigaction", "sa")? + types.offset("sigaction", "sa_handler")?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_is_found_in_an_unnamed_union_and_a_structure_that_contains_itself_is_searched_once() {
+        let outer = [1, STRUCT << 24 | 2, 16, 0, 1, 0, 0, 2, 64];
+        let union = [0, UNION << 24 | 1, 8, 3, 0, 32];
+        let header = [0, 24, 0, 60, 60, 5];
+        let mut btf: Vec<u8> = [&header[..], &outer, &union].concat().into_iter().flat_map(u32::to_ne_bytes).collect();
+        btf.extend(b"\0s\0m\0");
+        assert_eq!(member_offsets(&btf, &[("s", "m"), ("s", "missing")]), [Some(12), None]);
+    }
 }
