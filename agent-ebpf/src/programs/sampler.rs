@@ -2,7 +2,9 @@
 //! if it is behind.
 
 use aya_ebpf::{EbpfContext, bindings::bpf_perf_event_data, macros::perf_event, programs::PerfEventContext};
-use rprofd_shared::{control::Control, event::StackSample, region, task::Thread, wait::NO_SYSCALL};
+use rprofd_shared::{
+    control::Control, event::StackSample, region, selection::FrameClass, task::Thread, wait::NO_SYSCALL,
+};
 
 use super::{
     arch,
@@ -81,13 +83,16 @@ fn take_sample(data: *const bpf_perf_event_data) -> Option<()> {
 fn credit_sample(control: &Control, thread: &mut Thread, walk: &Walk, period: u64, is_in_object: bool) {
     let (experiment, statistics) = (&control.experiment, &control.statistics);
     let is_speeding_up = experiment.speedup.get() != 0;
-    let is_spinning = is_speeding_up && walk.is_in_spin_loop(control);
+    let instruction = if is_speeding_up { walk.class_of_instruction(control) } else { FrameClass::OutOfScope };
+    let is_spinning = instruction == FrameClass::SPIN_LOOP;
+    // A probe's cost is taken off the clock at each hit, so it must earn no credit here.
+    let is_in_probe = instruction == FrameClass::PROBE && walk.sample.syscall == NO_SYSCALL;
     let global_delay = experiment.global_delay(thread.clock.experiment, walk.sample.time);
     let in_selected_region =
         is_speeding_up && region::is_selected(walk.sample.open_regions, experiment.selected_regions.get());
     let filter = experiment.filter();
     let is_in_code = in_selected_region || is_in_object || filter.takes_stack(walk.class());
-    let is_selected = !is_spinning && is_in_code && filter.takes_sample(walk.sample.syscall);
+    let is_selected = !is_spinning && !is_in_probe && is_in_code && filter.takes_sample(walk.sample.syscall);
     let was_spread = is_speeding_up
         && thread.clock.record_sample(thread.segment, is_selected, thread.recent_syncs >= SPREAD_THRESHOLD);
     if is_selected {

@@ -9,7 +9,7 @@ use rprofd_shared::{
     arch::GeneralRegisters,
     control::Control,
     event::{MAX_FRAMES, StackFrames, StackSample},
-    selection::{FrameClass, spin_loop_key},
+    selection::{FrameClass, instruction_key},
     unwind::{Registers, Rule},
 };
 
@@ -109,10 +109,10 @@ impl Walk {
         FrameClass::of_entry(self.class.get())
     }
 
-    /// After a walk: whether the sampled instruction is in a spin-wait loop.
+    /// After a walk: the class of the sampled instruction in the second table.
     #[inline(always)]
-    pub fn is_in_spin_loop(&self, control: &Control) -> bool {
-        self.classify(control, spin_loop_key(self.frames[0])) == FrameClass::Selected
+    pub fn class_of_instruction(&self, control: &Control) -> FrameClass {
+        self.classify(control, instruction_key(self.frames[0]))
     }
 
     /// Adds the next outer frame. If there is no room, frames from the middle of the stack are left out.

@@ -91,6 +91,14 @@ impl Module {
         sites.iter().copied().filter(is_single_stepped).collect()
     }
 
+    /// The addresses at which a sample can find a thread that is paying for a probe at `site`.
+    pub fn addresses_of_probe(&self, site: u64) -> Vec<u64> {
+        let Some(function) = self.function_at(site) else { return Vec::new() };
+        let mut addresses = self.body(&function).addresses_of_probe(site);
+        addresses.retain(|address| function.addresses.contains(address) || !self.is_in_loop(*address));
+        addresses
+    }
+
     /// Whether the kernel emulates the instruction at `site`, so that a probe there costs one trap and no single step.
     pub fn is_emulated_site(&self, site: u64) -> bool {
         self.function_at(site).is_some_and(|function| self.body(&function).is_emulated_at(site))

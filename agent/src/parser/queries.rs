@@ -104,6 +104,7 @@ queries! {
     CallsOf: fn calls_of(name: &str; entry: Option<u64>) -> Vec<u64> = calls_of;
     SingleSteppedAmong: fn single_stepped_among(sites: &[u64];) -> BTreeSet<u64> = single_stepped_among;
     ReturnSites: fn return_sites(function: &Symbol<'a>;) -> Vec<ReturnSite> = return_sites;
+    AddressesOfProbe: fn addresses_of_probe(; site: u64) -> Vec<u64> = addresses_of_probe;
     IsEmulatedSite: fn is_emulated_site(; site: u64) -> bool = is_emulated_site;
     ArgumentSite: fn argument_site(function: &Symbol<'a>;) -> Option<u64> = argument_site;
     ReturnProbeSite: fn return_probe_site(function: &Symbol<'a>, positions: &[u8];) -> Option<u64> = return_probe_site;

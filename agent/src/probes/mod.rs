@@ -71,6 +71,8 @@ pub struct Probes {
     /// The groups that are for only some processes, with the ids of those processes.
     restricted: BTreeMap<Group, BTreeSet<u32>>,
     last_group: u32,
+    /// Grows whenever sites are added or removed, or a group is switched on or off.
+    revision: u64,
     requests: Vec<PointRequest>,
     links: Links,
     /// Whether some sites may lack their probes.
@@ -101,6 +103,7 @@ impl Probes {
             disabled: BTreeSet::new(),
             restricted: BTreeMap::new(),
             last_group: 0,
+            revision: 0,
             requests: Vec::new(),
             links: Links::default(),
             needs_attaching: false,
@@ -132,6 +135,7 @@ impl Probes {
         let sites = self.sites.entry((group, module)).or_default();
         if !sites.contains(&site) {
             sites.push(site);
+            self.revision += 1;
             self.needs_attaching = true;
         }
     }
@@ -140,6 +144,7 @@ impl Probes {
     pub fn add_all(&mut self, group: Group, module: u32, sites: Vec<Site>) {
         self.needs_attaching |= !sites.is_empty();
         self.sites.insert((group, module), sites);
+        self.revision += 1;
     }
 
     /// Keeps a group's probes out of all processes but `pids`.
@@ -156,6 +161,17 @@ impl Probes {
         self.sites.iter().map(|(&(_, module), sites)| (module, &sites[..]))
     }
 
+    /// A number that changes whenever [`Self::enabled_sites`] may have.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// The sites of the groups that are switched on, each with the id of its module.
+    pub fn enabled_sites(&self) -> impl Iterator<Item = (u32, &Site)> {
+        let enabled = self.sites.iter().filter(|((group, _), _)| !self.disabled.contains(group));
+        enabled.flat_map(|(&(_, module), sites)| sites.iter().map(move |site| (module, site)))
+    }
+
     /// The sites of a group, each with the id of its module.
     pub fn sites_of(&self, group: Group) -> impl Iterator<Item = (u32, &Site)> {
         let modules = self.sites.range((group, 0)..=(group, u32::MAX));
@@ -164,6 +180,7 @@ impl Probes {
 
     /// Takes a group's probes out, or has them put back. The group keeps its sites.
     pub fn set_enabled(&mut self, group: Group, enabled: bool) {
+        self.revision += 1;
         if enabled {
             self.needs_attaching |= self.disabled.remove(&group);
         } else if self.disabled.insert(group) {
@@ -178,6 +195,7 @@ impl Probes {
 
     /// Does what [`Self::remove`] does, for every group that `is_unwanted`.
     pub fn remove_all(&mut self, is_unwanted: impl Fn(Group) -> bool) {
+        self.revision += 1;
         self.sites.retain(|&(group, _), _| !is_unwanted(group));
         self.links.close(|key| is_unwanted(key.group));
     }

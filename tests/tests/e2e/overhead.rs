@@ -11,6 +11,18 @@ fn hooks_syscalls(service: &Service) -> bool {
 }
 
 #[test]
+fn the_cost_of_a_points_probe_is_not_the_time_of_the_probed_function() {
+    let server = servers::Server::redis();
+    let _load = server.redis_benchmark("-t get -P 4");
+    let report = record_until(&server.process, "--progress processCommand", "the busiest code is tested", |report| {
+        report.causal.sampled_seconds > 2.0 && report.causal.curves.len() >= 3
+    });
+    // The function has 1% of the samples, and its probe about 30%.
+    let curve = report.find_curve("processCommand", "processCommand");
+    assert!(curve.is_none_or(|curve| curve.cpu_share < 12.0), "{curve:?}");
+}
+
+#[test]
 fn the_syscalls_of_the_host_are_hooked_only_for_a_recording_that_needs_it() {
     let target = Running::start(compile("shapes/shapes.c", "-fopenmp"), "one-thread");
     let needs = [("--sample --trace first", false), ("--causal", false), ("--causal --progress syscall:write", true)];

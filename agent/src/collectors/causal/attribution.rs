@@ -6,7 +6,8 @@ use rprofd_shared::event::NewKernelName;
 
 use super::{
     activity::ActivityTotals, candidate::CandidateKind, candidate_index::CandidateIndex, kernels::Kernels,
-    lock_holders::LockHolders, offered::OfferedCandidates, resources::Resources, spin_loops::SpinLoops,
+    lock_holders::LockHolders, offered::OfferedCandidates, probe_addresses::ProbeAddresses, resources::Resources,
+    spin_loops::SpinLoops,
 };
 use crate::{
     collector::{Context, Event},
@@ -24,6 +25,7 @@ pub struct Attribution {
     pub offered: OfferedCandidates,
     resources: Resources,
     spin_loops: SpinLoops,
+    probe_addresses: ProbeAddresses,
     /// `None` if the recording does not see waits.
     lock_holders: Option<LockHolders>,
     /// Whether code that only waits may not have been found yet.
@@ -65,6 +67,7 @@ impl Attribution {
             offered,
             resources: Resources::new(options),
             spin_loops: SpinLoops::default(),
+            probe_addresses: ProbeAddresses::default(),
             lock_holders: sees_waits.then(LockHolders::default),
             has_hidden_waits,
             found: Vec::new(),
@@ -110,7 +113,13 @@ impl Attribution {
 
     fn add_sample(&mut self, context: &mut Context, sample: &Sample) {
         self.has_hidden_waits |= sample.syscall.is_some_and(is_event_loop_call);
-        if sample.frames.first().is_some_and(|&ip| self.spin_loops.contains(&context.targets.modules, ip)) {
+        self.probe_addresses.update(context.probes, &context.targets.modules);
+        let is_in_probe = |ip| sample.syscall.is_none() && self.probe_addresses.current.contains(ip);
+        if sample
+            .frames
+            .first()
+            .is_some_and(|ip| is_in_probe(ip) || self.spin_loops.contains(&context.targets.modules, *ip))
+        {
             return self.activity.add_sample(&[], sample.cpu_ns);
         }
         let code = self.code_of(context, sample);
@@ -170,7 +179,7 @@ impl Attribution {
     /// Describes a candidate in the form by which the eBPF programs recognise its time.
     pub fn selection_of(&self, candidate: u32) -> Selection {
         let mut selection = self.index.selection_of(candidate);
-        selection.table.extend(self.spin_loops.table_entries());
+        selection.table.extend(self.spin_loops.table_entries(&self.probe_addresses.current));
         self.resources.narrow(&self.index.registry, candidate, &mut selection);
         selection
     }

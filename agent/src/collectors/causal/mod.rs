@@ -44,6 +44,7 @@ mod measurement;
 mod offered;
 mod pacing;
 mod part;
+mod probe_addresses;
 mod progress_point;
 mod progress_points;
 mod request_times;

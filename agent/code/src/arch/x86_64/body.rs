@@ -114,11 +114,27 @@ impl Body {
     /// Whether the instruction that covers `address` can run more than once in one call.
     pub fn is_in_loop(&self, address: u64) -> bool {
         let after = self.instructions.partition_point(|instruction| instruction.ip() <= address);
-        let Some(start) = after.checked_sub(1) else { return false };
+        after.checked_sub(1).is_some_and(|start| self.can_repeat(start, None))
+    }
+
+    /// The addresses at which a sample can find a thread that is paying for a probe at `site`: the site, the byte after
+    /// its breakpoint, and each instruction that the thread may go on at. Of the last, one that repeats without the probe
+    /// is left out, since its samples are mostly the program's own. One in another function is always listed.
+    pub fn addresses_of_probe(&self, site: u64) -> Vec<u64> {
+        let Some(index) = self.index_of(site) else { return Vec::new() };
+        let instruction = &self.instructions[index];
+        let inner = self.successors(index).filter(|&next| !is_call(instruction) && !self.can_repeat(next, Some(index)));
+        let outer = branch_target(instruction).filter(|&target| self.index_of(target).is_none());
+        let own = (site..instruction.next_ip()).take(2);
+        own.chain(inner.map(|next| self.instructions[next].ip())).chain(outer).collect()
+    }
+
+    /// Whether the instruction at the index `start` can be reached from itself, without passing the one at `avoided`.
+    fn can_repeat(&self, start: usize, avoided: Option<usize>) -> bool {
         let mut seen = vec![false; self.instructions.len()];
         let mut pending: Vec<usize> = self.successors(start).collect();
         while let Some(index) = pending.pop() {
-            if !std::mem::replace(&mut seen[index], true) {
+            if Some(index) != avoided && !std::mem::replace(&mut seen[index], true) {
                 pending.extend(self.successors(index));
             }
         }
@@ -131,6 +147,20 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
+
+    #[test]
+    fn a_probe_is_paid_for_at_the_next_instruction_unless_that_is_in_a_loop_of_its_own() {
+        // xor eax, eax; again: inc eax; jne again; ret
+        let looping = Body::decode(0x100, &[0x31, 0xc0, 0xff, 0xc0, 0x75, 0xfc, 0xc3]);
+        assert_eq!(looping.addresses_of_probe(0x100), [0x100, 0x101]);
+        assert_eq!(looping.addresses_of_probe(0x104), [0x104, 0x105, 0x106, 0x102]);
+        // push rbx; call 0x116; ret
+        let calling = Body::decode(0x100, &[0x53, 0xe8, 0x10, 0, 0, 0, 0xc3]);
+        assert_eq!(
+            [0x100, 0x101].map(|site| calling.addresses_of_probe(site)),
+            [&[0x100, 0x101][..], &[0x101, 0x102, 0x116]]
+        );
+    }
 
     #[test]
     fn a_probe_moves_to_an_emulated_instruction_but_never_into_a_loop() {
