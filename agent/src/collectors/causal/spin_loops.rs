@@ -44,12 +44,33 @@ impl SpinLoops {
         let probes = probes.map(|&address| (address, ModuleAddress(address.0 + 1), FrameClass::PROBE));
         let mut ranges: Vec<_> = loops.chain(probes).collect();
         ranges.sort_by_key(|&(start, ..)| start);
-        let mut table: Vec<u64> = Vec::new();
+        // Without a first entry, the last class of the first part would apply up to the first range.
+        let mut table = vec![FrameClass::OutOfScope.entry_from(instruction_key(ModuleAddress(0)))];
         for (start, end, class) in ranges {
             let (start, end) = (instruction_key(start), instruction_key(end));
             while table.pop_if(|last| *last >= FrameClass::OutOfScope.entry_from(start)).is_some() {}
             table.extend([class.entry_from(start), FrameClass::OutOfScope.entry_from(end)]);
         }
         table
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_gives_no_class_to_code_outside_the_loops_and_the_probes() {
+        let at = |address| ModuleAddress::new(2, address);
+        let loops = SpinLoops { loops: [(at(20), at(30))].into(), ..SpinLoops::default() };
+        let mut table = vec![FrameClass::NotSelected.entry_from(at(0))];
+        table.extend(loops.table_entries(&[10, 11, 25].map(at).into()));
+        let class = |address| {
+            let key = FrameClass::search_key(instruction_key(at(address)));
+            FrameClass::of_entry(table[table.partition_point(|&entry| entry <= key) - 1])
+        };
+        assert_eq!([9, 12, 30].map(class), [FrameClass::OutOfScope; 3]);
+        assert_eq!([10, 11].map(class), [FrameClass::PROBE; 2]);
+        assert_eq!([20, 25, 29].map(class), [FrameClass::SPIN_LOOP; 3]);
     }
 }
