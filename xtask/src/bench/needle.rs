@@ -24,8 +24,14 @@ fn right_since(seconds: f64, mut is_right: impl FnMut() -> bool) -> String {
 fn run_rprofd() -> String {
     let target = Running::start(compile(SOURCE, ""), "");
     let session = Session::start(&format!("attach {} --causal -d 1h", target.pid()), &[]);
+    // The program's sleep rightly ranks above every function. Coz sees no waits, so only functions are compared.
     let is_right = |report: Report| {
-        report.causal.curves.first().is_some_and(|best| best.code == "step_17" && best.verdict == "gain")
+        report
+            .causal
+            .curves
+            .iter()
+            .find(|curve| curve.resource != "wait")
+            .is_some_and(|best| best.code == "step_17" && best.verdict == "gain")
     };
     right_since(OUR_SECONDS, || session.profile().exists() && is_right(Report::of(&session.profile())))
 }
