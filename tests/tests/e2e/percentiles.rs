@@ -22,7 +22,8 @@ fn the_percentiles_of_a_span_are_within_two_percent_of_its_timeline() {
     let trace = outcome.report().trace;
     let span = trace.span("handle");
     for (percent, reported) in [(50, span.p50_ns), (90, span.p90_ns), (99, span.p99_ns)] {
-        let exact = durations[(durations.len() * percent).div_ceil(100) - 1];
+        // The timeline has the times as they passed, and the percentiles have the probes' cost taken off.
+        let exact = durations[(durations.len() * percent).div_ceil(100) - 1] - span.probe_ns / span.count;
         assert!(reported.unwrap().abs_diff(exact) <= exact / 50, "p{percent} is {exact}: {span:?}");
     }
 }

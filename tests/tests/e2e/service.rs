@@ -15,7 +15,7 @@ fn states(pairs: &[(u64, &str)]) -> Vec<(u64, String)> {
 fn a_detached_recording_is_its_owners_alone_and_outlives_the_daemon() {
     let mut service = Service::start(&[]);
     let [first, second] = [(); 2].map(|()| service.workload(ALICE, PAIR));
-    let (ended, cut) = (service.detach(ALICE, &first, "--causal"), service.detach(ALICE, &second, "--sample"));
+    let (ended, cut) = (service.detach(ALICE, &first, "--causal -d 1h"), service.detach(ALICE, &second, "--sample"));
     service
         .client(ALICE, &format!("attach {} --causal", first.pid()))
         .finish()
