@@ -1,7 +1,7 @@
 //! The selection table, which tells the sampler which code the experiment under way speeds up.
 //!
 //! The table is a sorted array of entries. Each holds an address and a [`FrameClass`], which applies up to the address
-//! of the next entry. A second table in the same array, under [`instruction_key`], lists the instructions at which a
+//! of the next entry. The *instruction table* follows in the same array, under [`instruction_key`], and lists where a
 //! sample is no work of the program's.
 
 use crate::{address::ModuleAddress, wait::NO_SYSCALL};
@@ -19,9 +19,9 @@ pub enum FrameClass {
 }
 
 impl FrameClass {
-    /// In the second table: an instruction of a spin-wait loop.
+    /// In the instruction table: an instruction of a spin-wait loop.
     pub const SPIN_LOOP: Self = Self::Selected;
-    /// In the second table: an address at which a sample finds a thread while it pays for a probe.
+    /// In the instruction table: an address at which a sample finds a thread while it pays for a probe.
     pub const PROBE: Self = Self::NotSelected;
 
     /// The entry that gives this class to the code from `start` on.
@@ -46,7 +46,7 @@ impl FrameClass {
     }
 }
 
-/// The address under which `address` stands in the second table. It sorts after every ordinary address.
+/// The address under which `address` stands in the instruction table. It sorts after every ordinary address.
 #[inline(always)]
 pub fn instruction_key(address: ModuleAddress) -> ModuleAddress {
     ModuleAddress(address.0 | 1 << 61)

@@ -109,7 +109,7 @@ impl Walk {
         FrameClass::of_entry(self.class.get())
     }
 
-    /// After a walk: the class of the sampled instruction in the second table.
+    /// After a walk: the class of the sampled instruction in the [instruction table](rprofd_shared::selection).
     #[inline(always)]
     pub fn class_of_instruction(&self, control: &Control) -> FrameClass {
         self.classify(control, instruction_key(self.frames[0]))

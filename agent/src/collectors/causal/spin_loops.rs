@@ -36,7 +36,7 @@ impl SpinLoops {
         self.loops.range(..=address).next_back().is_some_and(|(_, &end)| address < end)
     }
 
-    /// The second part of the selection table, which tells the eBPF sampler where the loops are, and which addresses
+    /// The entries of the instruction table, which tells the eBPF sampler where the loops are, and which addresses
     /// outside them belong to `probes`.
     pub fn table_entries(&self, probes: &BTreeSet<ModuleAddress>) -> Vec<u64> {
         let loops = self.loops.iter().map(|(&start, &end)| (start, end, FrameClass::SPIN_LOOP));
@@ -44,7 +44,7 @@ impl SpinLoops {
         let probes = probes.map(|&address| (address, ModuleAddress(address.0 + 1), FrameClass::PROBE));
         let mut ranges: Vec<_> = loops.chain(probes).collect();
         ranges.sort_by_key(|&(start, ..)| start);
-        // Without a first entry, the last class of the first part would apply up to the first range.
+        // Without a first entry, the last class of the selection table would apply up to the first range.
         let mut table = vec![FrameClass::OutOfScope.entry_from(instruction_key(ModuleAddress(0)))];
         for (start, end, class) in ranges {
             let (start, end) = (instruction_key(start), instruction_key(end));
